@@ -1,0 +1,39 @@
+//! Keeps a running addon joined to one of several nodes.
+
+use std::time::Duration;
+
+use hivemesh_proto::{JoinRequest, mesh_client::MeshClient};
+
+use super::{node_endpoint, status_error};
+use crate::Result;
+
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Joins the first of `nodes` that answers, and the next whenever that one is lost. It never returns.
+pub(super) async fn stay_joined(nodes: &str, own_address: &str) {
+    let mut reported = Vec::new();
+    for node in nodes.split(',').map(str::trim).cycle() {
+        let problem = match join(node, own_address).await {
+            Ok(()) => {
+                reported.clear();
+                format!("no longer joined to {node}")
+            }
+            Err(error) => format!("cannot join {node}: {error}"),
+        };
+        if !reported.contains(&problem) {
+            eprintln!("{problem}");
+            reported.push(problem);
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+async fn join(node: &str, own_address: &str) -> Result<()> {
+    let mut mesh = MeshClient::new(node_endpoint(node)?.connect_lazy());
+    let request = JoinRequest { endpoint: own_address.to_owned() };
+    let mut events = mesh.join(request).await.map_err(status_error)?.into_inner();
+    while let Ok(Some(joined)) = events.message().await {
+        eprintln!("joined node {} at {node}", joined.node);
+    }
+    Ok(())
+}

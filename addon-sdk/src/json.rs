@@ -1,0 +1,284 @@
+//! JSON that stays text, so that big numbers, member order and unknown fields survive every hop.
+//! Values share the buffer that they were parsed from.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// The text of one valid JSON value. Cloning it copies nothing.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Json(Bytes);
+
+impl Json {
+    /// `{}`.
+    pub const EMPTY_OBJECT: Self = Self(Bytes::from_static(b"{}"));
+
+    /// Checks that `text` is one JSON value.
+    pub fn from_text(text: impl Into<Bytes>) -> serde_json::Result<Self> {
+        let text = text.into();
+        Ok(Self::within(&text, serde_json::from_slice(&text)?))
+    }
+
+    /// A value that was borrowed from `buffer`.
+    ///
+    /// # Panics
+    /// If `value` does not lie in `buffer`.
+    pub fn within(buffer: &Bytes, value: &RawValue) -> Self {
+        Self(buffer.slice_ref(value.get().as_bytes()))
+    }
+
+    /// Serializes `value`.
+    ///
+    /// # Panics
+    /// If `value` has no JSON form, such as a map whose keys are not strings.
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        Self(serde_json::to_vec(value).expect("the value has a JSON form").into())
+    }
+
+    /// Deserializes the value.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.0)
+    }
+
+    /// The members, if this is an object.
+    pub fn object(&self) -> Option<Object> {
+        self.is_object().then(|| Object::from_text(&self.0).ok()).flatten()
+    }
+
+    /// The elements, if this is an array.
+    pub fn array(&self) -> Option<Vec<Self>> {
+        let elements: Vec<&RawValue> = self.parse().ok()?;
+        Some(elements.into_iter().map(|element| Self::within(&self.0, element)).collect())
+    }
+
+    /// The content, if this is a string.
+    pub fn string(&self) -> Option<Cow<'_, str>> {
+        self.parse::<Text>().ok().map(|text| text.0)
+    }
+
+    /// Whether this is an object.
+    pub fn is_object(&self) -> bool {
+        self.0.starts_with(b"{")
+    }
+
+    /// Whether this is `null`.
+    pub fn is_null(&self) -> bool {
+        self.0 == "null"
+    }
+
+    /// The text.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The text.
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+}
+
+impl From<serde_json::Value> for Json {
+    fn from(value: serde_json::Value) -> Self {
+        Self::of(&value)
+    }
+}
+
+impl From<&'static RawValue> for Json {
+    fn from(value: &'static RawValue) -> Self {
+        Self(Bytes::from_static(value.get().as_bytes()))
+    }
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.parse::<&RawValue>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+        Ok(Self(text.into_string().into()))
+    }
+}
+
+/// A JSON object, split into members whose values are still text. Of a repeated key, the last counts.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Object(Vec<(Bytes, Json)>);
+
+impl Object {
+    /// An object with no members.
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Checks and splits `text` in one pass.
+    pub fn from_text(text: &Bytes) -> serde_json::Result<Self> {
+        Ok(serde_json::from_slice::<Members>(text)?.within(text))
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The value of `key`, if it is a string.
+    pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.string()
+    }
+
+    /// Removes `key`, with any repeats, and returns its value.
+    pub fn remove(&mut self, key: &str) -> Option<Json> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    /// Sets `key`. A key that is already there keeps its place.
+    pub fn set(&mut self, key: impl Into<Bytes>, value: impl Into<Json>) {
+        let (key, value) = (key.into(), value.into());
+        match self.0.iter_mut().rfind(|(name, _)| *name == key) {
+            Some(member) => member.1 = value,
+            None => self.0.push((key, value)),
+        }
+    }
+
+    /// This object with `key` set.
+    #[must_use]
+    pub fn with(mut self, key: impl Into<Bytes>, value: impl Into<Json>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    /// The members, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
+        self.0.iter().map(|(key, value)| (String::from_utf8_lossy(key), value))
+    }
+
+    /// Whether there are no members.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// About how many bytes the text takes.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.0.len() + 4).sum::<usize>() + 2
+    }
+
+    /// Appends the text to `out`.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for (index, (key, value)) in self.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            serde_json::to_writer(&mut *out, &key).expect("a string has a JSON form");
+            out.push(b':');
+            out.extend_from_slice(&value.0);
+        }
+        out.push(b'}');
+    }
+
+    /// The whole object as one value.
+    pub fn to_json(&self) -> Json {
+        let mut text = Vec::with_capacity(self.size());
+        self.write(&mut text);
+        Json(text.into())
+    }
+}
+
+impl From<Object> for Json {
+    fn from(object: Object) -> Self {
+        object.to_json()
+    }
+}
+
+impl<K: Into<Bytes>> FromIterator<(K, Json)> for Object {
+    fn from_iter<I: IntoIterator<Item = (K, Json)>>(members: I) -> Self {
+        Self(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_json().fmt(f)
+    }
+}
+
+/// A borrowed [`Object`], for splitting a nested object in the same pass as the message around it.
+pub struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+impl Members<'_> {
+    /// The members, sharing the `buffer` that they were borrowed from.
+    pub fn within(self, buffer: &Bytes) -> Object {
+        let key = |text: Text| match text.0 {
+            Cow::Borrowed(key) => buffer.slice_ref(key.as_bytes()),
+            Cow::Owned(key) => key.into(),
+        };
+        self.0.into_iter().map(|(name, value)| (key(name), Json::within(buffer, value))).collect()
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect;
+
+        impl<'de> Visitor<'de> for Collect {
+            type Value = Members<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
+            }
+        }
+
+        deserializer.deserialize_map(Collect)
+    }
+}
+
+/// A string that is borrowed unless it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splitting_and_writing_keeps_numbers_order_and_escapes() {
+        let text = r#"{"z":123456789012345678901234567890,"a\"b":1.50,"n":{"x": 1e400},"s":"\u00e9"}"#;
+        assert_eq!(Object::from_text(&text.into()).unwrap().to_json().to_string(), text);
+    }
+
+    #[test]
+    fn a_repeated_key_cannot_be_smuggled_past_remove() {
+        let mut object = Object::from_text(&r#"{"name":"a","k":1,"n\u0061me":"b"}"#.into()).unwrap();
+        assert_eq!(object.remove("name"), Some(Json::of("b")));
+        assert_eq!(object.to_json().to_string(), r#"{"k":1}"#);
+    }
+
+    #[test]
+    fn only_one_whole_value_is_json() {
+        assert!(Json::from_text(" {} \n").unwrap().is_object());
+        for text in [&b"{} {}"[..], b"", b"{\"a\":", b"\"\xff\""] {
+            assert!(Json::from_text(text).is_err());
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A manifest's top-level keys with their values and lines, whatever syntax they were written in.
+
+use serde_json::Value;
+use toml::de::DeTable;
+
+use super::{Problem, Severity};
+
+/// The keys of one manifest, in no particular order.
+#[derive(Clone, Debug, Default)]
+pub struct Document {
+    pub(super) entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    /// In lower case, with `-` for `_`.
+    pub key: String,
+    pub line: usize,
+    pub value: Value,
+}
+
+impl Document {
+    /// Adds a key. Its letter case, and `_` for `-`, make no difference.
+    pub fn push(&mut self, key: &str, line: usize, value: Value) {
+        self.entries.push(Entry { key: key.to_lowercase().replace('_', "-"), line, value });
+    }
+
+    /// Each key with its line and value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, usize, &Value)> {
+        self.entries.iter().map(|entry| (entry.key.as_str(), entry.line, &entry.value))
+    }
+
+    /// Parses TOML.
+    pub fn from_toml(text: &str) -> Result<Self, Problem> {
+        let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line_at = |offset: usize| breaks.partition_point(|&at| at < offset) + 1;
+        let invalid = |error: toml::de::Error| Problem {
+            severity: Severity::Error,
+            line: error.span().map_or(1, |span| line_at(span.start)),
+            message: format!("invalid TOML: {}", error.message()),
+            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with straight quotes, and each key once"#.to_owned(),
+        };
+        let mut values: toml::Table = text.parse().map_err(invalid)?;
+        let mut document = Self::default();
+        for key in DeTable::parse(text).map_err(invalid)?.get_ref().keys() {
+            let value = values.remove(key.get_ref().as_ref()).map_or(Value::Null, to_json);
+            document.push(key.get_ref(), line_at(key.span().start), value);
+        }
+        Ok(document)
+    }
+}
+
+fn to_json(value: toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Float(number) => number.into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
+        toml::Value::Table(table) => table.into_iter().map(|(key, value)| (key, to_json(value))).collect(),
+    }
+}

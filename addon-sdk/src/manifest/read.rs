@@ -1,0 +1,173 @@
+//! From a document to a manifest: which keys exist, and which go together.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::fields::{Fields, Key, count, duration, flag, positive, table, text, text_table, texts};
+use super::{Bridge, Document, Limits, Manifest, Problem, Program, Server, Severity, Source};
+use crate::{AddonId, Identity, Json, Kind};
+
+const fn public(name: &'static str, example: &'static str) -> Key {
+    Key { name, example, public: true }
+}
+
+const fn private(name: &'static str, example: &'static str) -> Key {
+    Key { name, example, public: false }
+}
+
+const KEYS: &[Key] = &[
+    public("id", r#""acme.search""#),
+    public("type", r#""mcp-bridge""#),
+    public("version", r#""1.2.0""#),
+    public("description", r#""Searches the wiki""#),
+    public("author", r#""Acme""#),
+    public("license", r#""MIT""#),
+    public("capabilities", r#"["tools"]"#),
+    public("dependencies", r#"["acme.index"]"#),
+    public("overrides", r#"["search"]"#),
+    private("init-ns", r#""acme""#),
+    private("init-fn", r#""new""#),
+    private("command", r#"["npx", "-y", "acme-search"]"#),
+    private("env", r#"{ API_KEY = "${ACME_KEY}" }"#),
+    private("cwd", r#""data""#),
+    private("endpoint", r#""127.0.0.1:50051""#),
+    private("url", r#""https://example.com/mcp""#),
+    private("headers", r#"{ Authorization = "Bearer ${TOKEN}" }"#),
+    private("protocol", r#""2025-11-25""#),
+    private("roots", "true"),
+    private("prefix", r#""acme""#),
+    private("instances", "1"),
+    private("timeout", r#""5m""#),
+    private("start-timeout", r#""2m""#),
+    private("health-interval", r#""5s""#),
+    private("concurrency", "64"),
+    private("queue", "1024"),
+    private("config", r#"{ region = "eu" }"#),
+];
+
+/// What a document says.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// Present if the public part is valid. That is enough to keep the addon's place and names.
+    pub identity: Option<Identity>,
+    /// Present if there are no errors.
+    pub manifest: Option<Manifest>,
+    /// Errors and warnings, by line.
+    pub problems: Vec<Problem>,
+}
+
+impl Manifest {
+    /// Reads a manifest that lies in `folder`, with `lookup` for its variables.
+    pub fn read(document: Document, folder: &Path, lookup: &dyn Fn(&str) -> Option<String>) -> Reading {
+        let mut fields = Fields::new(KEYS, document, lookup);
+        let identity = identity(&mut fields).filter(|_| fields.problems.is_empty());
+        let manifest = identity.clone().and_then(|identity| manifest(identity, folder, &mut fields));
+        let manifest = manifest.filter(|_| fields.problems.iter().all(|it| it.severity == Severity::Warning));
+        fields.warn_of_the_rest(manifest.is_some());
+        fields.problems.sort_by_key(|problem| problem.line);
+        Reading { identity, manifest, problems: fields.problems }
+    }
+}
+
+fn id(value: Value) -> Result<AddonId, String> {
+    text(value)?.trim().parse().map_err(|error| format!("is wrong: {error}"))
+}
+
+fn identity(fields: &mut Fields) -> Option<Identity> {
+    let own_id = fields.require("id", id);
+    let kind = fields.require("type", |value| {
+        Kind::named(text(value)?.trim()).ok_or_else(|| "must be native, mcp-bridge or external".to_owned())
+    });
+    let ids = |value| texts(value)?.into_iter().map(|it| id(it.into())).collect();
+    Some(Identity {
+        version: fields.take("version", text),
+        description: fields.take("description", text),
+        author: fields.take("author", text),
+        license: fields.take("license", text),
+        capabilities: fields.take("capabilities", texts).unwrap_or_default(),
+        dependencies: fields.take("dependencies", ids).unwrap_or_default(),
+        overrides: fields.take("overrides", texts).unwrap_or_default(),
+        id: own_id?,
+        kind: kind?,
+    })
+}
+
+fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Manifest> {
+    let defaults = Limits::default();
+    let source = source(identity.kind, folder, fields);
+    Some(Manifest {
+        identity,
+        prefix: fields.take("prefix", text).filter(|prefix| !prefix.is_empty()),
+        instances: fields.take("instances", positive),
+        limits: Limits {
+            timeout: fields.take("timeout", duration).unwrap_or(defaults.timeout),
+            start_timeout: fields.take("start-timeout", duration).unwrap_or(defaults.start_timeout),
+            health_interval: fields.take("health-interval", duration).unwrap_or(defaults.health_interval),
+            concurrency: fields.take("concurrency", positive).unwrap_or(defaults.concurrency),
+            queue: fields.take("queue", count).unwrap_or(defaults.queue),
+        },
+        config: fields.take("config", table).map_or(Json::EMPTY_OBJECT, |config| Json::of(&config)),
+        expanded: std::mem::take(&mut fields.expanded),
+        source: source?,
+    })
+}
+
+fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
+    match kind {
+        Kind::Native => match one_of(&["command", "endpoint", "init-ns"], fields)? {
+            "command" => program(folder, fields).map(Source::Process),
+            "endpoint" => fields.take("endpoint", text).map(|address| match address.strip_prefix("unix:") {
+                Some(path) => Source::Endpoint(format!("unix:{}", folder.join(path).display())),
+                None => Source::Endpoint(address),
+            }),
+            _ => {
+                let (namespace, function) = (fields.take("init-ns", text), fields.require("init-fn", text));
+                Some(Source::Linked { namespace: namespace?, function: function? })
+            }
+        },
+        Kind::McpBridge => {
+            let server = match one_of(&["command", "url"], fields)? {
+                "command" => Server::Stdio(program(folder, fields)?),
+                _ => Server::Http {
+                    headers: fields.take("headers", text_table).unwrap_or_default(),
+                    url: fields.take("url", text)?,
+                },
+            };
+            let (protocol, roots) = (fields.take("protocol", text), fields.take("roots", flag).unwrap_or(false));
+            Some(Source::Bridge(Bridge { server, protocol, roots }))
+        }
+        Kind::External => {
+            let message = "this version of hivemesh cannot run `external` addons".to_owned();
+            fields.error("type", message, "serve it as an MCP server (mcp-bridge) or a gRPC addon (native)");
+            None
+        }
+    }
+}
+
+/// The one of `keys` that the manifest has.
+fn one_of(keys: &[&'static str], fields: &mut Fields) -> Option<&'static str> {
+    match keys.iter().filter(|key| fields.has(key)).collect::<Vec<_>>()[..] {
+        [key] => return Some(key),
+        [] => {
+            let message = format!("nothing says where the code is: it needs `{}`", keys.join("` or `"));
+            fields.error("type", message, fields.example(keys[0]));
+        }
+        [first, second, ..] => {
+            fields.error(second, format!("`{first}` and `{second}` both say where the code is"), "keep one");
+        }
+    }
+    None
+}
+
+fn program(folder: &Path, fields: &mut Fields) -> Option<Program> {
+    let env = fields.take("env", text_table).unwrap_or_default();
+    let cwd = fields.take("cwd", text).map_or_else(|| folder.to_owned(), |cwd| folder.join(cwd));
+    let (program, args) = fields.take("command", |value| {
+        let mut words = texts(value).map_err(|why| format!("{why}: the program, then each argument"))?.into_iter();
+        let program = words.next().filter(|program| !program.is_empty()).ok_or("must name a program")?;
+        Ok((program, words.collect()))
+    })?;
+    let program = if program.contains('/') { folder.join(program) } else { program.into() };
+    Some(Program { program, args, env, cwd })
+}

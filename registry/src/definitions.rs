@@ -1,0 +1,72 @@
+//! Definitions are stored once under their digest, in parts, because they can outgrow one etcd value.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::{Definitions, Json};
+use serde::{Deserialize, Serialize};
+
+use crate::key::Key;
+
+const PART_BYTES: usize = 512 << 10;
+
+/// Names some content: the first 128 bits of its SHA-256, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(pub(crate) Arc<str>);
+
+impl Digest {
+    pub fn of(content: &[u8]) -> Self {
+        let mut hex = String::with_capacity(32);
+        for byte in &ring::digest::digest(&ring::digest::SHA256, content).as_ref()[..16] {
+            write!(hex, "{byte:02x}").expect("writing to a string cannot fail");
+        }
+        Self(hex.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Definitions in their stored form. A part is `None` until it has been seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blob {
+    pub digest: Digest,
+    pub(crate) parts: Vec<Option<Arc<str>>>,
+}
+
+impl Blob {
+    pub fn new(definitions: &Definitions) -> Self {
+        let text = Json::of(definitions).to_string();
+        let (mut rest, mut parts) = (text.as_str(), Vec::new());
+        while !rest.is_empty() {
+            let (part, after) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            parts.push(Some(part.into()));
+            rest = after;
+        }
+        Self { digest: Digest::of(text.as_bytes()), parts }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.parts.iter().all(Option::is_some)
+    }
+
+    /// The definitions, if every part is here.
+    pub fn read(&self) -> Option<Definitions> {
+        let text: String = self.parts.iter().map(Option::as_deref).collect::<Option<_>>()?;
+        serde_json::from_str(&text).ok()
+    }
+
+    /// Each part that is here, with its key.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (Key, Arc<str>)> {
+        self.parts.iter().enumerate().filter_map(|(index, part)| {
+            Some((Key::Definitions { digest: self.digest.clone(), index, count: self.parts.len() }, part.clone()?))
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Keeps a snapshot equal to the store: list, then watch, and list again whenever the watch ends.
+//!
+//! Readers never see a half-read store, nor an emptied one: remembered records are put back first.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use futures_util::StreamExt;
+use ring::rand::{SecureRandom, SystemRandom};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::key::Key;
+use crate::registry::{Write, commit_all};
+use crate::snapshot::encode;
+use crate::store::{Batch, Change, Changes, Error, Guard, Result, Store};
+use crate::{Link, Mesh, Record, Snapshot, Stamp};
+
+const RETRY: Duration = Duration::from_millis(100);
+/// A shorter gap is a failover, which costs no node its lease.
+const OUTAGE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Mirror {
+    pub store: Arc<dyn Store>,
+    pub snapshots: watch::Sender<Arc<Snapshot>>,
+}
+
+impl Mirror {
+    /// Reads the store for the first time. Waits while it is away, and fails if it cannot be used.
+    pub async fn open(&self) -> Result<Changes> {
+        loop {
+            match self.list(None).await {
+                Ok(changes) => return Ok(changes),
+                Err(error @ Error::Unusable(_)) => return Err(error),
+                Err(error) => self.lose(error).await,
+            }
+        }
+    }
+
+    pub async fn run(self, mut changes: Changes) {
+        loop {
+            self.watch(changes).await;
+            let since = Instant::now();
+            changes = loop {
+                match self.list(Some(since)).await {
+                    Ok(changes) => break changes,
+                    Err(error) => self.lose(error).await,
+                }
+            };
+        }
+    }
+
+    fn current(&self) -> Snapshot {
+        Snapshot::clone(&self.snapshots.borrow())
+    }
+
+    async fn lose(&self, error: Error) {
+        if !matches!(self.snapshots.borrow().link, Link::Lost(_)) {
+            tracing::warn!("the registry is away, and is being tried again: {error}");
+            self.snapshots.send_replace(Arc::new(Snapshot { link: Link::Lost(error.to_string()), ..self.current() }));
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+
+    async fn watch(&self, changes: Changes) {
+        let mut groups = changes.ready_chunks(1024);
+        while let Some(batches) = groups.next().await {
+            let mut snapshot = self.current();
+            for batch in batches {
+                let Ok(batch) = batch else { return };
+                // Someone is emptying the key space. Listing again puts the records back.
+                if batch.changes.iter().any(|change| Key::parse(&change.key) == Some(Key::Mesh)) {
+                    return;
+                }
+                apply(&mut snapshot, batch);
+            }
+            self.snapshots.send_replace(Arc::new(snapshot));
+        }
+    }
+
+    async fn list(&self, unwatched_since: Option<Instant>) -> Result<Changes> {
+        let known = self.current();
+        let mut was_reset = false;
+        loop {
+            let (listing, changes) = self.store.follow().await?;
+            let mut found = Snapshot::default();
+            check_format(&listing)?;
+            apply(&mut found, listing);
+            let Some(mesh) = &found.mesh else {
+                let create = Change::put(Key::Mesh, encode(&new_mesh(known.mesh.as_deref())), None);
+                self.store.commit(vec![Guard::new(Key::Mesh, None)], vec![create]).await?;
+                continue;
+            };
+            was_reset |= known.mesh.as_ref().is_some_and(|it| it.epoch != mesh.epoch || found.revision < known.revision);
+            let lost = if was_reset { restore(&known, &found) } else { Vec::new() };
+            if !lost.is_empty() {
+                tracing::warn!("the registry has lost data: restoring {} entries from memory", lost.len());
+                commit_all(&*self.store, &[], lost).await?;
+                continue;
+            }
+            let was_away = unwatched_since.is_some_and(|since| since.elapsed() > OUTAGE);
+            if matches!(known.link, Link::Lost(_)) {
+                tracing::info!("the registry answers again");
+            }
+            let before = if let Link::Live { recovered } = known.link { recovered } else { None };
+            found.link = Link::Live { recovered: (was_reset || was_away).then(Instant::now).or(before) };
+            self.snapshots.send_replace(Arc::new(found));
+            return Ok(changes);
+        }
+    }
+}
+
+fn apply(snapshot: &mut Snapshot, batch: Batch) {
+    snapshot.revision = batch.revision;
+    batch.changes.into_iter().for_each(|change| snapshot.apply(change));
+}
+
+fn check_format(listing: &Batch) -> Result<()> {
+    let mesh = listing.changes.iter().find(|change| Key::parse(&change.key) == Some(Key::Mesh));
+    match mesh.and_then(|change| change.entry.as_ref()).map(|entry| serde_json::from_str::<Mesh>(&entry.value)) {
+        None | Some(Ok(Mesh { format: Mesh::FORMAT, .. })) => Ok(()),
+        Some(_) => Err(Error::Unusable(format!(
+            "the registry is not in format {}, the one that this hivemesh knows: upgrade this node",
+            Mesh::FORMAT
+        ))),
+    }
+}
+
+fn new_mesh(remembered: Option<&Mesh>) -> Mesh {
+    let seal_key = remembered.map(|mesh| mesh.seal_key.clone()).unwrap_or_else(|| {
+        let mut key = [0; 32];
+        SystemRandom::new().fill(&mut key).expect("the system has a source of randomness");
+        base64::engine::general_purpose::STANDARD.encode(key)
+    });
+    Mesh { format: Mesh::FORMAT, epoch: Stamp::now(), seal_key }
+}
+
+/// What to write so that `found` has every record of `known`. The earliest registration and the latest promotion
+/// win, so it does not matter which node restores first, or whether a new node has registered the addon afresh.
+fn restore(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
+    let mut writes = Vec::new();
+    for digest in known.records.values().filter_map(|it| it.definitions.as_ref()).collect::<BTreeSet<_>>() {
+        writes.extend(known.definitions.get(digest).into_iter().flat_map(|blob| Write::blob(blob, found)));
+    }
+    for (id, ours) in &known.records {
+        let theirs = found.records.get(id);
+        let merged = theirs.map_or_else(
+            || Record::clone(ours),
+            |theirs| Record {
+                registered: ours.registered.min(theirs.registered),
+                promoted: ours.promoted.max(theirs.promoted),
+                definitions: theirs.definitions.clone().or_else(|| ours.definitions.clone()),
+                ..Record::clone(theirs)
+            },
+        );
+        writes.extend(Write::record(theirs, &merged));
+    }
+    writes
+}

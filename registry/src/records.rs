@@ -1,0 +1,167 @@
+//! The values in the registry. Each is stored as JSON, in the format that [`Mesh::format`] numbers.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::{AddonId, Identity};
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Stamp};
+
+/// A node's name. It is unique among live nodes.
+pub type NodeName = Arc<str>;
+
+/// One per cluster, durable. Every write is conditional on it, so none lands unnoticed in an emptied store.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mesh {
+    /// The version of every value in this key space.
+    pub format: u32,
+    /// When this key space was created.
+    pub epoch: Stamp,
+    /// Seals the state that fronts hand to clients.
+    pub seal_key: String,
+}
+
+impl Mesh {
+    pub const FORMAT: u32 = 1;
+}
+
+/// An addon, whether or not it runs. Durable.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub identity: Identity,
+    pub registered: Stamp,
+    pub promoted: Option<Stamp>,
+    /// What it last published.
+    pub definitions: Option<Digest>,
+    /// The groups that have had its manifest, most recent last. Empty for an addon that joined by itself.
+    pub origins: Vec<Origin>,
+}
+
+impl Record {
+    pub fn new(identity: Identity, registered: Stamp) -> Self {
+        Self { identity, registered, promoted: None, definitions: None, origins: Vec::new() }
+    }
+
+    /// Its last write, which decides its place in load order.
+    pub fn stamp(&self) -> Stamp {
+        self.promoted.unwrap_or(self.registered)
+    }
+}
+
+/// Where a manifest was found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub group: String,
+    /// The file's name, without the folder that it was found in.
+    pub file: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Front,
+    Host,
+    Coordinator,
+}
+
+/// A live node. Leased, and written after its instances, so that its presence means they are all there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    /// Tells this run of the node from an earlier one with the same name.
+    pub boot: Stamp,
+    /// Its mesh port.
+    pub address: Option<String>,
+    pub roles: BTreeSet<Role>,
+    pub group: String,
+    /// It is shutting down, so what it no longer offers is not missing.
+    pub draining: bool,
+    pub unreadable: Unreadable,
+}
+
+/// Manifests that a node has but cannot read. They are not missing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    /// By [`Origin::file`].
+    pub files: BTreeSet<String>,
+    /// A whole folder cannot be listed, so any manifest may be in it.
+    pub folder: bool,
+}
+
+impl Unreadable {
+    pub fn may_hold(&self, origin: &Origin) -> bool {
+        self.folder || self.files.contains(&origin.file)
+    }
+}
+
+/// One node's offer to run an addon, and how that is going. Leased.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    /// The run of the node that wrote it.
+    pub boot: Stamp,
+    /// Changes with each edit of the manifest. A [`Grant`] names it.
+    pub generation: Stamp,
+    pub version: Option<String>,
+    pub dependencies: Vec<AddonId>,
+    /// The manifest's `instances`.
+    pub cap: Option<NonZeroU32>,
+    pub timeout_ms: u64,
+    #[serde(flatten)]
+    pub state: InstanceState,
+    pub published: Option<Published>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "reason", rename_all = "lowercase")]
+pub enum InstanceState {
+    /// Its manifest cannot run on this node.
+    Invalid(String),
+    /// It has no grant yet.
+    Waiting,
+    Starting,
+    Ready,
+    /// It takes calls, but something is wrong.
+    Degraded(String),
+    /// It failed, and will be started again.
+    Down(String),
+    /// It finishes its calls and takes no more.
+    Stopping,
+}
+
+impl InstanceState {
+    /// Whether it takes calls, and so lets dependents start.
+    pub fn serves(&self) -> bool {
+        matches!(self, Self::Ready | Self::Degraded(_))
+    }
+
+    /// Whether it counts towards the cap.
+    pub fn is_placed(&self) -> bool {
+        !matches!(self, Self::Waiting | Self::Invalid(_))
+    }
+}
+
+/// The definitions that an instance serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Published {
+    /// When these definitions first appeared among the addon's live instances.
+    pub appeared: Stamp,
+    pub digest: Digest,
+}
+
+/// The plan for one addon, by [`Instance::generation`]. Leased to the coordinator.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// These may start. An instance that has started does not stop when it leaves this list.
+    pub start: BTreeSet<(NodeName, Stamp)>,
+    /// These are over the cap, and stop if they run.
+    pub standby: BTreeSet<(NodeName, Stamp)>,
+}
+
+/// The elected coordinator. Leased. Each of its writes is conditional on this value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leader {
+    pub node: NodeName,
+    pub boot: Stamp,
+    pub elected: Stamp,
+}

@@ -1,0 +1,166 @@
+//! A node's handle to the registry, and the one path by which it writes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hivemesh_addon_sdk::AddonId;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::key::Key;
+use crate::mirror::Mirror;
+use crate::snapshot::encode;
+use crate::store::{Change, Error, Guard, LeaseId, Result, Revision, Store};
+use crate::{Blob, Record, Snapshot, Stored, lease};
+
+/// Below etcd's limits of 128 operations and 1.5 MiB.
+const MOST_WRITES: usize = 120;
+const MOST_BYTES: usize = 1 << 20;
+/// How long a writer waits to see its own write, or for news after a failed one.
+const ECHO: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(200);
+
+/// Its background tasks stop when it is dropped.
+pub struct Registry {
+    store: Arc<dyn Store>,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub(crate) lease: watch::Receiver<Option<LeaseId>>,
+    ttl: Duration,
+    tasks: parking_lot::Mutex<JoinSet<()>>,
+}
+
+/// A change, and the condition that it depends on.
+pub(crate) struct Write {
+    pub guard: Option<Guard>,
+    pub change: Change,
+}
+
+impl From<Change> for Write {
+    fn from(change: Change) -> Self {
+        Self { guard: None, change }
+    }
+}
+
+impl Write {
+    /// Changes `key`, unless someone else has changed it since `old` was read.
+    pub fn swap<T>(key: &Key, old: Option<&Stored<T>>, change: Change) -> Self {
+        Self { guard: Some(Guard::new(key, old.map(Stored::text))), change }
+    }
+
+    /// `None` if there is nothing to change.
+    pub fn record(old: Option<&Stored<Record>>, new: &Record) -> Option<Self> {
+        let key = Key::Record(new.identity.id.clone());
+        (old.map(|old| &**old) != Some(new)).then(|| Self::swap(&key, old, Change::put(&key, encode(new), None)))
+    }
+
+    /// Nothing if `snapshot` already has the whole blob.
+    pub fn blob(blob: &Blob, snapshot: &Snapshot) -> impl Iterator<Item = Self> {
+        let stored = snapshot.definitions.get(&blob.digest).is_some_and(|it| it.is_whole() || **it == *blob);
+        blob.entries().filter(move |_| !stored).map(|(key, part)| Change::put(key, part, None).into())
+    }
+
+    fn size(&self) -> usize {
+        let values = [self.guard.as_ref().and_then(|it| it.value.as_ref()), self.change.entry.as_ref().map(|it| &it.value)];
+        2 * self.change.key.len() + values.into_iter().flatten().map(|value| value.len()).sum::<usize>()
+    }
+}
+
+/// Commits `writes` in order, in as few transactions as fit. Stops with `None` at the first whose guards fail.
+pub(crate) async fn commit_all(store: &dyn Store, fences: &[Guard], writes: Vec<Write>) -> Result<Option<Revision>> {
+    let (mut writes, mut last) = (writes.into_iter().peekable(), Revision::default());
+    while writes.peek().is_some() {
+        let (mut guards, mut changes, mut bytes) = (fences.to_vec(), Vec::new(), 0);
+        while let Some(write) =
+            writes.next_if(|next| bytes == 0 || (changes.len() < MOST_WRITES && bytes + next.size() <= MOST_BYTES))
+        {
+            bytes += write.size();
+            guards.extend(write.guard);
+            changes.push(write.change);
+        }
+        let Some(revision) = store.commit(guards, changes).await? else { return Ok(None) };
+        last = revision;
+    }
+    Ok(Some(last))
+}
+
+impl Registry {
+    /// Waits for the first snapshot, however long the store is away. Leased entries outlive the node by `ttl`.
+    pub async fn open(store: Arc<dyn Store>, ttl: Duration) -> Result<Self> {
+        let ((sender, snapshots), (leases, lease)) = (watch::channel(Arc::default()), watch::channel(None));
+        let mirror = Mirror { store: store.clone(), snapshots: sender };
+        let changes = mirror.open().await?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(mirror.run(changes));
+        tasks.spawn(lease::keep(store.clone(), ttl, leases));
+        Ok(Self { store, snapshots, lease, ttl, tasks: tasks.into() })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// A slow reader skips snapshots, but always gets the latest.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.clone()
+    }
+
+    pub fn lease_ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    /// Gives up the lease, so that other nodes need not wait for it to run out. Nothing may be written after this.
+    pub async fn close(&self) {
+        self.tasks.lock().abort_all();
+        let lease = *self.lease.borrow();
+        if let Some(lease) = lease
+            && let Err(error) = self.store.revoke(lease).await
+        {
+            tracing::warn!("cannot give up the lease, so it will run out by itself: {error}");
+        }
+    }
+
+    /// Makes `addon` the latest write. Returns `false` if there is no such addon.
+    pub async fn promote(&self, addon: &AddonId) -> Result<bool> {
+        self.edit(addon, |snapshot, old| {
+            Write::record(Some(old), &Record { promoted: Some(snapshot.next_stamp()), ..Record::clone(old) })
+        })
+        .await
+    }
+
+    /// Deletes the record of `addon`. Returns `false` if there is none, or if a live node offers it.
+    pub async fn remove(&self, addon: &AddonId) -> Result<bool> {
+        let key = Key::Record(addon.clone());
+        self.edit(addon, |snapshot, old| {
+            snapshot.instances_of(addon).next().is_none().then(|| Write::swap(&key, Some(old), Change::delete(&key)))
+        })
+        .await
+    }
+
+    async fn edit(&self, addon: &AddonId, edit: impl Fn(&Snapshot, &Stored<Record>) -> Option<Write>) -> Result<bool> {
+        for _ in 0..10 {
+            let snapshot = self.snapshot();
+            let Some(write) = snapshot.records.get(addon).and_then(|old| edit(&snapshot, old)) else {
+                return Ok(false);
+            };
+            if self.write(&snapshot, None, vec![write]).await? {
+                return Ok(true);
+            }
+        }
+        Err(Error::Unavailable(format!("the record of {addon} keeps changing")))
+    }
+
+    /// Commits writes that were worked out from `basis`, and returns whether all their guards held.
+    /// By then the current snapshot shows the outcome, or a pause has passed, so a caller can simply loop.
+    pub(crate) async fn write(&self, basis: &Snapshot, fence: Option<Guard>, writes: Vec<Write>) -> Result<bool> {
+        let mesh = Guard::new(Key::Mesh, basis.mesh.as_ref().map(Stored::text));
+        let fences: Vec<_> = fence.into_iter().chain([mesh]).collect();
+        let outcome = commit_all(&*self.store, &fences, writes).await;
+        let (patience, revision) = match outcome {
+            Ok(Some(revision)) => (ECHO, revision),
+            Ok(None) => (RETRY, Revision(basis.revision.0 + 1)),
+            Err(_) => (RETRY, Revision(i64::MAX)),
+        };
+        tokio::time::timeout(patience, self.snapshots().wait_for(|it| it.revision >= revision)).await.ok();
+        Ok(outcome?.is_some())
+    }
+}

@@ -1,0 +1,146 @@
+//! The whole registry at one revision, typed.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::AddonId;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::key::Key;
+use crate::store::{Change, Entry, LeaseId, Revision};
+use crate::{Blob, Digest, Grant, Instance, Leader, Mesh, Node, NodeName, Published, Record, Stamp};
+
+/// A value with the text that it was read from, which later writes can be made conditional on.
+pub struct Stored<T>(Arc<(T, Entry)>);
+
+impl<T> Stored<T> {
+    pub(crate) fn text(&self) -> Arc<str> {
+        self.0.1.value.clone()
+    }
+
+    pub(crate) fn lease(&self) -> Option<LeaseId> {
+        self.0.1.lease
+    }
+}
+
+impl<T> Clone for Stored<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for Stored<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.0
+    }
+}
+
+impl<T: Serialize> From<T> for Stored<T> {
+    fn from(value: T) -> Self {
+        let entry = Entry { value: encode(&value), lease: None };
+        Self(Arc::new((value, entry)))
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Arc<str> {
+    serde_json::to_string(value).expect("records have a JSON form").into()
+}
+
+/// How this node's copy relates to the store.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Link {
+    /// The store has not been read yet.
+    #[default]
+    Opening,
+    /// Changes are arriving. `recovered` is when the last outage ended, if there has been one.
+    Live { recovered: Option<Instant> },
+    /// The store is away, for this reason, and the snapshot is the last one seen.
+    Lost(String),
+}
+
+/// Cloning one is cheap: values are shared.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub link: Link,
+    pub revision: Revision,
+    pub mesh: Option<Stored<Mesh>>,
+    pub leader: Option<Stored<Leader>>,
+    pub records: BTreeMap<AddonId, Stored<Record>>,
+    pub definitions: BTreeMap<Digest, Arc<Blob>>,
+    pub nodes: BTreeMap<NodeName, Stored<Node>>,
+    /// Leftovers of dead nodes included. [`Snapshot::instances_of`] leaves those out.
+    pub instances: BTreeMap<(AddonId, NodeName), Stored<Instance>>,
+    pub grants: BTreeMap<AddonId, Stored<Grant>>,
+}
+
+impl Snapshot {
+    pub fn is_live(&self) -> bool {
+        matches!(self.link, Link::Live { .. })
+    }
+
+    /// The addon's instances on live nodes, by node name.
+    pub fn instances_of<'a>(
+        &'a self,
+        addon: &AddonId,
+    ) -> impl Iterator<Item = (&'a NodeName, &'a Instance)> + Clone + use<'a> {
+        let addon = addon.clone();
+        self.instances
+            .range((addon.clone(), NodeName::default())..)
+            .take_while(move |((id, _), _)| *id == addon)
+            .filter(|((_, name), instance)| self.nodes.get(name).is_some_and(|node| node.boot == instance.boot))
+            .map(|((_, name), instance)| (name, &**instance))
+    }
+
+    /// A stamp that comes after every write so far.
+    pub fn next_stamp(&self) -> Stamp {
+        self.records.values().map(|record| record.stamp()).max().unwrap_or_default().next()
+    }
+
+    /// Dates definitions that an instance is about to publish. Ones that a replica already serves are not new.
+    pub fn date(&self, addon: &AddonId, digest: &Digest) -> Published {
+        let live = || self.instances_of(addon).filter_map(|(_, instance)| instance.published.as_ref());
+        live().find(|published| published.digest == *digest).cloned().unwrap_or_else(|| Published {
+            appeared: live().map(|published| published.appeared).max().unwrap_or_default().next(),
+            digest: digest.clone(),
+        })
+    }
+
+    pub(crate) fn apply(&mut self, Change { key: name, entry }: Change) {
+        match Key::parse(&name) {
+            Some(Key::Mesh) => self.mesh = decode(&name, entry),
+            Some(Key::Leader) => self.leader = decode(&name, entry),
+            Some(Key::Record(addon)) => update(&mut self.records, addon, decode(&name, entry)),
+            Some(Key::Node(node)) => update(&mut self.nodes, node, decode(&name, entry)),
+            Some(Key::Instance(addon, node)) => update(&mut self.instances, (addon, node), decode(&name, entry)),
+            Some(Key::Grant(addon)) => update(&mut self.grants, addon, decode(&name, entry)),
+            Some(Key::Definitions { digest, index, count }) => {
+                let mut parts = self.definitions.get(&digest).map(|blob| blob.parts.clone()).unwrap_or_default();
+                parts.resize(count, None);
+                parts[index] = entry.map(|entry| entry.value);
+                let blob = Blob { digest: digest.clone(), parts };
+                let blob = blob.parts.iter().any(Option::is_some).then(|| Arc::new(blob));
+                update(&mut self.definitions, digest, blob);
+            }
+            None => {}
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(key: &str, entry: Option<Entry>) -> Option<Stored<T>> {
+    let entry = entry?;
+    let value = serde_json::from_str(&entry.value)
+        .inspect_err(|error| tracing::error!("the registry's value at {key:?} is damaged, and is ignored: {error}"));
+    Some(Stored(Arc::new((value.ok()?, entry))))
+}
+
+fn update<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}

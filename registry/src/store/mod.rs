@@ -1,0 +1,98 @@
+//! The few operations that the registry needs from a key-value store.
+
+mod embedded;
+mod etcd;
+mod state_file;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use embedded::Embedded;
+pub use etcd::{Etcd, EtcdSettings};
+use futures_util::stream::BoxStream;
+
+/// Why the store could not do something. A write that failed this way may still have been committed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Trying again may work.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Someone must change a setting or a file first.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Grows with each change of the store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LeaseId(pub i64);
+
+/// A value. With a lease it lasts as long as that does, and without one it is durable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub value: Arc<str>,
+    pub lease: Option<LeaseId>,
+}
+
+/// A key's new entry, or its deletion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub key: String,
+    pub entry: Option<Entry>,
+}
+
+impl Change {
+    pub fn put(key: impl ToString, value: impl Into<Arc<str>>, lease: Option<LeaseId>) -> Self {
+        Self { key: key.to_string(), entry: Some(Entry { value: value.into(), lease }) }
+    }
+
+    pub fn delete(key: impl ToString) -> Self {
+        Self { key: key.to_string(), entry: None }
+    }
+}
+
+/// A condition: the key holds exactly this value, or with `None`, does not exist.
+#[derive(Clone, Debug)]
+pub struct Guard {
+    pub key: String,
+    pub value: Option<Arc<str>>,
+}
+
+impl Guard {
+    pub fn new(key: impl ToString, value: Option<Arc<str>>) -> Self {
+        Self { key: key.to_string(), value }
+    }
+}
+
+/// Changes that became visible together, up to `revision`.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub revision: Revision,
+    pub changes: Vec<Change>,
+}
+
+/// Every change after a listing, in order. It ends or fails when it can no longer promise that.
+pub type Changes = BoxStream<'static, Result<Batch>>;
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Every entry, and the changes that follow.
+    async fn follow(&self) -> Result<(Batch, Changes)>;
+
+    /// Makes all `changes` if all `guards` hold, and none otherwise. Returns the new revision if they held.
+    async fn commit(&self, guards: Vec<Guard>, changes: Vec<Change>) -> Result<Option<Revision>>;
+
+    /// Starts a lease that ends `ttl` after its last renewal.
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId>;
+
+    /// Returns `false` if the lease has already ended.
+    async fn renew(&self, lease: LeaseId) -> Result<bool>;
+
+    /// Ends a lease now, and deletes its entries.
+    async fn revoke(&self, lease: LeaseId) -> Result<()>;
+}
