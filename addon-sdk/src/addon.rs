@@ -94,7 +94,8 @@ impl Host {
 /// Runs an addon's code, and turns a panic into a sentence that says so.
 pub async fn unwound<T>(work: impl Future<Output = T>) -> Result<T, String> {
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         text.map_or_else(|| "it panicked".to_owned(), |text| format!("it panicked: {text}"))
     })
 }

@@ -144,14 +144,16 @@ impl Call {
     pub fn progress(&self, done: f64, total: Option<f64>) {
         if self.wants_progress {
             let total = total.map(|total| ("total", Json::of(&total)));
-            self.events.send(Event::Progress([("progress", Json::of(&done))].into_iter().chain(total).collect()));
+            self.events
+                .send(Event::Progress([("progress", Json::of(&done))].into_iter().chain(total).collect()));
         }
     }
 
     /// Sends a log message to the client, if it wants this level.
     pub fn log(&self, level: Level, data: impl Into<Value>) {
         if self.log_level.is_some_and(|least| level >= least) {
-            self.events.send(Event::Log(Object::new().with("level", Json::of(&level)).with("data", data.into())));
+            self.events
+                .send(Event::Log(Object::new().with("level", Json::of(&level)).with("data", data.into())));
         }
     }
 

@@ -39,6 +39,17 @@ impl Json {
         Self(serde_json::to_vec(value).expect("the value has a JSON form").into())
     }
 
+    /// An array of `items`.
+    pub fn array_of<'a>(items: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut text = vec![b'['];
+        for item in items {
+            text.extend((text.len() > 1).then_some(b','));
+            text.extend_from_slice(&item.0);
+        }
+        text.push(b']');
+        Self(text.into())
+    }
+
     /// Deserializes the value.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_slice(&self.0)
@@ -84,12 +95,6 @@ impl Json {
 impl From<serde_json::Value> for Json {
     fn from(value: serde_json::Value) -> Self {
         Self::of(&value)
-    }
-}
-
-impl From<&'static RawValue> for Json {
-    fn from(value: &'static RawValue) -> Self {
-        Self(Bytes::from_static(value.get().as_bytes()))
     }
 }
 

@@ -1,0 +1,43 @@
+//! A hivemesh node. To build one with your own addons linked in, name their crates and call [`main`]:
+//!
+//! ```no_run
+//! use hivemesh_toolbox as _;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     hivemesh::main()
+//! }
+//! ```
+//!
+//! ```text
+//! control   discovery -> host -> registry -> coordinator -> registry -> host      registry -> catalog
+//! call      front -> catalog -> router -> [gRPC to a peer] -> host -> backend
+//! ```
+
+mod admin;
+mod backend;
+mod catalog;
+mod cli;
+mod coordinator;
+mod discovery;
+mod front;
+mod host;
+mod http_client;
+mod mcp;
+mod private;
+mod router;
+mod serve;
+mod telemetry;
+mod wait;
+mod workers;
+
+pub use cli::main;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

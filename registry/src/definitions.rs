@@ -17,7 +17,7 @@ pub struct Digest(pub(crate) Arc<str>);
 impl Digest {
     pub fn of(content: &[u8]) -> Self {
         let mut hex = String::with_capacity(32);
-        for byte in &ring::digest::digest(&ring::digest::SHA256, content).as_ref()[..16] {
+        for byte in &aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content).as_ref()[..16] {
             write!(hex, "{byte:02x}").expect("writing to a string cannot fail");
         }
         Self(hex.into())
@@ -66,7 +66,10 @@ impl Blob {
     /// Each part that is here, with its key.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (Key, Arc<str>)> {
         self.parts.iter().enumerate().filter_map(|(index, part)| {
-            Some((Key::Definitions { digest: self.digest.clone(), index, count: self.parts.len() }, part.clone()?))
+            Some((
+                Key::Definitions { digest: self.digest.clone(), index, count: self.parts.len() },
+                part.clone()?,
+            ))
         })
     }
 }

@@ -42,11 +42,15 @@ impl Registry {
             let (snapshot, lease) = (snapshots.borrow_and_update().clone(), *leases.borrow_and_update());
             let holder = snapshot.leader.as_ref();
             match (holder, lease) {
-                (Some(it), Some(lease)) if it.node == *node && it.boot == boot && it.lease() == Some(lease) => {
+                (Some(it), Some(lease))
+                    if it.node == *node && it.boot == boot && it.lease() == Some(lease) =>
+                {
                     return Term { value: it.text(), lease };
                 }
                 // An earlier run of this node is dead, so its lease need not be waited out.
-                (_, Some(lease)) if snapshot.is_live() && holder.is_none_or(|it| it.node == *node && it.boot < boot) => {
+                (_, Some(lease))
+                    if snapshot.is_live() && holder.is_none_or(|it| it.node == *node && it.boot < boot) =>
+                {
                     let leader = Leader { node: node.clone(), boot, elected: Stamp::now() };
                     let claim = Change::put(Key::Leader, encode(&leader), Some(lease));
                     self.write(&snapshot, None, vec![Write::swap(&Key::Leader, holder, claim)]).await.ok();

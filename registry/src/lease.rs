@@ -23,7 +23,9 @@ pub(crate) async fn keep(store: Arc<dyn Store>, ttl: Duration, current: watch::S
             Some(lease) => match store.renew(lease).await {
                 Ok(true) => ttl / 4,
                 Ok(false) => {
-                    tracing::warn!("this node's lease ran out: it keeps its instances and registers them again");
+                    tracing::warn!(
+                        "this node's lease ran out: it keeps its instances and registers them again"
+                    );
                     current.send_replace(None);
                     Duration::ZERO
                 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use base64::Engine;
 use futures_util::StreamExt;
-use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -59,7 +58,8 @@ impl Mirror {
     async fn lose(&self, error: Error) {
         if !matches!(self.snapshots.borrow().link, Link::Lost(_)) {
             tracing::warn!("the registry is away, and is being tried again: {error}");
-            self.snapshots.send_replace(Arc::new(Snapshot { link: Link::Lost(error.to_string()), ..self.current() }));
+            self.snapshots
+                .send_replace(Arc::new(Snapshot { link: Link::Lost(error.to_string()), ..self.current() }));
         }
         tokio::time::sleep(RETRY).await;
     }
@@ -93,7 +93,10 @@ impl Mirror {
                 self.store.commit(vec![Guard::new(Key::Mesh, None)], vec![create]).await?;
                 continue;
             };
-            was_reset |= known.mesh.as_ref().is_some_and(|it| it.epoch != mesh.epoch || found.revision < known.revision);
+            was_reset |= known
+                .mesh
+                .as_ref()
+                .is_some_and(|it| it.epoch != mesh.epoch || found.revision < known.revision);
             let lost = if was_reset { restore(&known, &found) } else { Vec::new() };
             if !lost.is_empty() {
                 tracing::warn!("the registry has lost data: restoring {} entries from memory", lost.len());
@@ -119,7 +122,10 @@ fn apply(snapshot: &mut Snapshot, batch: Batch) {
 
 fn check_format(listing: &Batch) -> Result<()> {
     let mesh = listing.changes.iter().find(|change| Key::parse(&change.key) == Some(Key::Mesh));
-    match mesh.and_then(|change| change.entry.as_ref()).map(|entry| serde_json::from_str::<Mesh>(&entry.value)) {
+    match mesh
+        .and_then(|change| change.entry.as_ref())
+        .map(|entry| serde_json::from_str::<Mesh>(&entry.value))
+    {
         None | Some(Ok(Mesh { format: Mesh::FORMAT, .. })) => Ok(()),
         Some(_) => Err(Error::Unusable(format!(
             "the registry is not in format {}, the one that this hivemesh knows: upgrade this node",
@@ -131,7 +137,7 @@ fn check_format(listing: &Batch) -> Result<()> {
 fn new_mesh(remembered: Option<&Mesh>) -> Mesh {
     let seal_key = remembered.map(|mesh| mesh.seal_key.clone()).unwrap_or_else(|| {
         let mut key = [0; 32];
-        SystemRandom::new().fill(&mut key).expect("the system has a source of randomness");
+        aws_lc_rs::rand::fill(&mut key).expect("the system has a source of randomness");
         base64::engine::general_purpose::STANDARD.encode(key)
     });
     Mesh { format: Mesh::FORMAT, epoch: Stamp::now(), seal_key }

@@ -78,7 +78,12 @@ impl Registry {
 }
 
 impl Presence {
-    fn corrections(&self, snapshot: &Snapshot, lease: LeaseId, recorded: &HashSet<Stamp>) -> Result<Vec<Write>, String> {
+    fn corrections(
+        &self,
+        snapshot: &Snapshot,
+        lease: LeaseId,
+        recorded: &HashSet<Stamp>,
+    ) -> Result<Vec<Write>, String> {
         let stored_node = snapshot.nodes.get(&self.name);
         if stored_node.is_some_and(|other| other.boot > self.node.boot) {
             return Err(format!("a newer node is also named {}; give each its own --name", self.name));
@@ -95,9 +100,13 @@ impl Presence {
             let old = snapshot.records.get(&offer.identity.id);
             let is_news = old.is_none() || !recorded.contains(&offer.instance.generation);
             let latest = offer.latest_definitions(&self.name, snapshot);
-            if is_news || latest.is_some_and(|blob| old.and_then(|old| old.definitions.as_ref()) != Some(&blob.digest)) {
+            if is_news
+                || latest
+                    .is_some_and(|blob| old.and_then(|old| old.definitions.as_ref()) != Some(&blob.digest))
+            {
                 stamp = stamp.next();
-                let mut record = old.map_or_else(|| Record::new((*offer.identity).clone(), stamp), |old| Record::clone(old));
+                let mut record = old
+                    .map_or_else(|| Record::new((*offer.identity).clone(), stamp), |old| Record::clone(old));
                 if is_news {
                     offer.describe(&mut record, &self.node.group);
                 }
@@ -113,8 +122,11 @@ impl Presence {
         // Before the withdrawals, so that a draining node is known as such when its instances go.
         writes.extend(Write::leased(Key::Node(self.name.clone()), stored_node, &self.node, lease));
         let offered: HashSet<_> = self.offers.iter().map(|offer| &offer.identity.id).collect();
-        let withdrawn = snapshot.instances.keys().filter(|(id, node)| *node == self.name && !offered.contains(id));
-        writes.extend(withdrawn.map(|(id, node)| Change::delete(Key::Instance(id.clone(), node.clone())).into()));
+        let withdrawn =
+            snapshot.instances.keys().filter(|(id, node)| *node == self.name && !offered.contains(id));
+        writes.extend(
+            withdrawn.map(|(id, node)| Change::delete(Key::Instance(id.clone(), node.clone())).into()),
+        );
         Ok(writes)
     }
 }
@@ -123,7 +135,9 @@ impl Offer {
     /// This instance's definitions, if none that appeared later are live.
     fn latest_definitions(&self, node: &NodeName, snapshot: &Snapshot) -> Option<&Arc<Blob>> {
         let mut others = snapshot.instances_of(&self.identity.id).filter(|(name, _)| *name != node);
-        self.definitions.as_ref().filter(|_| others.all(|(_, other)| other.published <= self.instance.published))
+        self.definitions
+            .as_ref()
+            .filter(|_| others.all(|(_, other)| other.published <= self.instance.published))
     }
 
     fn describe(&self, record: &mut Record, group: &str) {
@@ -139,7 +153,12 @@ impl Offer {
 
 impl Write {
     /// `None` if the value is already there, under this lease.
-    pub fn leased<T: PartialEq + Serialize>(key: Key, old: Option<&Stored<T>>, new: &T, lease: LeaseId) -> Option<Self> {
+    pub fn leased<T: PartialEq + Serialize>(
+        key: Key,
+        old: Option<&Stored<T>>,
+        new: &T,
+        lease: LeaseId,
+    ) -> Option<Self> {
         let is_current = old.is_some_and(|old| **old == *new && old.lease() == Some(lease));
         (!is_current).then(|| Change::put(key, encode(new), Some(lease)).into())
     }

@@ -85,13 +85,13 @@ pub struct Node {
 pub struct Unreadable {
     /// By [`Origin::file`].
     pub files: BTreeSet<String>,
-    /// A whole folder cannot be listed, so any manifest may be in it.
-    pub folder: bool,
+    /// Any manifest may yet turn up: the node has only just started, or a folder cannot be listed.
+    pub any: bool,
 }
 
 impl Unreadable {
     pub fn may_hold(&self, origin: &Origin) -> bool {
-        self.folder || self.files.contains(&origin.file)
+        self.any || self.files.contains(&origin.file)
     }
 }
 

@@ -50,7 +50,8 @@ impl Write {
     /// `None` if there is nothing to change.
     pub fn record(old: Option<&Stored<Record>>, new: &Record) -> Option<Self> {
         let key = Key::Record(new.identity.id.clone());
-        (old.map(|old| &**old) != Some(new)).then(|| Self::swap(&key, old, Change::put(&key, encode(new), None)))
+        (old.map(|old| &**old) != Some(new))
+            .then(|| Self::swap(&key, old, Change::put(&key, encode(new), None)))
     }
 
     /// Nothing if `snapshot` already has the whole blob.
@@ -60,18 +61,25 @@ impl Write {
     }
 
     fn size(&self) -> usize {
-        let values = [self.guard.as_ref().and_then(|it| it.value.as_ref()), self.change.entry.as_ref().map(|it| &it.value)];
+        let values = [
+            self.guard.as_ref().and_then(|it| it.value.as_ref()),
+            self.change.entry.as_ref().map(|it| &it.value),
+        ];
         2 * self.change.key.len() + values.into_iter().flatten().map(|value| value.len()).sum::<usize>()
     }
 }
 
 /// Commits `writes` in order, in as few transactions as fit. Stops with `None` at the first whose guards fail.
-pub(crate) async fn commit_all(store: &dyn Store, fences: &[Guard], writes: Vec<Write>) -> Result<Option<Revision>> {
+pub(crate) async fn commit_all(
+    store: &dyn Store,
+    fences: &[Guard],
+    writes: Vec<Write>,
+) -> Result<Option<Revision>> {
     let (mut writes, mut last) = (writes.into_iter().peekable(), Revision::default());
     while writes.peek().is_some() {
         let (mut guards, mut changes, mut bytes) = (fences.to_vec(), Vec::new(), 0);
-        while let Some(write) =
-            writes.next_if(|next| bytes == 0 || (changes.len() < MOST_WRITES && bytes + next.size() <= MOST_BYTES))
+        while let Some(write) = writes
+            .next_if(|next| bytes == 0 || (changes.len() < MOST_WRITES && bytes + next.size() <= MOST_BYTES))
         {
             bytes += write.size();
             guards.extend(write.guard);
@@ -131,12 +139,20 @@ impl Registry {
     pub async fn remove(&self, addon: &AddonId) -> Result<bool> {
         let key = Key::Record(addon.clone());
         self.edit(addon, |snapshot, old| {
-            snapshot.instances_of(addon).next().is_none().then(|| Write::swap(&key, Some(old), Change::delete(&key)))
+            snapshot
+                .instances_of(addon)
+                .next()
+                .is_none()
+                .then(|| Write::swap(&key, Some(old), Change::delete(&key)))
         })
         .await
     }
 
-    async fn edit(&self, addon: &AddonId, edit: impl Fn(&Snapshot, &Stored<Record>) -> Option<Write>) -> Result<bool> {
+    async fn edit(
+        &self,
+        addon: &AddonId,
+        edit: impl Fn(&Snapshot, &Stored<Record>) -> Option<Write>,
+    ) -> Result<bool> {
         for _ in 0..10 {
             let snapshot = self.snapshot();
             let Some(write) = snapshot.records.get(addon).and_then(|old| edit(&snapshot, old)) else {
@@ -151,7 +167,12 @@ impl Registry {
 
     /// Commits writes that were worked out from `basis`, and returns whether all their guards held.
     /// By then the current snapshot shows the outcome, or a pause has passed, so a caller can simply loop.
-    pub(crate) async fn write(&self, basis: &Snapshot, fence: Option<Guard>, writes: Vec<Write>) -> Result<bool> {
+    pub(crate) async fn write(
+        &self,
+        basis: &Snapshot,
+        fence: Option<Guard>,
+        writes: Vec<Write>,
+    ) -> Result<bool> {
         let mesh = Guard::new(Key::Mesh, basis.mesh.as_ref().map(Stored::text));
         let fences: Vec<_> = fence.into_iter().chain([mesh]).collect();
         let outcome = commit_all(&*self.store, &fences, writes).await;

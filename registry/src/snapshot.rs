@@ -92,7 +92,9 @@ impl Snapshot {
         self.instances
             .range((addon.clone(), NodeName::default())..)
             .take_while(move |((id, _), _)| *id == addon)
-            .filter(|((_, name), instance)| self.nodes.get(name).is_some_and(|node| node.boot == instance.boot))
+            .filter(|((_, name), instance)| {
+                self.nodes.get(name).is_some_and(|node| node.boot == instance.boot)
+            })
             .map(|((_, name), instance)| (name, &**instance))
     }
 
@@ -116,10 +118,13 @@ impl Snapshot {
             Some(Key::Leader) => self.leader = decode(&name, entry),
             Some(Key::Record(addon)) => update(&mut self.records, addon, decode(&name, entry)),
             Some(Key::Node(node)) => update(&mut self.nodes, node, decode(&name, entry)),
-            Some(Key::Instance(addon, node)) => update(&mut self.instances, (addon, node), decode(&name, entry)),
+            Some(Key::Instance(addon, node)) => {
+                update(&mut self.instances, (addon, node), decode(&name, entry))
+            }
             Some(Key::Grant(addon)) => update(&mut self.grants, addon, decode(&name, entry)),
             Some(Key::Definitions { digest, index, count }) => {
-                let mut parts = self.definitions.get(&digest).map(|blob| blob.parts.clone()).unwrap_or_default();
+                let mut parts =
+                    self.definitions.get(&digest).map(|blob| blob.parts.clone()).unwrap_or_default();
                 parts.resize(count, None);
                 parts[index] = entry.map(|entry| entry.value);
                 let blob = Blob { digest: digest.clone(), parts };
@@ -133,8 +138,9 @@ impl Snapshot {
 
 fn decode<T: DeserializeOwned>(key: &str, entry: Option<Entry>) -> Option<Stored<T>> {
     let entry = entry?;
-    let value = serde_json::from_str(&entry.value)
-        .inspect_err(|error| tracing::error!("the registry's value at {key:?} is damaged, and is ignored: {error}"));
+    let value = serde_json::from_str(&entry.value).inspect_err(|error| {
+        tracing::error!("the registry's value at {key:?} is damaged, and is ignored: {error}")
+    });
     Some(Stored(Arc::new((value.ok()?, entry))))
 }
 

@@ -7,8 +7,8 @@ use hivemesh_proto::{self as proto, call_event, health_response::Status};
 use tokio::time::Instant;
 
 use crate::{
-    Call, Client, ClientId, Definitions, Delivery, Error, Event, Events, Health, Identity, InputRequired, Json,
-    Kind, Method, Object, Reply, Result, SchemaExtension, Step, TraceContext,
+    Call, Client, ClientId, Definitions, Delivery, Error, Event, Events, Health, Identity, InputRequired,
+    Json, Kind, Method, Object, Reply, Result, SchemaExtension, Step, TraceContext,
 };
 
 const METHODS: [(Method, proto::Method); 7] = [
@@ -65,7 +65,8 @@ fn non_empty(text: String) -> Option<String> {
 
 impl From<Call> for proto::CallRequest {
     fn from(call: Call) -> Self {
-        let (traceparent, tracestate) = call.trace.map(|trace| (trace.parent, trace.state)).unwrap_or_default();
+        let (traceparent, tracestate) =
+            call.trace.map(|trace| (trace.parent, trace.state)).unwrap_or_default();
         let left = call.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let level = call.log_level.map(|level| Json::of(&level));
         Self {
@@ -112,7 +113,8 @@ impl TryFrom<proto::CallRequest> for Call {
             wants_progress: request.wants_progress,
             log_level: non_empty(request.log_level).map(|level| Json::of(&level).parse()).transpose()?,
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            trace: non_empty(request.traceparent).map(|parent| TraceContext { parent, state: request.tracestate }),
+            trace: non_empty(request.traceparent)
+                .map(|parent| TraceContext { parent, state: request.tracestate }),
             events: Events::default(),
         })
     }
@@ -147,7 +149,9 @@ pub(super) fn decode(event: call_event::Event) -> Result<Step<Reply>> {
     Ok(match event {
         Wire::Progress(params) => Step::Event(Event::Progress(object("progress", &params)?)),
         Wire::Log(params) => Step::Event(Event::Log(object("log", &params)?)),
-        Wire::ResourceUpdated(params) => Step::Event(Event::ResourceUpdated(object("resource_updated", &params)?)),
+        Wire::ResourceUpdated(params) => {
+            Step::Event(Event::ResourceUpdated(object("resource_updated", &params)?))
+        }
         Wire::Result(result) => Step::Done(Reply::Complete(object("result", &result)?)),
         Wire::InputRequired(input) => Step::Done(Reply::InputRequired(InputRequired {
             questions: object("questions", &input.questions)?,
@@ -169,8 +173,10 @@ pub(super) fn decode(event: call_event::Event) -> Result<Step<Reply>> {
 impl From<Definitions> for proto::Definitions {
     fn from(definitions: Definitions) -> Self {
         let texts = |list: Vec<Json>| list.into_iter().map(Json::into_bytes).collect();
-        let extension =
-            |it: SchemaExtension| proto::SchemaExtension { tool: it.tool, properties: it.properties.into_bytes() };
+        let extension = |it: SchemaExtension| proto::SchemaExtension {
+            tool: it.tool,
+            properties: it.properties.into_bytes(),
+        };
         Self {
             tools: texts(definitions.tools),
             prompts: texts(definitions.prompts),
@@ -186,7 +192,8 @@ impl TryFrom<proto::Definitions> for Definitions {
     type Error = Error;
 
     fn try_from(definitions: proto::Definitions) -> Result<Self> {
-        let list = |field, texts: Vec<Bytes>| texts.into_iter().map(|text| json(field, text)).collect::<Result<_>>();
+        let list =
+            |field, texts: Vec<Bytes>| texts.into_iter().map(|text| json(field, text)).collect::<Result<_>>();
         let extension = |it: proto::SchemaExtension| {
             Ok(SchemaExtension { tool: it.tool, properties: json("properties", it.properties)? })
         };
@@ -196,7 +203,11 @@ impl TryFrom<proto::Definitions> for Definitions {
             resources: list("resources", definitions.resources)?,
             resource_templates: list("resource_templates", definitions.resource_templates)?,
             instructions: non_empty(definitions.instructions),
-            schema_extensions: definitions.schema_extensions.into_iter().map(extension).collect::<Result<_>>()?,
+            schema_extensions: definitions
+                .schema_extensions
+                .into_iter()
+                .map(extension)
+                .collect::<Result<_>>()?,
         })
     }
 }
@@ -222,10 +233,14 @@ impl TryFrom<proto::Description> for Identity {
     fn try_from(description: proto::Description) -> Result<Self> {
         let (theirs, ours) = (description.protocol_version, proto::PROTOCOL_VERSION);
         if theirs != ours {
-            return Err(Error::new(format!("it speaks version {theirs} of the addon contract, and this node {ours}")));
+            return Err(Error::new(format!(
+                "it speaks version {theirs} of the addon contract, and this node {ours}"
+            )));
         }
         let kind = match non_empty(description.r#type) {
-            Some(name) => Kind::named(&name).ok_or_else(|| Error::new(format!("its type {name:?} is unknown")))?,
+            Some(name) => {
+                Kind::named(&name).ok_or_else(|| Error::new(format!("its type {name:?} is unknown")))?
+            }
             None => Kind::Native,
         };
         Ok(Self {

@@ -54,7 +54,8 @@ async fn run(service: Arc<Service>) -> Result<()> {
 
 async fn listen(service: Arc<Service>) -> Result<()> {
     let given = env::var(LISTEN_VARIABLE).ok();
-    let nodes = env::var("HIVEMESH_JOIN").ok().or_else(|| given.is_none().then(|| "127.0.0.1:7701".to_owned()));
+    let nodes =
+        env::var("HIVEMESH_JOIN").ok().or_else(|| given.is_none().then(|| "127.0.0.1:7701".to_owned()));
     let address = given.unwrap_or_else(|| "127.0.0.1:0".to_owned());
     let cannot_listen = |error| Error::new(format!("cannot listen on {address}: {error}"));
     let join = async |bound: String| match &nodes {

@@ -73,7 +73,10 @@ impl proto::addon_server::Addon for Service {
     type WatchStream = BoxStream<'static, Result<proto::Definitions, Status>>;
     type CallStream = CallEvents;
 
-    async fn describe(&self, _: Request<proto::DescribeRequest>) -> Result<Response<proto::Description>, Status> {
+    async fn describe(
+        &self,
+        _: Request<proto::DescribeRequest>,
+    ) -> Result<Response<proto::Description>, Status> {
         Ok(Response::new((self.build)().identity().into()))
     }
 
@@ -117,7 +120,10 @@ impl proto::addon_server::Addon for Service {
         respond(request.into_inner(), |call| async move { running.guard(running.addon.call(call)).await? })
     }
 
-    async fn health(&self, _: Request<proto::HealthRequest>) -> Result<Response<proto::HealthResponse>, Status> {
+    async fn health(
+        &self,
+        _: Request<proto::HealthRequest>,
+    ) -> Result<Response<proto::HealthResponse>, Status> {
         let running = self.running().await?;
         let health = running.guard(running.addon.health()).await;
         Ok(Response::new(health.unwrap_or_else(|error| Health::Down(error.message)).into()))

@@ -25,9 +25,14 @@ where
 }
 
 /// Follows a call to its outcome, and passes its notifications to `events`.
-pub async fn receive(response: Result<Response<Streaming<CallEvent>>, Status>, events: &Events) -> Result<Reply> {
-    let mut stream = response.map_err(status_error)?.into_inner();
-    while let Some(message) = stream.message().await.map_err(status_error)? {
+/// A failure of the RPC itself, as against an error that it carries, goes through `explain`.
+pub async fn receive(
+    response: Result<Response<Streaming<CallEvent>>, Status>,
+    events: &Events,
+    explain: impl Fn(Error) -> Error,
+) -> Result<Reply> {
+    let mut stream = response.map_err(|status| explain(status_error(status)))?.into_inner();
+    while let Some(message) = stream.message().await.map_err(|status| explain(status_error(status)))? {
         // An event from a later version of the contract is empty here.
         let Some(event) = message.event else { continue };
         let outcome = match convert::decode(event) {

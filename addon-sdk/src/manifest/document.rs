@@ -38,7 +38,8 @@ impl Document {
             severity: Severity::Error,
             line: error.span().map_or(1, |span| line_at(span.start)),
             message: format!("invalid TOML: {}", error.message()),
-            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with straight quotes, and each key once"#.to_owned(),
+            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with straight quotes, and each key once"#
+                .to_owned(),
         };
         let mut values: toml::Table = text.parse().map_err(invalid)?;
         let mut document = Self::default();

@@ -134,7 +134,8 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
                     url: fields.take("url", text)?,
                 },
             };
-            let (protocol, roots) = (fields.take("protocol", text), fields.take("roots", flag).unwrap_or(false));
+            let (protocol, roots) =
+                (fields.take("protocol", text), fields.take("roots", flag).unwrap_or(false));
             Some(Source::Bridge(Bridge { server, protocol, roots }))
         }
         Kind::External => {
@@ -164,7 +165,8 @@ fn program(folder: &Path, fields: &mut Fields) -> Option<Program> {
     let env = fields.take("env", text_table).unwrap_or_default();
     let cwd = fields.take("cwd", text).map_or_else(|| folder.to_owned(), |cwd| folder.join(cwd));
     let (program, args) = fields.take("command", |value| {
-        let mut words = texts(value).map_err(|why| format!("{why}: the program, then each argument"))?.into_iter();
+        let mut words =
+            texts(value).map_err(|why| format!("{why}: the program, then each argument"))?.into_iter();
         let program = words.next().filter(|program| !program.is_empty()).ok_or("must name a program")?;
         Ok((program, words.collect()))
     })?;

@@ -66,7 +66,8 @@ impl State {
         let durable = changes.iter().any(|change| self.is_durable(change));
         let file = durable.then(|| StateFile::lock(&self.path)).transpose()?;
         file.iter().try_for_each(|file| self.catch_up(file))?;
-        if guards.iter().any(|guard| self.entries.get(&guard.key).map(|it| &it.value) != guard.value.as_ref()) {
+        if guards.iter().any(|guard| self.entries.get(&guard.key).map(|it| &it.value) != guard.value.as_ref())
+        {
             return Ok(None);
         }
         let mut leases = changes.iter().filter_map(|change| change.entry.as_ref()?.lease);
@@ -127,7 +128,8 @@ impl Store for Embedded {
         let mut state = self.0.lock().await;
         let (follower, mut batches) = mpsc::unbounded_channel();
         state.followers.push(follower);
-        let all = state.entries.iter().map(|(key, entry)| Change { key: key.clone(), entry: Some(entry.clone()) });
+        let all =
+            state.entries.iter().map(|(key, entry)| Change { key: key.clone(), entry: Some(entry.clone()) });
         let listing = Batch { revision: state.revision, changes: all.collect() };
         Ok((listing, stream::poll_fn(move |cx| batches.poll_recv(cx)).map(Ok).boxed()))
     }

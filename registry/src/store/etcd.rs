@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, Identity, KeyValue, PutOptions,
-    ResponseHeader, TlsOptions, Txn, TxnOp, WatchOptions, WatchResponse,
+    Certificate, Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, Identity, KeyValue,
+    PutOptions, ResponseHeader, TlsOptions, Txn, TxnOp, WatchOptions, WatchResponse,
 };
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Mutex, watch};
@@ -116,14 +116,18 @@ fn explain(endpoint: &str, error: etcd_client::Error) -> Error {
     match error {
         etcd_client::Error::GRpcStatus(status) => {
             let refused = status.code() == Code::PermissionDenied
-                || ["authentication failed", "user name is empty"].iter().any(|it| status.message().contains(it));
+                || ["authentication failed", "user name is empty"]
+                    .iter()
+                    .any(|it| status.message().contains(it));
             let message = format!("etcd at {endpoint}: {}", hivemesh_addon_sdk::grpc::status_error(status));
             if refused { Error::Unusable(message) } else { Error::Unavailable(message) }
         }
         etcd_client::Error::InvalidUri(_) | etcd_client::Error::InvalidArgs(_) => {
             Error::Unusable(format!("etcd at {endpoint}: {error}"))
         }
-        error => Error::Unavailable(format!("etcd at {endpoint}: {}", hivemesh_addon_sdk::Error::from(error))),
+        error => {
+            Error::Unavailable(format!("etcd at {endpoint}: {}", hivemesh_addon_sdk::Error::from(error)))
+        }
     }
 }
 
@@ -154,7 +158,8 @@ impl Store for Etcd {
         let (mut turns, prefix) = (self.turn.subscribe(), self.prefix.as_str());
         // A frozen member is found out by a small request, without waiting as long as a big listing may take.
         let count = GetOptions::new().with_count_only();
-        self.ask(LEASE_TIMEOUT * 2, |mut client| async move { client.get(prefix, Some(count)).await }).await?;
+        self.ask(LEASE_TIMEOUT * 2, |mut client| async move { client.get(prefix, Some(count)).await })
+            .await?;
         let open = |client: Client| async move {
             let mut keys = client.kv_client().max_decoding_message_size(usize::MAX);
             let all = keys.get(prefix, Some(GetOptions::new().with_prefix())).await?;
@@ -217,6 +222,8 @@ impl Store for Etcd {
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<()> {
-        self.ask(LEASE_TIMEOUT * 2, |mut client| async move { client.lease_revoke(lease.0).await }).await.map(drop)
+        self.ask(LEASE_TIMEOUT * 2, |mut client| async move { client.lease_revoke(lease.0).await })
+            .await
+            .map(drop)
     }
 }

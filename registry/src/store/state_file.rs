@@ -30,7 +30,8 @@ impl StateFile {
     /// Blocks until the lock is free.
     pub fn lock(path: &Path) -> Result<Self> {
         let lock = File::create(path.with_extension("lock")).and_then(|lock| lock.lock().map(|()| lock));
-        let lock = lock.map_err(|error| Error::Unusable(format!("cannot lock {}: {error}", path.display())))?;
+        let lock =
+            lock.map_err(|error| Error::Unusable(format!("cannot lock {}: {error}", path.display())))?;
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
@@ -47,7 +48,10 @@ impl StateFile {
         let content: Content<&serde_json::value::RawValue> =
             serde_json::from_slice(&text).map_err(|error| unusable(error.to_string()))?;
         if content.format != FORMAT {
-            return Err(unusable(format!("it has format {}, and this hivemesh knows {FORMAT}", content.format)));
+            return Err(unusable(format!(
+                "it has format {}, and this hivemesh knows {FORMAT}",
+                content.format
+            )));
         }
         serde_json::from_str(content.entries.get()).map(Some).map_err(|error| unusable(error.to_string()))
     }

@@ -1,0 +1,83 @@
+//! A bare client of revision 2026-07-28. It shares no code with the product.
+
+use serde_json::{Value, json};
+
+use super::PATIENCE;
+
+pub(super) fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
+}
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Mcp {
+    pub http: reqwest::Client,
+    pub url: String,
+}
+
+impl Mcp {
+    pub fn new(url: String) -> Self {
+        Self { http: http(), url }
+    }
+
+    /// A POST with the headers that every revision needs, and any body.
+    pub fn post(&self, body: impl ToString) -> reqwest::RequestBuilder {
+        let post = self.http.post(&self.url).header("content-type", "application/json");
+        post.header("accept", "application/json, text/event-stream").body(body.to_string())
+    }
+
+    /// A well-formed modern request, to add to or send.
+    pub fn prepare(&self, method: &str, mut params: Value) -> reqwest::RequestBuilder {
+        params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
+        let capabilities = &mut params["_meta"]["io.modelcontextprotocol/clientCapabilities"];
+        *capabilities = Some(capabilities.take()).filter(Value::is_object).unwrap_or(json!({}));
+        let request = self.post(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
+        let name = params["name"].as_str().or(params["uri"].as_str());
+        name.iter()
+            .fold(request, |it, name| it.header("mcp-name", *name))
+            .header("mcp-protocol-version", "2026-07-28")
+            .header("mcp-method", method)
+    }
+
+    /// The result, or the error. A failure of HTTP itself is an error with no code.
+    pub async fn request(&self, method: &str, params: Value) -> Result<Value, Value> {
+        Self::outcome(self.prepare(method, params)).await
+    }
+
+    pub async fn outcome(request: reqwest::RequestBuilder) -> Result<Value, Value> {
+        let body = async { request.send().await?.text().await }
+            .await
+            .map_err(|error| json!({"message": format!("{error:?}")}))?;
+        let last = body.lines().rev().find_map(|line| line.strip_prefix("data: ")).unwrap_or(&body);
+        let mut response: Value = serde_json::from_str(last).map_err(|_| json!({"message": body}))?;
+        response.get_mut("result").map(Value::take).ok_or_else(|| response["error"].take())
+    }
+
+    /// A tool's structured content, or its whole result if it has none.
+    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, Value> {
+        let result = self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
+        Ok(result.get("structuredContent").unwrap_or(&result).clone())
+    }
+
+    /// The label of the probe that answers a tool.
+    pub async fn who(&self, tool: &str) -> Result<String, Value> {
+        Ok(self.call(tool, json!({})).await?["label"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// The names on every page of the tool list.
+    pub async fn tools(&self) -> Vec<String> {
+        let (mut names, mut params) = (Vec::new(), json!({}));
+        loop {
+            let page = self.request("tools/list", params).await.unwrap();
+            names.extend(
+                page["tools"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|tool| tool["name"].as_str().unwrap().to_owned()),
+            );
+            let Some(cursor) = page.get("nextCursor") else { return names };
+            params = json!({"cursor": cursor});
+        }
+    }
+}

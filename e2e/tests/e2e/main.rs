@@ -1,0 +1,10 @@
+//! The product as its users meet it: real processes, a real etcd, and the official clients and servers.
+#![expect(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+mod bad_input;
+mod chain;
+mod cli;
+mod overrides;
+mod registry_contract;
+mod supervision;
+mod traces;

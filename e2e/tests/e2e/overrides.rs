@@ -1,0 +1,96 @@
+//! Last write wins, on every front and through every restart.
+
+use hivemesh_e2e::harness::*;
+use serde_json::json;
+
+async fn owns(node: &Node, owner: &str, shadows: &[&str]) {
+    assert_eq!(node.mcp().who("search").await.unwrap(), owner);
+    let tools = node.report("tools").await;
+    let entry = tools["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == "search").unwrap();
+    assert_eq!((&entry["addon"], &entry["shadows"]), (&json!(owner), &json!(shadows)));
+}
+
+async fn refuses(node: &Node, cause: &str) {
+    let error = node.mcp().who("search").await.unwrap_err();
+    assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+}
+
+#[tokio::test]
+async fn an_override_from_another_node_holds_on_every_front_and_through_restarts() {
+    let world = World::default();
+    let etcd = Etcd::start(&world, 1).await;
+    world.give("a", Probe::linked("older", &["search"]));
+    world.give("b", Probe::process("newer", &["search"]));
+    let mut a = world.node("a", &[&etcd.flag()]);
+    a.ready().await;
+    let mut b = world.node("b", &[&etcd.flag()]);
+    let front = world.node("front", &[&etcd.flag(), "--roles=front"]);
+    front.logs("newer overrides the tool \"search\" of older").await;
+
+    for step in 0..4 {
+        for node in [&a, &b, &front] {
+            node.sees("newer", "ready").await;
+            owns(node, "newer", &["older"]).await;
+        }
+        match step {
+            0 => a.restart().await,
+            1 => {
+                b.stop().await;
+                front.sees("newer", "down").await;
+                refuses(&front, "newer is down").await;
+                b.start_again();
+            }
+            _ => a.start_again(),
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_override_holds_through_a_restart_on_the_embedded_registry() {
+    let world = World::default();
+    world.give("a", Probe::linked("z-older", &["search"]));
+    let mut node = world.node("a", &[]);
+    node.ready().await;
+    node.stop().await;
+    // Found together, it would have come first.
+    let newer = world.give("a", Probe::linked("a-newer", &["search"]));
+    for _ in 0..2 {
+        node.start_again();
+        owns(node.ready().await, "a-newer", &["z-older"]).await;
+    }
+    node.stop().await;
+    std::fs::remove_file(newer).unwrap();
+    node.start_again();
+    owns(node.ready().await, "z-older", &[]).await;
+}
+
+#[tokio::test]
+async fn a_guard_that_has_never_started_keeps_clients_from_the_tool_that_it_guards() {
+    let world = World::default();
+    let obstacle = world.write("obstacle", "");
+    world.give("a", Probe::linked("base", &["search"]));
+    let guard = Probe::linked("guard", &["search"]).needs(&["base"]).with("overrides", ["search"]);
+    let guard = world.give("a", guard.config("broken-by", "{world}/obstacle"));
+    let mut node = world.node("a", &[]);
+    refuses(node.ready().await, "it is broken").await;
+    assert_eq!(node.mcp().tools().await, ["mesh_health"]);
+
+    std::fs::remove_file(obstacle).unwrap();
+    node.sees("guard", "ready").await;
+    owns(&node, "guard", &["base"]).await;
+
+    // A manifest that does not parse is not missing, even to a node that never read it.
+    node.stop().await;
+    std::fs::write(guard, "id = ").unwrap();
+    node.start_again();
+    node.ready().await;
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    refuses(&node, "guard.toml is invalid").await;
+}
+
+#[tokio::test]
+async fn an_addon_can_override_the_built_in_tool() {
+    let world = World::default();
+    world.give("a", Probe::linked("mine", &["mesh_health"]));
+    assert_eq!(world.node("a", &[]).ready().await.mcp().who("mesh_health").await.unwrap(), "mine");
+}

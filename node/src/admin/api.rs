@@ -1,0 +1,142 @@
+//! The HTTP API that the command line talks to.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::join_all;
+use hivemesh_addon_sdk::{AddonId, Identity, Json};
+use hivemesh_registry::Registry;
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::preview::{Change, Preview};
+use super::report::{Status, Tools};
+use crate::coordinator::State;
+use crate::front::http::{self as web, Body, Refusal};
+use crate::host::Host;
+use crate::router::Router;
+
+const LARGEST_REQUEST: usize = 16 << 20;
+
+pub struct Api {
+    pub router: Arc<Router>,
+    pub host: Arc<Host>,
+    /// Set once the registry has been reached.
+    pub registry: OnceLock<Arc<Registry>>,
+}
+
+/// The body of `promote` and `remove`.
+#[derive(Serialize, Deserialize)]
+pub struct Edit {
+    pub addon: AddonId,
+    #[serde(default)]
+    pub dry_run: bool,
+    #[serde(default)]
+    pub force: bool,
+}
+
+async fn body<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Refusal> {
+    let (_, text) = web::read(request, LARGEST_REQUEST).await?;
+    serde_json::from_slice(&text).map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))
+}
+
+fn list(ids: impl IntoIterator<Item = impl ToString>) -> String {
+    ids.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Api {
+    pub async fn serve(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        let answer = match (request.method().clone(), request.uri().path()) {
+            (Method::GET, "/api/status") => Json::of(&self.status().await),
+            (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.router.view(), None)),
+            (Method::POST, "/api/tool") => Json::of(&{
+                let name: String = body(request).await?;
+                Tools::new(&self.router.view(), Some(&name))
+            }),
+            (Method::POST, "/api/preview") => Json::of(&{
+                let identities: Vec<Identity> = body(request).await?;
+                Preview::new(&self.router.view(), &Change::Offer(&identities))
+            }),
+            (Method::POST, "/api/promote") => Json::of(&self.promote(body(request).await?).await?),
+            (Method::POST, "/api/remove") => Json::of(&self.remove(body(request).await?).await?),
+            _ => {
+                return Err(Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "There is nothing here. MCP is served at /mcp",
+                ));
+            }
+        };
+        Ok(web::json(StatusCode::OK, answer.into_bytes()))
+    }
+
+    /// The status, with the last output of each failing instance, fetched from its node.
+    async fn status(&self) -> Status {
+        let view = self.router.view();
+        let mut status = Status::new(&view);
+        let instances =
+            status.addons.iter_mut().flat_map(|it| std::iter::repeat(&it.identity.id).zip(&mut it.instances));
+        let failing =
+            instances.filter(|(_, it)| matches!(it.state, State::Down | State::Degraded)).collect::<Vec<_>>();
+        let mut fetches = Vec::new();
+        for (addon, instance) in failing {
+            let peer = view.peers.get(&instance.node);
+            fetches.push(async move {
+                instance.output = match peer {
+                    Some(peer) => peer.output(addon).await.unwrap_or_default(),
+                    None => self.host.output(addon.as_str()),
+                };
+            });
+        }
+        join_all(fetches).await;
+        status
+    }
+
+    fn preview(&self, addon: &AddonId, change: &Change) -> Result<Preview, Refusal> {
+        let view = self.router.view();
+        let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no addon {addon}"));
+        view.snapshot.records.contains_key(addon).then(|| Preview::new(&view, change)).ok_or_else(unknown)
+    }
+
+    fn registry(&self) -> Result<&Registry, Refusal> {
+        self.registry.get().map(|it| &**it).ok_or_else(|| unavailable("it has not been reached yet"))
+    }
+
+    async fn promote(&self, edit: Edit) -> Result<Preview, Refusal> {
+        let preview = self.preview(&edit.addon, &Change::Promote(&edit.addon))?;
+        let done = !edit.dry_run && self.registry()?.promote(&edit.addon).await.map_err(unavailable)?;
+        if done {
+            tracing::info!("an operator has promoted {}", edit.addon);
+        }
+        Ok(Preview { done, ..preview })
+    }
+
+    async fn remove(&self, edit: Edit) -> Result<Preview, Refusal> {
+        let (addon, preview) = (&edit.addon, self.preview(&edit.addon, &Change::Remove(&edit.addon))?);
+        if edit.dry_run {
+            return Ok(preview);
+        }
+        let refuse = |why: String| Err(Refusal::new(StatusCode::CONFLICT, why));
+        let nodes = list(self.router.view().snapshot.instances_of(addon).map(|(node, _)| node));
+        if !nodes.is_empty() {
+            return refuse(format!(
+                "{addon} is still offered by {nodes}: delete its manifest there, or stop its process"
+            ));
+        }
+        if !edit.force && !preview.dependents.is_empty() {
+            return refuse(format!(
+                "removing {addon} would strand {}: pass --force to do so",
+                list(&preview.dependents)
+            ));
+        }
+        if !self.registry()?.remove(addon).await.map_err(unavailable)? {
+            return refuse(format!("{addon} has just been offered again, or removed by someone else"));
+        }
+        tracing::info!("an operator has removed {addon}");
+        Ok(Preview { done: true, ..preview })
+    }
+}
+
+fn unavailable(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the registry is away: {why}"))
+}

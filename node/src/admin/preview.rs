@@ -1,0 +1,133 @@
+//! What a change to the records would do, worked out by the planner and the catalog themselves.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::{AddonId, Identity};
+use hivemesh_registry::{Record, Snapshot};
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Catalog, Publisher};
+use crate::coordinator::Plan;
+use crate::mcp::List;
+use crate::router::View;
+
+pub enum Change<'a> {
+    Promote(&'a AddonId),
+    Remove(&'a AddonId),
+    /// Nodes are given these manifests.
+    Offer(&'a [Identity]),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Preview {
+    /// The load order afterwards.
+    pub order: Vec<AddonId>,
+    pub owners: Vec<NewOwner>,
+    /// The addons that depend on the one that changes, directly or not.
+    pub dependents: Vec<AddonId>,
+    /// Whether the change was made.
+    pub done: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NewOwner {
+    pub kind: String,
+    pub name: Arc<str>,
+    pub from: Option<AddonId>,
+    pub to: Option<AddonId>,
+}
+
+impl Change<'_> {
+    pub fn apply(&self, snapshot: &mut Snapshot) {
+        let mut stamp = snapshot.next_stamp();
+        match *self {
+            Self::Promote(id) => {
+                snapshot
+                    .records
+                    .entry(id.clone())
+                    .and_modify(|it| *it = Record { promoted: Some(stamp), ..Record::clone(it) }.into());
+            }
+            Self::Remove(id) => drop(snapshot.records.remove(id)),
+            Self::Offer(identities) => {
+                for identity in identities {
+                    stamp = stamp.next();
+                    let old = snapshot
+                        .records
+                        .get(&identity.id)
+                        .map(|old| Record { identity: identity.clone(), ..Record::clone(old) });
+                    snapshot.records.insert(
+                        identity.id.clone(),
+                        old.unwrap_or_else(|| Record::new(identity.clone(), stamp)).into(),
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Preview {
+    pub fn new(view: &View, change: &Change) -> Self {
+        let mut snapshot = Snapshot::clone(&view.snapshot);
+        change.apply(&mut snapshot);
+        let order = Plan::new(&snapshot).order;
+
+        let (built_in, known) = view.catalog.publishers.split_at(view.catalog.publishers.len().min(1));
+        let publishers = order.iter().map(|id| {
+            let versions =
+                known.iter().find(|it| it.id == *id).map(|it| it.versions.clone()).unwrap_or_default();
+            Publisher {
+                id: id.clone(),
+                versions,
+                overrides: snapshot.records[id].identity.overrides.clone(),
+                listed: true,
+            }
+        });
+        let after = Catalog::new(built_in.iter().cloned().chain(publishers).collect());
+        let mut owners = Vec::new();
+        for list in List::ALL {
+            let tables = [view.catalog.table(list), after.table(list)];
+            // A bare reservation is of every kind, and is shown once, as a tool.
+            let entries = tables
+                .iter()
+                .flat_map(|it| it.entries())
+                .filter(|it| list == List::Tools || it.definition.is_some());
+            for name in entries.map(|entry| &entry.name).collect::<BTreeSet<_>>() {
+                let [from, to] = tables.map(|table| table.get(name).map(|entry| entry.owner.clone()));
+                owners.extend((from != to).then(|| NewOwner {
+                    kind: list.noun().to_owned(),
+                    name: name.clone(),
+                    from,
+                    to,
+                }));
+            }
+        }
+        let dependents = match change {
+            Change::Promote(id) | Change::Remove(id) => dependents(view, id),
+            Change::Offer(_) => Vec::new(),
+        };
+        Self { order, owners, dependents, done: false }
+    }
+}
+
+fn dependents(view: &View, addon: &AddonId) -> Vec<AddonId> {
+    let mut affected = BTreeSet::from([addon]);
+    // One pass in load order is enough, unless there is a cycle.
+    loop {
+        let before = affected.len();
+        for id in &view.plan.order {
+            if view.snapshot.records[id].identity.dependencies.iter().any(|it| affected.contains(it)) {
+                affected.insert(id);
+            }
+        }
+        if affected.len() == before {
+            return view
+                .plan
+                .order
+                .iter()
+                .filter(|id| *id != addon && affected.contains(id))
+                .cloned()
+                .collect();
+        }
+    }
+}

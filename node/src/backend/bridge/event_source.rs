@@ -1,0 +1,79 @@
+//! The HTTP+SSE transport of 2024: one stream carries every answer, and its first event says where to POST.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use hivemesh_addon_sdk::{Delivery, Error, Result};
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use reqwest::Url;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::address::{CONNECT_TIMEOUT, Connection, rejection};
+use super::inbox::Inbox;
+use super::link::{Outgoing, Sending, Transport};
+use crate::mcp::lines::Line;
+use crate::mcp::sse;
+
+pub struct EventSource {
+    connection: Arc<Connection>,
+    inbox: Arc<Inbox>,
+    endpoint: Url,
+    reader: AbortOnDropHandle<()>,
+}
+
+impl EventSource {
+    pub async fn open(connection: Arc<Connection>, inbox: Arc<Inbox>) -> Result<Self> {
+        let url = &connection.address.url;
+        let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
+        let response = connection.send(Method::GET, url, accept, None).await?;
+        if !response.status().is_success() || !sse::is_stream(&response) {
+            return Err(rejection(response.status()));
+        }
+        let mut stream = sse::EventStream::new(response, inbox.max_message());
+        let endpoint = match timeout(CONNECT_TIMEOUT, stream.next()).await {
+            Ok(Some(sse::Event { name, data: Line::Whole(data) })) if name == "endpoint" => {
+                url.join(str::from_utf8(&data)?.trim())?
+            }
+            _ => return Err(Error::new("the server's stream does not start with an endpoint")),
+        };
+        if endpoint.origin() != url.origin() {
+            return Err(Error::new(
+                "the server names an endpoint on another host, where the headers must not go",
+            ));
+        }
+        let sorter = inbox.clone();
+        let reader = tokio::spawn(async move {
+            while let Some(event) = stream.next().await {
+                if event.name.is_empty() {
+                    sorter.deliver(event.data, None).await;
+                }
+            }
+            sorter.break_off("the server closed its event stream");
+        });
+        Ok(Self { connection, inbox, endpoint, reader: AbortOnDropHandle::new(reader) })
+    }
+}
+
+impl Transport for EventSource {
+    fn send(&self, Outgoing { text, .. }: Outgoing) -> Option<Sending> {
+        let (connection, inbox, endpoint) =
+            (self.connection.clone(), self.inbox.clone(), self.endpoint.clone());
+        Some(Box::pin(async move {
+            match connection.send(Method::POST, &endpoint, HeaderMap::new(), Some(text)).await?.status() {
+                status if status.is_success() => Ok(()),
+                StatusCode::NOT_FOUND => {
+                    inbox.end("the server has lost the session");
+                    Err(rejection(StatusCode::NOT_FOUND).with_delivery(Delivery::Early))
+                }
+                status => Err(rejection(status)),
+            }
+        }))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.reader.abort();
+        Box::pin(async {})
+    }
+}

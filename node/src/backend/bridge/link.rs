@@ -1,0 +1,210 @@
+//! JSON-RPC to one server. Every request gets an id of the link's own, so callers' ids never meet.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::future::BoxFuture;
+use hivemesh_addon_sdk::{Call, Json, Object, Result};
+use http::HeaderMap;
+use tokio::sync::mpsc;
+
+use super::inbox::{Audience, Inbound, Inbox};
+use crate::mcp::{self, Revision, meta};
+use crate::wait::when;
+
+pub struct Outgoing<'a> {
+    pub text: Vec<u8>,
+    /// Set for a request.
+    pub id: Option<u64>,
+    /// What a modern request mirrors into HTTP headers.
+    pub mirrored: Option<(&'a str, &'a Object, HeaderMap)>,
+}
+
+/// The rest of sending a message. It may also feed the message's answers to the inbox.
+pub type Sending = BoxFuture<'static, Result<()>>;
+
+/// Carries messages to a server, and hands what comes back to the inbox.
+pub trait Transport: Send + Sync {
+    /// Returns `None` if there is nothing left to do.
+    fn send(&self, message: Outgoing) -> Option<Sending>;
+
+    /// The handshake is over, and this is the revision.
+    fn settle(&self, _: Revision) {}
+
+    /// Whether dropping a modern request's [`Sending`] cancels it.
+    fn cancels_by_hanging_up(&self) -> bool {
+        false
+    }
+
+    /// Says goodbye in the way of the transport.
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+/// Clones share the connection.
+#[derive(Clone)]
+pub struct Link(Arc<Shared>, pub Revision);
+
+struct Shared {
+    transport: Box<dyn Transport>,
+    inbox: Arc<Inbox>,
+    next_id: AtomicU64,
+}
+
+impl Link {
+    pub fn new(transport: Box<dyn Transport>, inbox: Arc<Inbox>) -> Self {
+        // Some servers take an id of 0 for none.
+        Self(Arc::new(Shared { transport, inbox, next_id: AtomicU64::new(1) }), Revision::MODERN)
+    }
+
+    /// The same connection, spoken to in another revision.
+    pub fn speaking(&self, revision: Revision) -> Self {
+        Self(self.0.clone(), revision)
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.1.is_modern()
+    }
+
+    pub fn transport(&self) -> &dyn Transport {
+        &*self.0.transport
+    }
+
+    pub fn inbox(&self) -> &Arc<Inbox> {
+        &self.0.inbox
+    }
+
+    /// Sends a request, for a client's `call` or for the bridge itself.
+    pub fn open(
+        &self,
+        method: &str,
+        mut params: Object,
+        call: Option<(&Call, HeaderMap)>,
+    ) -> Result<Exchange> {
+        let id = self.0.next_id.fetch_add(1, Relaxed);
+        let id_text = Json::of(&id);
+        let (call, headers) = call.unzip();
+        let meta = self.meta(&id_text, call);
+        if !meta.is_empty() {
+            params.set("_meta", meta);
+        }
+        let inbound = self.0.inbox.expect(id, call.map(Audience::of))?;
+        let mirrored = self.is_modern().then(|| (method, &params, headers.unwrap_or_default()));
+        let sending = self.0.transport.send(Outgoing {
+            text: mcp::request(&id_text, method, &params),
+            id: Some(id),
+            mirrored,
+        });
+        let is_cancellable = !matches!(method, "initialize" | "server/discover" | "ping");
+        Ok(Exchange { id, link: self.clone(), inbound, sending, is_cancellable })
+    }
+
+    fn meta(&self, id: &Json, call: Option<&Call>) -> Object {
+        let mut all = call.map(|call| call.meta.clone()).unwrap_or_default();
+        if call.is_some_and(|call| call.wants_progress) {
+            all.set(meta::PROGRESS_TOKEN, id.clone());
+        }
+        if let Some(trace) = call.and_then(|call| call.trace.as_ref()) {
+            all.set(meta::TRACEPARENT, Json::of(&trace.parent));
+            if !trace.state.is_empty() {
+                all.set(meta::TRACESTATE, Json::of(&trace.state));
+            }
+        }
+        if self.is_modern() {
+            all.set(meta::VERSION, Json::of(self.1.as_str()));
+            all.set(
+                meta::CAPABILITIES,
+                call.map_or(Json::EMPTY_OBJECT, |call| call.client.capabilities.clone()),
+            );
+            all.set(
+                meta::CLIENT_INFO,
+                call.and_then(|call| call.client.info.clone()).unwrap_or_else(mcp::implementation),
+            );
+            if let Some(level) = call.and_then(|call| call.log_level) {
+                all.set(meta::LOG_LEVEL, Json::of(&level));
+            }
+        }
+        all
+    }
+
+    /// Makes a request for the bridge itself.
+    pub async fn ask(&self, method: &str, params: Object) -> Result<Object> {
+        self.open(method, params, None)?.response().await
+    }
+
+    /// Sends a notification or a response. The future is ready once the server has taken it.
+    pub fn post(&self, text: Vec<u8>) -> impl Future<Output = Result<()>> + use<> {
+        let sending = self.0.transport.send(Outgoing { text, id: None, mirrored: None });
+        async {
+            let Some(sending) = sending else { return Ok(()) };
+            sending.await
+        }
+    }
+
+    /// Like [`Link::post`], when nothing depends on the outcome.
+    pub fn tell(&self, text: Vec<u8>) {
+        // The thread's event loop is gone if this runs while it is being torn down.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(tokio::time::timeout(super::address::CONNECT_TIMEOUT, self.post(text)));
+        }
+    }
+
+    /// Answers a question of the server's.
+    pub fn answer(&self, id: &Json, outcome: &Result<Object>) {
+        self.tell(mcp::response(Some(id), outcome));
+    }
+}
+
+/// A request in flight. Dropping it cancels the request.
+pub struct Exchange {
+    pub id: u64,
+    link: Link,
+    inbound: mpsc::UnboundedReceiver<Inbound>,
+    sending: Option<Sending>,
+    is_cancellable: bool,
+}
+
+impl Exchange {
+    /// The response, or a question that the server has for this request's client.
+    pub async fn next(&mut self) -> Inbound {
+        loop {
+            tokio::select! {
+                biased;
+                Some(inbound) = self.inbound.recv() => return inbound,
+                sent = when(self.sending.as_mut()) => {
+                    self.sending = None;
+                    if let Err(error) = sent {
+                        self.link.0.inbox.respond(self.id, Err(error));
+                    }
+                }
+            }
+        }
+    }
+
+    /// For a request that has no client, and so gets no questions.
+    pub async fn response(mut self) -> Result<Object> {
+        loop {
+            if let Inbound::Response(outcome) = self.next().await {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let link = &self.link;
+        let was_unanswered = link.0.inbox.forget(self.id);
+        if was_unanswered
+            && self.is_cancellable
+            && !(link.is_modern() && link.0.transport.cancels_by_hanging_up())
+        {
+            link.tell(mcp::notification(
+                "notifications/cancelled",
+                &Object::new().with("requestId", Json::of(&self.id)),
+            ));
+        }
+        while let Ok(Inbound::Question(question)) = self.inbound.try_recv() {
+            link.answer(&question.id, &Err(super::inbox::unanswerable()));
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A legacy server asks its questions in the middle of a request. The request is parked here while the
+//! question goes out as `input_required`, and the next round takes it up again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hivemesh_addon_sdk::{Call, Error, InputRequired, Json, Object, Reply, Result};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::inbox::{Question, unanswerable};
+use super::link::{Exchange, Link};
+use crate::mcp::{ANSWER_ERROR, Message};
+
+const KEY: &str = "question";
+const MOST_PARKED: usize = 1024;
+
+pub struct Parking {
+    link: Link,
+    patience: Duration,
+    calls: Arc<Mutex<HashMap<String, Parked>>>,
+}
+
+struct Parked {
+    exchange: Exchange,
+    question: Asked,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+/// A question that the server is owed an answer to. It gets an error if this is dropped.
+struct Asked {
+    link: Link,
+    id: Json,
+    request: Json,
+    outcome: Result<Object>,
+}
+
+impl Drop for Asked {
+    fn drop(&mut self) {
+        self.link.answer(&self.id, &self.outcome);
+    }
+}
+
+/// What a round with a parked call's state leads to.
+pub enum Resumed {
+    Running(Exchange),
+    /// The answer was left out, so the question stands.
+    StillAsking(Reply),
+}
+
+fn ask(request: Json, ticket: String) -> Reply {
+    let questions = Object::new().with(KEY, request);
+    Reply::InputRequired(InputRequired { questions, state: Some(ticket), parked: true, rest: Object::new() })
+}
+
+impl Parking {
+    pub fn new(link: Link, patience: Duration) -> Self {
+        Self { link, patience, calls: Arc::default() }
+    }
+
+    pub fn park(&self, exchange: Exchange, Question { id, method, params }: Question) -> Result<Reply> {
+        let request = Object::new().with("method", Json::of(&method)).with("params", params).to_json();
+        let question =
+            Asked { link: self.link.clone(), id, request: request.clone(), outcome: Err(unanswerable()) };
+        if self.calls.lock().len() >= MOST_PARKED {
+            return Err(Error::new(format!("{MOST_PARKED} calls already wait for their clients' answers")));
+        }
+        // The front seals it, so it need only differ from the tickets of earlier runs.
+        let ticket = format!("{:032x}", fastrand::u128(..));
+        let (calls, expired, patience) = (Arc::downgrade(&self.calls), ticket.clone(), self.patience);
+        let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(patience).await;
+            drop(calls.upgrade().and_then(|calls| calls.lock().remove(&expired)));
+        }));
+        self.link.inbox().hand_over(exchange.id, None);
+        self.calls.lock().insert(ticket.clone(), Parked { exchange, question, _expiry: expiry });
+        Ok(ask(request, ticket))
+    }
+
+    pub fn resume(&self, ticket: &str, call: &Call) -> Result<Resumed> {
+        let gone = || {
+            Error::invalid_params(
+                "The call that this `requestState` belongs to is over: call again without it",
+            )
+        };
+        let Some(answer) = call.answers.as_ref().and_then(Json::object).and_then(|it| it.get(KEY)?.object())
+        else {
+            let request = self.calls.lock().get(ticket).ok_or_else(gone)?.question.request.clone();
+            return Ok(Resumed::StillAsking(ask(request, ticket.to_owned())));
+        };
+        let Parked { exchange, mut question, .. } = self.calls.lock().remove(ticket).ok_or_else(gone)?;
+        self.link.inbox().hand_over(exchange.id, Some(call));
+        question.outcome = answer.get(ANSWER_ERROR).map(Message::error_from).map_or(Ok(answer), Err);
+        Ok(Resumed::Running(exchange))
+    }
+
+    pub fn abandon(&self, ticket: &str) {
+        let parked = self.calls.lock().remove(ticket);
+        drop(parked);
+    }
+}

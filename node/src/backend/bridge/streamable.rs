@@ -1,0 +1,215 @@
+//! Streamable HTTP: a POST for each message. Legacy servers add a session, a GET stream and resumption.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hivemesh_addon_sdk::{Delivery, Error, Result};
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use reqwest::Response;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::address::{Connection, read_body, rejection};
+use super::inbox::Inbox;
+use super::link::{Outgoing, Sending, Transport};
+use crate::mcp::lines::Line;
+use crate::mcp::{Message, Revision, headers, sse};
+use crate::wait::backoff;
+
+/// The pause before resuming a stream, where the server names none.
+const RESUME: Duration = Duration::from_millis(200);
+const GOODBYE: Duration = Duration::from_secs(2);
+const LONGEST_ERROR: usize = 64 << 10;
+
+pub struct Streamable {
+    shared: Arc<Shared>,
+    listener: OnceLock<AbortOnDropHandle<()>>,
+}
+
+struct Shared {
+    connection: Arc<Connection>,
+    inbox: Arc<Inbox>,
+    revision: OnceLock<Revision>,
+    session: OnceLock<HeaderValue>,
+}
+
+/// Where a stream left off.
+#[derive(Default)]
+struct Position {
+    last_id: Option<Bytes>,
+    retry: Option<Duration>,
+}
+
+impl Streamable {
+    pub fn new(connection: Arc<Connection>, inbox: Arc<Inbox>) -> Self {
+        let shared = Shared { connection, inbox, revision: OnceLock::new(), session: OnceLock::new() };
+        Self { shared: Arc::new(shared), listener: OnceLock::new() }
+    }
+}
+
+impl Transport for Streamable {
+    fn send(&self, Outgoing { text, id, mirrored }: Outgoing) -> Option<Sending> {
+        let is_modern = mirrored.is_some();
+        let mut all = mirrored.map_or_else(HeaderMap::new, |(method, params, mut all)| {
+            all.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
+            all.insert(headers::METHOD, headers::encode(method));
+            all.extend(
+                headers::named_by(method)
+                    .and_then(|key| params.string(key))
+                    .map(|it| (headers::NAME, headers::encode(&it))),
+            );
+            all
+        });
+        all.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        Some(self.shared.clone().post(text, all, id, is_modern).boxed())
+    }
+
+    fn settle(&self, revision: Revision) {
+        if self.shared.revision.set(revision).is_ok() && !revision.is_modern() {
+            self.listener.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().listen())));
+        }
+    }
+
+    fn cancels_by_hanging_up(&self) -> bool {
+        true
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.listener.get().map(AbortOnDropHandle::abort);
+            if self.shared.session.get().is_some() {
+                timeout(GOODBYE, self.shared.request(Method::DELETE, HeaderMap::new(), None)).await.ok();
+            }
+        })
+    }
+}
+
+impl Shared {
+    async fn request(&self, method: Method, mut all: HeaderMap, body: Option<Vec<u8>>) -> Result<Response> {
+        all.extend(
+            self.revision
+                .get()
+                .map(|revision| (headers::VERSION, HeaderValue::from_static(revision.as_str()))),
+        );
+        all.extend(self.session.get().map(|session| (headers::SESSION, session.clone())));
+        self.connection.send(method, &self.connection.address.url, all, body).await
+    }
+
+    async fn post(
+        self: Arc<Self>,
+        text: Vec<u8>,
+        all: HeaderMap,
+        id: Option<u64>,
+        is_modern: bool,
+    ) -> Result<()> {
+        let response = self.request(Method::POST, all, Some(text)).await?;
+        if !response.status().is_success() {
+            return Err(self.explain(response).await);
+        }
+        if let Some(session) = response.headers().get(headers::SESSION).filter(|_| !is_modern) {
+            self.session.get_or_init(|| session.clone());
+        }
+        let Some(id) = id else { return Ok(()) };
+        if sse::is_stream(&response) {
+            return self.follow(response, id, is_modern).await;
+        }
+        self.inbox.deliver(read_body(response, self.inbox.max_message()).await?, Some(id)).await;
+        self.inbox.awaits(id).then(|| Error::new("the server's reply holds no answer")).map_or(Ok(()), Err)
+    }
+
+    async fn explain(&self, response: Response) -> Error {
+        let status = response.status();
+        let Ok(Line::Whole(body)) = read_body(response, LONGEST_ERROR).await else {
+            return rejection(status);
+        };
+        // The specification says 404. Servers built from the SDKs' examples say 400.
+        let is_about_the_session = || {
+            let text = String::from_utf8_lossy(&body).to_lowercase();
+            text.contains("session") || text.contains("not initialized")
+        };
+        let is_lost =
+            status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && is_about_the_session());
+        if is_lost && self.session.get().is_some() {
+            let cause = "the server has lost the session";
+            self.inbox.end(cause);
+            return Error::new(cause).with_delivery(Delivery::Early);
+        }
+        match (Message::parse(&body), rejection(status)) {
+            (
+                Ok(Message::Response { outcome: Err(error), .. }),
+                Error { delivery: Delivery::Answered, .. },
+            ) => error,
+            (_, rejection) => rejection,
+        }
+    }
+
+    /// Reads a request's stream up to its response. A legacy server may close it early, to be asked for the rest.
+    async fn follow(&self, mut response: Response, id: u64, is_modern: bool) -> Result<()> {
+        let mut position = Position::default();
+        loop {
+            self.read(response, Some(id), &mut position).await;
+            if !self.inbox.awaits(id) {
+                return Ok(());
+            }
+            let lost =
+                || Error::new("the server closed the stream without an answer").with_delivery(Delivery::Lost);
+            if is_modern || position.last_id.is_none() {
+                return Err(lost());
+            }
+            sleep(position.retry.unwrap_or(RESUME)).await;
+            response =
+                self.get(&position).await.ok().filter(|it| it.status().is_success()).ok_or_else(lost)?;
+        }
+    }
+
+    async fn read(&self, response: Response, origin: Option<u64>, position: &mut Position) {
+        let mut stream = sse::EventStream::new(response, self.inbox.max_message());
+        while let Some(event) = stream.next().await {
+            if event.name.is_empty() {
+                self.inbox.deliver(event.data, origin).await;
+            }
+            if origin.is_some_and(|id| !self.inbox.awaits(id)) {
+                return drop(tokio::spawn(timeout(GOODBYE, stream.finish())));
+            }
+        }
+        position.last_id = stream.events.last_id.or(position.last_id.take());
+        position.retry = stream.events.retry.or(position.retry);
+    }
+
+    async fn get(&self, position: &Position) -> Result<Response> {
+        let mut all = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
+        if let Some(last_id) = position.last_id.as_ref().and_then(|id| HeaderValue::from_bytes(id).ok()) {
+            all.insert("last-event-id", last_id);
+        }
+        self.request(Method::GET, all, None).await
+    }
+
+    /// Keeps the stream of a legacy server's own messages open, if it has one.
+    async fn listen(self: Arc<Self>) {
+        let (mut position, mut failures) = (Position::default(), 0);
+        loop {
+            failures += 1;
+            match self.get(&position).await {
+                Ok(response) if response.status().is_success() && sse::is_stream(&response) => {
+                    let opened = tokio::time::Instant::now();
+                    self.read(response, None, &mut position).await;
+                    if opened.elapsed() > GOODBYE {
+                        failures = 0;
+                    }
+                }
+                // 409 is a server that has not yet noticed the end of the stream before.
+                Ok(response)
+                    if !response.status().is_server_error() && response.status() != StatusCode::CONFLICT =>
+                {
+                    return;
+                }
+                _ => {}
+            }
+            sleep(backoff(failures).max(position.retry.unwrap_or_default())).await;
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Keeps the server subscribed to each resource for as long as any client is, and to its list changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hivemesh_addon_sdk::{Call, Event, Events, Json, Object, Value, code, json};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::link::Link;
+use crate::mcp::List;
+use crate::wait::{backoff, when};
+
+#[derive(Default)]
+pub struct Subscriptions {
+    /// By URI, and then by a number of their own.
+    subscribers: watch::Sender<BTreeMap<String, BTreeMap<u64, Events>>>,
+    next: AtomicU64,
+}
+
+struct Subscribed<'a>(&'a Subscriptions, &'a str, u64);
+
+impl Drop for Subscribed<'_> {
+    fn drop(&mut self) {
+        let Self(subscriptions, uri, number) = *self;
+        subscriptions.subscribers.send_if_modified(|all| {
+            let was_last =
+                all.get_mut(uri).is_some_and(|those| those.remove(&number).is_some() && those.is_empty());
+            was_last && all.remove(uri).is_some()
+        });
+    }
+}
+
+impl Subscriptions {
+    /// Sends `call` its resource's updates until it is dropped.
+    pub async fn follow<T>(&self, call: &Call) -> T {
+        let subscribed = Subscribed(self, &call.name, self.next.fetch_add(1, Relaxed));
+        self.subscribers.send_if_modified(|all| {
+            let those = all.entry(call.name.clone()).or_default();
+            those.insert(subscribed.2, call.events.clone());
+            those.len() == 1
+        });
+        std::future::pending().await
+    }
+
+    /// An update may name a part of the resource that was subscribed to.
+    pub fn updated(&self, mut params: Object) {
+        let uri = params.string("uri").unwrap_or_default().into_owned();
+        if let Some(mut meta) = params.remove("_meta").as_ref().and_then(Json::object) {
+            meta.remove(crate::mcp::meta::SUBSCRIPTION);
+            if !meta.is_empty() {
+                params.set("_meta", meta);
+            }
+        }
+        let covers = |whole: &str| {
+            uri.strip_prefix(whole).is_some_and(|rest| {
+                rest.is_empty() || whole.ends_with('/') || rest.starts_with(['/', '#', '?'])
+            })
+        };
+        let all = self.subscribers.borrow();
+        let subscribers = all.iter().filter(|(whole, _)| covers(whole)).flat_map(|(_, those)| those.values());
+        subscribers.for_each(|events| events.send(Event::ResourceUpdated(params.clone())));
+    }
+
+    /// Keeps the server's subscriptions equal to the clients'. It returns only if the server has none.
+    pub async fn maintain(&self, link: &Link, capabilities: &Object) {
+        let offers = |capability: &str, feature: &str| {
+            capabilities
+                .get(capability)
+                .and_then(|it| it.parse::<Value>().ok())
+                .is_some_and(|it| it[feature] == true)
+        };
+        let mut changes = self.subscribers.subscribe();
+        let mut wanted = async |is_first: bool| -> BTreeSet<String> {
+            if !is_first {
+                when(offers("resources", "subscribe").then(|| changes.changed())).await.ok();
+            }
+            changes.borrow_and_update().keys().filter(|_| offers("resources", "subscribe")).cloned().collect()
+        };
+        if !link.is_modern() {
+            let mut current = BTreeSet::new();
+            loop {
+                let uris = wanted(false).await;
+                for uri in uris.symmetric_difference(&current) {
+                    let method =
+                        if uris.contains(uri) { "resources/subscribe" } else { "resources/unsubscribe" };
+                    link.ask(method, Object::new().with("uri", Json::of(uri))).await.ok();
+                }
+                current = uris;
+            }
+        }
+        let changing = List::ALL.map(List::capability).into_iter().filter(|it| offers(it, "listChanged"));
+        let lists: Value = changing.map(|capability| (format!("{capability}ListChanged"), true)).collect();
+        let (mut uris, mut failures) = (wanted(true).await, 0);
+        loop {
+            let mut filter = lists.clone();
+            if !uris.is_empty() {
+                filter["resourceSubscriptions"] = json!(uris);
+            }
+            let listen = (filter != json!({}))
+                .then(|| link.ask("subscriptions/listen", Object::new().with("notifications", filter)));
+            let opened = tokio::time::Instant::now();
+            tokio::select! {
+                next = wanted(false) => uris = next,
+                ended = when(listen) => {
+                    if ended.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {
+                        return;
+                    }
+                    failures = if opened.elapsed().as_secs() > 1 { 1 } else { failures + 1 };
+                    sleep(backoff(failures)).await;
+                }
+            }
+        }
+    }
+}

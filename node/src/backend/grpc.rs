@@ -1,0 +1,200 @@
+//! An addon that serves `addon.proto`: a child of this node, or a service that is already running.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hivemesh_addon_sdk::grpc::{LISTEN_VARIABLE, endpoint, receive, status_error};
+use hivemesh_addon_sdk::manifest::Program;
+use hivemesh_addon_sdk::{Addon, Call, Definitions, Delivery, Error, Health, Host, Identity, Reply, Result};
+use hivemesh_proto::addon_client::AddonClient;
+use hivemesh_proto::{
+    self as proto, DescribeRequest, HealthRequest, InitializeRequest, ShutdownRequest, WatchRequest,
+};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
+use tonic::transport::Channel;
+
+use super::Context;
+use super::child::Child;
+use crate::wait::when;
+
+/// Room for the fields around a message's JSON.
+pub const ENVELOPE: usize = 64 << 10;
+
+pub enum Place {
+    Child(Program),
+    At(String),
+}
+
+pub struct Grpc {
+    identity: Identity,
+    place: Place,
+    context: Context,
+    connected: Option<Connected>,
+}
+
+struct Connected {
+    client: AddonClient<Channel>,
+    definitions: Arc<Mutex<Definitions>>,
+    /// Only this user can enter the folder, so only this user can reach the socket in it.
+    child: Option<(Child, TempDir)>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+/// Who the addon at `address` says it is.
+pub async fn describe(address: &str) -> Result<Identity> {
+    identify(&mut AddonClient::new(endpoint(address)?.connect_lazy())).await
+}
+
+async fn identify(client: &mut AddonClient<Channel>) -> Result<Identity> {
+    let description = client.describe(DescribeRequest {}).await.map_err(status_error);
+    description
+        .map_err(|error| Error::new(format!("it does not answer Describe: {error}")))?
+        .into_inner()
+        .try_into()
+}
+
+impl Grpc {
+    pub fn new(identity: Identity, place: Place, context: Context) -> Self {
+        Self { identity, place, context, connected: None }
+    }
+
+    fn connected(&self) -> Result<&Connected> {
+        self.connected.as_ref().ok_or_else(|| Error::new("it is not initialized"))
+    }
+
+    fn launch(&self, program: &Program) -> Result<(String, (Child, TempDir))> {
+        let folder = tempfile::Builder::new()
+            .prefix("hivemesh-")
+            .permissions(crate::private::folder_mode())
+            .tempdir()?;
+        let address = format!("unix:{}", folder.path().join("addon.sock").display());
+        let mut program = program.clone();
+        program.env.insert(LISTEN_VARIABLE.to_owned(), address.clone());
+        Ok((address, (Child::detached(&program, folder.path(), &self.context.output)?, folder)))
+    }
+
+    async fn handshake(
+        &self,
+        address: &str,
+        host: &Host,
+    ) -> Result<(AddonClient<Channel>, Streaming<proto::Definitions>)> {
+        let endpoint = endpoint(address)?;
+        let mut pause = Duration::from_millis(2);
+        let channel = loop {
+            match endpoint.connect().await {
+                Ok(channel) => break channel,
+                Err(_) if matches!(self.place, Place::Child(_)) => sleep(pause).await,
+                Err(error) => {
+                    return Err(Error::new(format!(
+                        "its endpoint cannot be reached: {}",
+                        Error::from(error)
+                    )));
+                }
+            }
+            pause = Duration::from_millis(50).min(pause * 2);
+        };
+        let mut client =
+            AddonClient::new(channel).max_decoding_message_size(self.context.node.max_message + ENVELOPE);
+        identify(&mut client).await?;
+        let config = host.config::<hivemesh_addon_sdk::Json>()?.into_bytes();
+        client.initialize(InitializeRequest { config }).await.map_err(status_error)?;
+        let updates = client.watch(WatchRequest {}).await.map_err(status_error)?.into_inner();
+        Ok((client, updates))
+    }
+}
+
+async fn next_definitions(updates: &mut Streaming<proto::Definitions>) -> Result<Definitions> {
+    updates
+        .message()
+        .await
+        .map_err(status_error)?
+        .ok_or_else(|| Error::new("it ended its Watch stream"))?
+        .try_into()
+}
+
+/// Runs `work`, but fails when the process exits. The exit is the better explanation of a broken connection too.
+async fn while_alive<T>(
+    exit: Option<impl Future<Output = String>>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut exit = std::pin::pin!(when(exit));
+    tokio::select! {
+        cause = &mut exit => Err(Error::new(cause)),
+        outcome = work => match outcome {
+            Err(error) if error.delivery != Delivery::Answered => {
+                Err(timeout(Duration::from_millis(200), exit).await.map_or(error, Error::new))
+            }
+            outcome => outcome,
+        },
+    }
+}
+
+#[async_trait]
+impl Addon for Grpc {
+    fn identity(&self) -> Identity {
+        self.identity.clone()
+    }
+
+    async fn initialize(&mut self, host: Host) -> Result<()> {
+        let (address, child) = match &self.place {
+            Place::Child(program) => self.launch(program).map(|(address, child)| (address, Some(child)))?,
+            Place::At(address) => (address.clone(), None),
+        };
+        let exit = || child.as_ref().map(|(child, _)| child.exited());
+        let (client, mut updates) = while_alive(exit(), self.handshake(&address, &host)).await?;
+        let definitions = Arc::new(Mutex::new(while_alive(exit(), next_definitions(&mut updates)).await?));
+
+        let (latest, exit) = (definitions.clone(), exit());
+        let watch = tokio::spawn(async move {
+            let follow = async {
+                loop {
+                    let definitions = next_definitions(&mut updates).await?;
+                    *latest.lock() = definitions;
+                    host.definitions_changed();
+                }
+            };
+            let Err::<std::convert::Infallible, _>(error) = while_alive(exit, follow).await;
+            host.failed(error.message);
+        });
+        self.connected =
+            Some(Connected { client, definitions, child, _watch: AbortOnDropHandle::new(watch) });
+        Ok(())
+    }
+
+    async fn definitions(&self) -> Result<Definitions> {
+        Ok(self.connected()?.definitions.lock().clone())
+    }
+
+    async fn call(&self, mut call: Call) -> Result<Reply> {
+        let (connected, events) = (self.connected()?, std::mem::take(&mut call.events));
+        let response = connected.client.clone().call(proto::CallRequest::from(call)).await;
+        let explain = |error: Error| match (error.delivery, &connected.child) {
+            // The process is gone, and another is on its way.
+            (Delivery::Refused, Some(_)) => error.with_delivery(Delivery::Early),
+            _ => error,
+        };
+        receive(response, &events, explain).await
+    }
+
+    async fn health(&self) -> Health {
+        let check =
+            async { self.connected()?.client.clone().health(HealthRequest {}).await.map_err(status_error) };
+        let exit = self.connected.as_ref().and_then(|it| it.child.as_ref()).map(|(child, _)| child.exited());
+        while_alive(exit, check)
+            .await
+            .map_or_else(|error| Health::Down(error.message), |it| it.into_inner().into())
+    }
+
+    /// An addon that this node did not start may be in use by others, and keeps its state for the next node.
+    async fn shutdown(&self) {
+        if let Some(Connected { client, child: Some((child, _)), .. }) = &self.connected {
+            timeout(Duration::from_secs(5), client.clone().shutdown(ShutdownRequest {})).await.ok();
+            child.terminate().await;
+        }
+    }
+}

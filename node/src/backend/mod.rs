@@ -1,0 +1,122 @@
+//! The kinds of addon. Each implements the SDK's `Addon` trait, and this is the only place that tells them apart.
+
+mod bridge;
+mod child;
+mod grpc;
+mod output;
+mod prefixed;
+mod secrets;
+
+pub use grpc::{ENVELOPE, describe};
+use hivemesh_addon_sdk::manifest::{Program, Server, Severity, Source, nearest};
+use hivemesh_addon_sdk::{Addon, Constructor, Manifest};
+pub use output::Output;
+pub use secrets::Secrets;
+
+use crate::mcp::Revision;
+
+/// Builds a fresh addon, on the thread where it will run.
+pub type Build = Box<dyn FnOnce() -> Box<dyn Addon> + Send>;
+
+pub struct Backend {
+    pub build: Build,
+    /// It is someone else's code, so it needs a thread of its own.
+    pub may_block: bool,
+}
+
+/// The node's settings that backends heed.
+#[derive(Clone, Copy)]
+pub struct NodeSettings {
+    pub max_message: usize,
+    /// The node has a client on its standard input.
+    pub serves_stdio: bool,
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub node: NodeSettings,
+    pub output: Output,
+}
+
+pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String> {
+    let (identity, prefix) = (manifest.identity.clone(), manifest.prefix.clone());
+    let build: Build = match manifest.source.clone() {
+        Source::Linked { namespace, function } => {
+            Box::new(constructor(&namespace, &function).map_err(|it| it.message)?.build)
+        }
+        Source::Process(program) => {
+            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::Child(program), context)))
+        }
+        Source::Endpoint(address) => {
+            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::At(address), context)))
+        }
+        Source::Bridge(settings) => {
+            let patience = manifest.limits.timeout;
+            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, patience, context)))
+        }
+    };
+    let build: Build = match prefix {
+        Some(prefix) => Box::new(move || Box::new(prefixed::Prefixed::new(prefix, build()))),
+        None => build,
+    };
+    Ok(Backend { build, may_block: matches!(manifest.source, Source::Linked { .. }) })
+}
+
+/// Something that keeps a well-formed manifest from running on this node.
+pub struct Flaw {
+    pub severity: Severity,
+    pub key: &'static str,
+    pub message: String,
+    pub hint: String,
+}
+
+impl Flaw {
+    fn error(key: &'static str, message: impl ToString, hint: impl ToString) -> Self {
+        Self { severity: Severity::Error, key, message: message.to_string(), hint: hint.to_string() }
+    }
+}
+
+/// What can be known to be wrong without starting anything.
+pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
+    match &manifest.source {
+        Source::Linked { namespace, function } => constructor(namespace, function).err(),
+        Source::Process(program) => missing_program(program),
+        Source::Endpoint(address) => {
+            let error = hivemesh_addon_sdk::grpc::endpoint(address).err()?;
+            Some(Flaw::error("endpoint", error, r#"for example, endpoint = "127.0.0.1:50051""#))
+        }
+        Source::Bridge(bridge)
+            if bridge.protocol.as_deref().is_some_and(|it| Revision::parse(it).is_none()) =>
+        {
+            Some(Flaw::error(
+                "protocol",
+                "`protocol` is not a revision of MCP",
+                format!("use one of {}", Revision::names().join(", ")),
+            ))
+        }
+        Source::Bridge(bridge) => match &bridge.server {
+            Server::Stdio(program) => missing_program(program),
+            Server::Http { url, headers } => bridge::Address::new(url, headers).err(),
+        },
+    }
+}
+
+fn constructor(namespace: &str, function: &str) -> Result<&'static Constructor, Flaw> {
+    Constructor::all().find(|it| (it.namespace, it.function) == (namespace, function)).ok_or_else(|| {
+        let wanted = format!("{namespace}/{function}");
+        let linked: Vec<_> =
+            Constructor::all().map(|it| format!("{}/{}", it.namespace, it.function)).collect();
+        let hint = nearest(&wanted, linked.iter().map(String::as_str)).map_or_else(
+            || "link its crate into a node, or run it as a process and give its `command`".to_owned(),
+            |near| format!("did you mean {near}?"),
+        );
+        Flaw::error("init-ns", format!("the constructor {wanted} is not linked into this node"), hint)
+    })
+}
+
+/// Only a warning: the program may be installed or built later, and the node keeps trying.
+fn missing_program(program: &Program) -> Option<Flaw> {
+    let message = format!("the program `{}` cannot be found", child::name(program));
+    let flaw = Flaw::error("command", message, "install it, or give its path relative to the manifest");
+    (!child::exists(program)).then_some(Flaw { severity: Severity::Warning, ..flaw })
+}

@@ -1,0 +1,85 @@
+//! What an addon's processes print. It is logged under the addon and its last lines are kept, for operators only.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use hivemesh_addon_sdk::AddonId;
+use parking_lot::Mutex;
+use tokio::io::AsyncRead;
+
+use super::Secrets;
+use crate::mcp::lines::{Line, Lines};
+
+const KEPT: usize = 8;
+const LONGEST_LINE: usize = 16 << 10;
+/// Lines logged in one second. A flood is still read, so that the process never blocks on it.
+const LOGGED: u32 = 200;
+
+#[derive(Clone)]
+pub struct Output {
+    addon: AddonId,
+    secrets: Secrets,
+    recent: Arc<Mutex<Recent>>,
+}
+
+struct Recent {
+    lines: VecDeque<String>,
+    second: Instant,
+    count: u32,
+}
+
+impl Output {
+    pub fn new(addon: AddonId) -> Self {
+        let recent = Recent { lines: VecDeque::new(), second: Instant::now(), count: 0 };
+        Self { addon, secrets: Secrets::default(), recent: Arc::new(Mutex::new(recent)) }
+    }
+
+    /// A way to the same lines that removes `secrets` from what it adds.
+    pub fn scrubbing(&self, secrets: Secrets) -> Self {
+        Self { secrets, ..self.clone() }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.recent.lock().lines.iter().cloned().collect()
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.secrets.scrub(text)
+    }
+
+    pub fn add(&self, line: &[u8]) {
+        let line = self.scrub(String::from_utf8_lossy(line).trim_end());
+        let mut recent = self.recent.lock();
+        if recent.second.elapsed() > Duration::from_secs(1) {
+            (recent.second, recent.count) = (Instant::now(), 0);
+        }
+        recent.count += 1;
+        match recent.count {
+            _ if line.is_empty() => return,
+            ..LOGGED => tracing::info!(addon = %self.addon, "{line}"),
+            LOGGED => tracing::warn!(addon = %self.addon, "its output is cut to {LOGGED} lines a second"),
+            _ => {}
+        }
+        if !recent.lines.contains(&line) {
+            let surplus = (recent.lines.len() + 1).saturating_sub(KEPT);
+            recent.lines.drain(..surplus);
+            recent.lines.push_back(line);
+        }
+    }
+
+    /// Adds each line of `pipe` until it closes.
+    pub async fn follow(self, pipe: impl AsyncRead + Unpin) {
+        let mut lines = Lines::read(pipe, LONGEST_LINE);
+        while let Some(Ok(line)) = lines.next().await {
+            match line {
+                Line::Whole(line) => self.add(&line),
+                // A cut could fall inside a secret, which would then not be recognised.
+                Line::TooLong { .. } => self.add(b"[a line too long to show]"),
+            }
+            // Calls share this thread.
+            tokio::task::consume_budget().await;
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Publishes another addon's tools and prompts as `PREFIX__NAME`.
+
+use std::collections::HashMap;
+
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use hivemesh_addon_sdk::{Addon, Call, Definitions, Health, Host, Identity, Json, Method, Reply, Result};
+use hivemesh_registry::Digest;
+
+/// The strictest clients accept only `[a-zA-Z0-9_-]{1,64}`.
+const LONGEST: usize = 64;
+const TAG: usize = 8;
+
+pub struct Prefixed {
+    prefix: String,
+    inner: Box<dyn Addon>,
+    /// From published names to the addon's own.
+    originals: ArcSwap<HashMap<String, String>>,
+}
+
+impl Prefixed {
+    pub fn new(prefix: String, inner: Box<dyn Addon>) -> Self {
+        Self { prefix, inner, originals: ArcSwap::default() }
+    }
+}
+
+/// A name that every client accepts. One that had to be altered ends in a tag that keeps it distinct.
+/// It depends on nothing but its two parts, so no other addon can change it.
+fn published(prefix: &str, name: &str) -> String {
+    let plain = format!("{prefix}__{name}");
+    let safe = plain.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if safe == plain && safe.len() <= LONGEST {
+        return safe;
+    }
+    format!("{safe:.length$}_{:.TAG$}", Digest::of(plain.as_bytes()), length = LONGEST - TAG - 1)
+}
+
+#[async_trait]
+impl Addon for Prefixed {
+    fn identity(&self) -> Identity {
+        self.inner.identity()
+    }
+
+    async fn initialize(&mut self, host: Host) -> Result<()> {
+        self.inner.initialize(host).await
+    }
+
+    async fn definitions(&self) -> Result<Definitions> {
+        let (mut definitions, mut originals) = (self.inner.definitions().await?, HashMap::new());
+        for definition in definitions.tools.iter_mut().chain(&mut definitions.prompts) {
+            let members = definition.object().unwrap_or_default();
+            if let Some(original) = members.string("name").map(String::from) {
+                let name = published(&self.prefix, &original);
+                *definition = members.with("name", Json::of(&name)).into();
+                originals.insert(name, original);
+            }
+        }
+        self.originals.store(originals.into());
+        Ok(definitions)
+    }
+
+    async fn call(&self, mut call: Call) -> Result<Reply> {
+        if matches!(call.method, Method::CallTool | Method::GetPrompt | Method::CompletePrompt) {
+            call.name = self.originals.load().get(&call.name).cloned().ok_or_else(|| call.unknown())?;
+        }
+        self.inner.call(call).await
+    }
+
+    async fn health(&self) -> Health {
+        self.inner.health().await
+    }
+
+    async fn shutdown(&self) {
+        self.inner.shutdown().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_ordinary_name_is_only_prefixed() {
+        assert_eq!(published("acme", "read-file_2"), "acme__read-file_2");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn every_name_is_one_that_clients_accept_and_stays_distinct(prefix in ".{1,70}", name in ".{0,70}") {
+            let made = published(&prefix, &name);
+            prop_assert!(made.len() <= 64 && made.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it)));
+            prop_assert_ne!(published(&prefix, &format!("{name}.")), published(&prefix, &format!("{name}/")));
+        }
+    }
+}

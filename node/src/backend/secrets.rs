@@ -1,0 +1,78 @@
+//! The values in a manifest that may be secrets, for removing them from anything that is shown or stored.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::manifest::{Program, Server, Source};
+use hivemesh_addon_sdk::{Manifest, Value};
+
+/// Shorter values are ports, flags and words that would turn every message into blanks.
+const SHORTEST: usize = 6;
+const LONGEST_TEXT: usize = 2000;
+
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<[String]>);
+
+impl Secrets {
+    pub fn of(manifest: &Manifest) -> Self {
+        let mut values = manifest.expanded.clone();
+        strings_in(manifest.config.parse().unwrap_or_default(), &mut values);
+        match &manifest.source {
+            Source::Process(program) => values.extend(of_program(program)),
+            Source::Bridge(bridge) => match &bridge.server {
+                Server::Stdio(program) => values.extend(of_program(program)),
+                Server::Http { url, headers } => {
+                    values.extend(
+                        headers
+                            .values()
+                            .flat_map(|it| [&**it].into_iter().chain(it.rsplit(' ').next()))
+                            .map(String::from),
+                    );
+                    values.extend(of_url(url));
+                }
+            },
+            Source::Linked { .. } | Source::Endpoint(_) => {}
+        }
+        // Output is scrubbed a line at a time, and a key file has many.
+        let mut values: Vec<_> =
+            values.iter().flat_map(|value| value.lines()).map(|line| line.trim().to_owned()).collect();
+        values.retain(|value| value.len() >= SHORTEST);
+        values.sort_by_key(|value| Reverse(value.len()));
+        Self(values.into())
+    }
+
+    /// `text` without secrets, as one line of bounded length that is safe to print.
+    pub fn scrub(&self, text: &str) -> String {
+        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
+        text.chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+}
+
+fn strings_in(value: Value, found: &mut Vec<String>) {
+    match value {
+        Value::String(text) => found.push(text),
+        Value::Array(items) => items.into_iter().for_each(|item| strings_in(item, found)),
+        Value::Object(members) => members.into_iter().for_each(|(_, item)| strings_in(item, found)),
+        _ => {}
+    }
+}
+
+/// Options' names and the names of files that exist are no secrets, and messages are of little use without them.
+fn of_program(program: &Program) -> impl Iterator<Item = String> {
+    let values = program.args.iter().filter_map(|arg| match arg.starts_with('-') {
+        true => arg.split_once('=').map(|(_, value)| value),
+        false => Some(arg.as_str()),
+    });
+    let values = values.chain(program.env.values().map(String::as_str));
+    let values = values.filter(|value| !program.cwd.join(Path::new(value)).exists());
+    values.flat_map(|value| [value.to_owned()].into_iter().chain(of_url(value)))
+}
+
+/// The parts of a URL where keys are put, since a message may quote only one of them.
+fn of_url(text: &str) -> Vec<String> {
+    let Ok(url) = reqwest::Url::parse(text) else { return Vec::new() };
+    let parts =
+        [url.username()].into_iter().chain(url.password()).chain(url.path().split('/')).map(String::from);
+    parts.chain(url.query_pairs().map(|(_, value)| value.into_owned())).collect()
+}

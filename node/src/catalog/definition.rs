@@ -1,0 +1,121 @@
+//! One tool, prompt, resource or template, checked once when it is published.
+//! Clients reject a whole list for one bad entry, so nothing that fails here is ever listed.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use hivemesh_addon_sdk::{Json, Object, Value, json};
+
+use super::schema::Schema;
+use crate::mcp::headers::Mirrored;
+use crate::mcp::{List, Revision};
+
+pub struct Definition {
+    pub name: Arc<str>,
+    /// As the addon wrote it.
+    pub text: Json,
+    /// Changes when the text does.
+    pub fingerprint: u64,
+    /// A tool that is marked read-only or idempotent, or anything but a tool.
+    pub repeatable: bool,
+    pub mirrored: Vec<Mirrored>,
+    /// Set if legacy clients would reject `text`.
+    legacy_text: Option<Json>,
+    input_schema: Option<Json>,
+    /// Compiled by the first call, because most tools of a big mesh are never called on a given front.
+    validator: OnceLock<Option<Schema>>,
+}
+
+/// A definition that cannot be listed. If it has a name, that stays reserved.
+pub struct Rejected {
+    pub name: Option<Arc<str>>,
+    pub why: String,
+}
+
+/// What the official clients insist on.
+fn shape(list: List) -> &'static Schema {
+    static SHAPES: [OnceLock<Schema>; 4] = [const { OnceLock::new() }; 4];
+    SHAPES[list as usize].get_or_init(|| {
+        let mut shapes: Value =
+            serde_json::from_str(include_str!("shapes.json")).expect("shapes.json is JSON");
+        shapes["$ref"] = format!("#/$defs/{}", list.member()).into();
+        Schema::compile(&shapes).expect("shapes.json is a schema")
+    })
+}
+
+impl Definition {
+    pub fn new(list: List, text: Json) -> Result<Self, Rejected> {
+        let members = text.object().unwrap_or_default();
+        let name = members.string(list.key()).map(Arc::from);
+        let reject = |why| Rejected { name: name.clone(), why };
+        shape(list).check(&text).map_err(reject)?;
+        let is_tool = list == List::Tools;
+        let input_schema = members.get("inputSchema").filter(|_| is_tool).cloned();
+        let hints = members.get("annotations").and_then(Json::object).unwrap_or_default();
+        let is_hinted = |hint| hints.get(hint).is_some_and(|it| it.as_bytes() == b"true");
+        let mut hasher = DefaultHasher::new();
+        text.hash(&mut hasher);
+        Ok(Self {
+            mirrored: input_schema.as_ref().map_or(Ok(Vec::new()), Mirrored::all_in).map_err(reject)?,
+            name: name.unwrap_or_default(),
+            fingerprint: hasher.finish(),
+            repeatable: !is_tool || is_hinted("readOnlyHint") || is_hinted("idempotentHint"),
+            legacy_text: is_tool.then(|| for_legacy(members)).flatten(),
+            text,
+            input_schema,
+            validator: OnceLock::new(),
+        })
+    }
+
+    pub fn text_for(&self, revision: Revision) -> &Json {
+        self.legacy_text.as_ref().filter(|_| !revision.is_modern()).unwrap_or(&self.text)
+    }
+
+    /// This tool with more optional parameters.
+    pub fn extended(&self, properties: &Json) -> Result<Self, Rejected> {
+        let mut schema = self.input_schema.as_ref().and_then(Json::object).unwrap_or_default();
+        let mut all = schema.get("properties").and_then(Json::object).unwrap_or_default();
+        for (name, property) in properties.object().unwrap_or_default().iter() {
+            all.set(name.into_owned(), property.clone());
+        }
+        schema.set("properties", all);
+        Self::new(List::Tools, self.text.object().unwrap_or_default().with("inputSchema", schema).into())
+    }
+
+    /// Checks a tool's arguments. A schema that cannot be compiled here is left for the addon to enforce.
+    pub fn check(&self, arguments: Option<&Json>) -> Result<(), String> {
+        let validator = self.validator.get_or_init(|| {
+            let schema = self.input_schema.as_ref()?.parse().map_err(|error| error.to_string());
+            schema
+                .and_then(|schema| Schema::compile(&schema))
+                .inspect_err(|why| {
+                    tracing::warn!("arguments of {:?} are passed on unchecked: {why:?}", self.name)
+                })
+                .ok()
+        });
+        validator.as_ref().map_or(Ok(()), |schema| schema.check(arguments.unwrap_or(&Json::EMPTY_OBJECT)))
+    }
+}
+
+/// Legacy revisions allow only objects as output, and only objects as the schemas of properties.
+fn for_legacy(mut tool: Object) -> Option<Json> {
+    let mut changed = false;
+    for key in ["inputSchema", "outputSchema"] {
+        let Some(schema) = tool.get(key).and_then(Json::object) else { continue };
+        let properties = schema.get("properties").and_then(Json::object).unwrap_or_default();
+        if schema.string("type").as_deref() != Some("object") {
+            tool.remove(key);
+        } else if properties.iter().any(|(_, property)| !property.is_object()) {
+            let spelled_out = properties.iter().map(|(name, property)| match property.as_bytes() {
+                b"true" => (name.into_owned(), Json::EMPTY_OBJECT),
+                b"false" => (name.into_owned(), json!({"not": {}}).into()),
+                _ => (name.into_owned(), property.clone()),
+            });
+            tool.set(key, schema.with("properties", spelled_out.collect::<Object>()));
+        } else {
+            continue;
+        }
+        changed = true;
+    }
+    changed.then(|| tool.into())
+}

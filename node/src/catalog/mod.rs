@@ -1,0 +1,123 @@
+//! A front's immutable table from names to the addons that own them. It is a pure function of its publishers,
+//! so every front that has the same snapshot has the same catalog.
+
+mod definition;
+mod publisher;
+mod schema;
+mod table;
+mod template;
+#[cfg(test)]
+mod tests;
+mod version;
+
+pub use definition::Definition;
+use hivemesh_addon_sdk::{AddonId, Method};
+pub use publisher::{Publisher, Versions};
+pub use table::{Entry, Table};
+pub use version::Version;
+
+use crate::mcp::List;
+
+/// A longer URI is matched against no template.
+const LONGEST_URI: usize = 64 << 10;
+
+pub struct Catalog {
+    /// In load order, built-in tools first.
+    pub publishers: Vec<Publisher>,
+    tables: [Table; 4],
+    /// What was left out, and whose it is.
+    pub problems: Vec<(AddonId, String)>,
+}
+
+/// Who answers for a name.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub addon: &'a AddonId,
+    /// `None` for a URI that no list has.
+    pub entry: Option<&'a Entry>,
+}
+
+impl Catalog {
+    pub fn new(publishers: Vec<Publisher>) -> Self {
+        let mut tables = List::ALL.map(|list| Table::new(list, &publishers));
+        let mut problems = Vec::new();
+        for (id, version) in publishers.iter().filter_map(|it| Some((&it.id, it.versions.first()?))) {
+            problems.extend(version.problems.iter().map(|problem| (id.clone(), problem.clone())));
+            for extension in &version.extensions {
+                if let Err(why) = tables[List::Tools as usize].extend(&extension.tool, &extension.properties)
+                {
+                    problems.push((
+                        id.clone(),
+                        format!("its extension of {:?} is left out: {why}", extension.tool),
+                    ));
+                }
+            }
+        }
+        Self { publishers, tables, problems }
+    }
+
+    pub fn table(&self, list: List) -> &Table {
+        &self.tables[list as usize]
+    }
+
+    pub fn owner(&self, method: Method, name: &str) -> Option<Owner<'_>> {
+        let entry = match method {
+            Method::CallTool => self.table(List::Tools).get(name),
+            Method::GetPrompt | Method::CompletePrompt => self.table(List::Prompts).get(name),
+            Method::CompleteResource => self.table(List::Templates).get(name).or_else(|| self.resource(name)),
+            Method::ReadResource | Method::Subscribe => match self.resource(name) {
+                None => return self.unlisted_resource(name).map(|addon| Owner { addon, entry: None }),
+                entry => entry,
+            },
+            Method::Abandon => None,
+        };
+        entry.map(|entry| Owner { addon: &entry.owner, entry: Some(entry) })
+    }
+
+    /// By exact match, then by the template of the addon that is last in load order.
+    fn resource(&self, uri: &str) -> Option<&Entry> {
+        let templates = self.table(List::Templates).entries().iter().filter(|_| uri.len() <= LONGEST_URI);
+        let matching = templates.filter(|entry| template::matches(&entry.name, uri));
+        self.table(List::Resources).get(uri).or_else(|| matching.max_by_key(|entry| entry.place))
+    }
+
+    /// Tools return links to resources that no list has. Such a URI goes to the last addon that lists its scheme.
+    fn unlisted_resource(&self, uri: &str) -> Option<&AddonId> {
+        let scheme = &uri[..=uri.find(':')?];
+        let listed =
+            [List::Resources, List::Templates].into_iter().flat_map(|list| self.table(list).entries());
+        listed
+            .filter(|entry| entry.name.starts_with(scheme))
+            .max_by_key(|entry| entry.place)
+            .map(|entry| &entry.owner)
+    }
+
+    /// Logs each override, and each definition that is left out, that `before` did not have.
+    pub fn log_news_since(&self, before: &Self) {
+        for (addon, problem) in self.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+            tracing::warn!("{addon}: {problem}");
+        }
+        for list in List::ALL {
+            for entry in self.table(list).entries() {
+                let is_old = |old: &Entry| (&old.owner, &old.shadows) == (&entry.owner, &entry.shadows);
+                if let Some(shadowed) =
+                    entry.shadows.last().filter(|_| !before.table(list).get(&entry.name).is_some_and(is_old))
+                {
+                    tracing::info!(
+                        "{} overrides the {} {:?} of {shadowed}",
+                        entry.owner,
+                        list.noun(),
+                        entry.name
+                    );
+                }
+            }
+        }
+    }
+
+    /// Every addon's advice for the model, in load order.
+    pub fn instructions(&self) -> Option<String> {
+        let listed = self.publishers.iter().filter(|publisher| publisher.listed);
+        let all: Vec<_> = listed.filter_map(|it| it.versions.first()?.instructions.as_deref()).collect();
+        (!all.is_empty()).then(|| all.join("\n\n"))
+    }
+}

@@ -1,0 +1,64 @@
+//! Whether a URI could have come from an RFC 6570 template. It takes time in proportion to their two lengths.
+
+pub fn matches(template: &str, uri: &str) -> bool {
+    let uri = uri.as_bytes();
+    // `ends[n]` says that the template so far can produce the first `n` bytes of the URI.
+    let mut ends = vec![false; uri.len() + 1];
+    ends[0] = true;
+    let mut rest = template;
+    while !rest.is_empty() && ends.contains(&true) {
+        if let Some((expression, after)) = rest.strip_prefix('{').and_then(|inside| inside.split_once('}')) {
+            expand(expression, uri, &mut ends);
+            rest = after;
+        } else {
+            let length =
+                rest.char_indices().skip(1).find(|(_, c)| *c == '{').map_or(rest.len(), |(at, _)| at);
+            let (literal, after) = rest.split_at(length);
+            for end in (0..ends.len()).rev() {
+                ends[end] = uri[..end].ends_with(literal.as_bytes()) && ends[end - length];
+            }
+            rest = after;
+        }
+    }
+    ends[uri.len()]
+}
+
+/// Lets each end run on over what the expression can produce, which may be nothing.
+fn expand(expression: &str, uri: &[u8], ends: &mut [bool]) {
+    let (lead, barred): (Option<u8>, &[u8]) = match expression.bytes().next() {
+        Some(b'+') => (None, b""),
+        Some(b'#') => (Some(b'#'), b""),
+        Some(lead @ (b'?' | b'&')) => (Some(lead), b"#"),
+        Some(b'/') => (Some(b'/'), b"?#"),
+        Some(lead @ (b'.' | b';')) => (Some(lead), b"/?#"),
+        // Servers commonly write `{path*}` for several segments.
+        _ if expression.ends_with('*') => (None, b"?#"),
+        _ => (None, b"/?#"),
+    };
+    let (mut inside, mut may_enter) = (false, ends[0]);
+    for (at, byte) in uri.iter().enumerate() {
+        let fits = !barred.contains(byte);
+        inside = (inside && fits) || (may_enter && lead.map_or(fits, |lead| lead == *byte));
+        may_enter = ends[at + 1];
+        ends[at + 1] |= inside;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn each_operator_matches_what_it_can_expand_to() {
+        for (template, yes, no) in [
+            ("db://{table}/rows/{id}", "db://users/rows/é7", "db://a/b/rows/7"),
+            ("file:///{+path}", "file:///a/b?c", "files:///a"),
+            ("s://a{/parts*}.txt", "s://a/b/c.txt", "s://ab.txt"),
+            ("s://a{?x,y}", "s://a?x=1&y=/2", "s://ab"),
+            ("s://a{?x}", "s://a", "s://"),
+            ("s://{unclosed", "s://{unclosed", "s://a"),
+        ] {
+            assert!(matches(template, yes) && !matches(template, no), "{template}");
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! `hivemesh call`: calls a tool as an MCP client would, with progress and logs on standard error.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use hivemesh_addon_sdk::{Json, Object, Value, json};
+use http::HeaderMap;
+use http::header::{ACCEPT, CONTENT_TYPE};
+
+use super::client::{Client, Connection};
+use super::print;
+use crate::admin::report::Tools;
+use crate::mcp::headers::{self, Mirrored};
+use crate::mcp::lines::Line;
+use crate::mcp::sse::EventStream;
+use crate::mcp::{self, Message, Revision, meta, sse};
+
+const METHOD: &str = "tools/call";
+
+#[derive(Args)]
+pub struct Call {
+    tool: String,
+
+    /// One JSON object, `-` to read one from standard input, or key=value pairs typed by the tool's schema
+    #[arg(value_name = "JSON | KEY=VALUE")]
+    arguments: Vec<String>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Call {
+    pub async fn run(self) -> Result<ExitCode> {
+        let client = self.connection.open().await?;
+        let tool = client.submit::<Tools>("tool", &self.tool).await?.tools.pop();
+        let schema = tool
+            .and_then(|tool| tool.definition?.object()?.remove("inputSchema"))
+            .unwrap_or(Json::EMPTY_OBJECT);
+        let arguments = arguments(&self.arguments, &schema.parse().unwrap_or_default())?;
+        let result = self.send(&client, arguments, &schema).await?;
+        if result.string("resultType").as_deref() == Some("input_required") {
+            bail!("{} has questions for its client; call it from an MCP client", self.tool);
+        }
+        match self.connection.json {
+            true => print::raw(result.to_json()),
+            false => print_content(&result),
+        }
+        Ok(ExitCode::from(u8::from(hivemesh_addon_sdk::Reply::Complete(result).is_failure())))
+    }
+
+    async fn send(&self, client: &Client, arguments: Json, schema: &Json) -> Result<Object> {
+        let fixed = [
+            (ACCEPT, "application/json, text/event-stream"),
+            (CONTENT_TYPE, "application/json"),
+            (headers::VERSION, Revision::MODERN.as_str()),
+            (headers::METHOD, METHOD),
+            (headers::NAME, &self.tool),
+        ];
+        let mut all: HeaderMap =
+            fixed.into_iter().map(|(name, value)| (name, headers::encode(value))).collect();
+        Mirrored::all_in(schema)
+            .unwrap_or_default()
+            .iter()
+            .for_each(|mark| mark.write(Some(&arguments), &mut all));
+        let about = json!({meta::VERSION: Revision::MODERN.as_str(), meta::CAPABILITIES: {}, meta::PROGRESS_TOKEN: 1, meta::LOG_LEVEL: "info"});
+        let params = Object::new()
+            .with("name", Json::of(&self.tool))
+            .with("arguments", arguments)
+            .with("_meta", about);
+        let response = client
+            .send(client.post("mcp").headers(all).body(mcp::request(&Json::of(&1), METHOD, &params)))
+            .await?;
+
+        if !sse::is_stream(&response) {
+            return show(Line::Whole(response.bytes().await?)).context("the answer is not MCP")?;
+        }
+        let mut events = EventStream::new(response, usize::MAX / 2);
+        loop {
+            if let Some(outcome) =
+                show(events.next().await.context("the node hung up without an answer")?.data)
+            {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// Prints a notification, or returns the outcome.
+fn show(message: Line) -> Option<Result<Object>> {
+    let Line::Whole(text) = message else { return None };
+    let params: Value = match Message::parse(&text).ok()? {
+        Message::Response { outcome, .. } => return Some(outcome.map_err(|error| anyhow!(error.message))),
+        Message::Notification { params, .. } | Message::Request { params, .. } => {
+            params.to_json().parse().ok()?
+        }
+    };
+    let text = |key: &str| params.get(key).map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+    let note = match (text("progress"), text("total")) {
+        (Some(done), Some(total)) => {
+            format!("progress: {done} of {total} {}", text("message").unwrap_or_default())
+        }
+        (Some(done), None) => format!("progress: {done} {}", text("message").unwrap_or_default()),
+        (None, _) => format!("{}: {}", text("level")?, text("data")?),
+    };
+    eprintln!("{}", print::plain(note.trim_end()));
+    None
+}
+
+fn print_content(result: &Object) {
+    let blocks = result.get("content").and_then(Json::array).unwrap_or_default();
+    let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
+    for block in blocks.iter().filter_map(Json::object) {
+        match (block.string("text"), block.string("data")) {
+            (Some(text), _) if is_terminal => print::line(text),
+            (Some(text), _) => print::raw(text),
+            (_, Some(_)) => print::line(format!(
+                "[{}: pass --json to get it]",
+                block.string("mimeType").unwrap_or_default()
+            )),
+            _ => print::line(block.to_json()),
+        }
+    }
+    if let Some(content) = result.get("structuredContent").filter(|_| blocks.is_empty()) {
+        print::line(content);
+    }
+}
+
+fn arguments(words: &[String], schema: &Value) -> Result<Json> {
+    let whole = match words {
+        [word] if word == "-" => Some(std::io::read_to_string(std::io::stdin())?),
+        [word] if word.trim_start().starts_with(['{', '[']) => Some(word.clone()),
+        _ => None,
+    };
+    if let Some(text) = whole {
+        return Json::from_text(text.trim_start_matches('\u{feff}').to_owned())
+            .context("the arguments are not valid JSON");
+    }
+    let mut members = Object::new();
+    for word in words {
+        let (key, text) = word
+            .split_once('=')
+            .with_context(|| format!("{word:?} is neither key=value nor a JSON object"))?;
+        if members.get(key).is_some() {
+            bail!("`{key}` is given twice; for a list, write {key}='[\"a\", \"b\"]'");
+        }
+        let typed = Json::from_text(text.to_owned()).ok().filter(|_| !takes_text(&schema["properties"][key]));
+        members.set(key.to_owned(), typed.unwrap_or_else(|| Json::of(text)));
+    }
+    Ok(members.into())
+}
+
+/// Where a string is allowed, `zip=01234` and `version=1.10` stay as they were typed.
+fn takes_text(schema: &Value) -> bool {
+    let among =
+        |key: &str, test: fn(&Value) -> bool| schema[key].as_array().is_some_and(|all| all.iter().any(test));
+    schema["type"] == "string"
+        || among("type", |it| it == "string")
+        || among("enum", Value::is_string)
+        || among("anyOf", takes_text)
+        || among("oneOf", takes_text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pairs_are_typed_by_the_schema() {
+        let schema = json!({"properties": {"v": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "n": {"type": "integer"}}});
+        let words = ["v=1.10", "n=12345678901234567890123", "list=[1]", "other=a=b"].map(String::from);
+        let expected = r#"{"v":"1.10","n":12345678901234567890123,"list":[1],"other":"a=b"}"#;
+        assert_eq!(arguments(&words, &schema).unwrap().to_string(), expected);
+    }
+}

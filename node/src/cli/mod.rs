@@ -1,0 +1,78 @@
+//! The command line.
+
+mod call;
+mod change;
+mod check;
+mod client;
+mod config;
+mod graph;
+mod print;
+mod status;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{FromArgMatches, Parser};
+
+use self::client::{Connection, Unreachable};
+use crate::serve;
+
+/// A distributed addon mesh for the Model Context Protocol
+#[derive(Parser)]
+#[command(name = "hivemesh", version)]
+enum Command {
+    /// Run a node that hosts the addons in PATHs
+    Serve(Box<serve::Settings>),
+    /// Validate manifests without starting anything, and print their load order
+    Check(check::Check),
+    /// Show every addon's state, and the nodes
+    Status(Connection),
+    /// List the tools, each with its owner and the addons that it overrides
+    Tools(Connection),
+    /// Draw the dependencies between addons
+    Graph(graph::Graph),
+    /// Explain an addon's or a tool's state, down to the root cause
+    Why(why::Why),
+    /// Call a tool
+    Call(call::Call),
+    /// Make an addon the latest write, so that it overrides all but its dependents
+    Promote(change::Promote),
+    /// Forget an addon that no live node offers
+    Remove(change::Remove),
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Check(check) => return check.run().await,
+            Self::Call(call) => return call.run().await,
+            Self::Serve(settings) => serve::run(*settings).await,
+            Self::Status(connection) => status::status(&connection).await,
+            Self::Tools(connection) => status::tools(&connection).await,
+            Self::Graph(graph) => graph.run().await,
+            Self::Why(why) => why.run().await,
+            Self::Promote(promote) => promote.run().await,
+            Self::Remove(remove) => remove.run().await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Runs the command in the process's arguments.
+///
+/// It exits with 1 for a failure, 2 for a mistake in the command, and 3 if no node answers.
+pub fn main() -> ExitCode {
+    let outcome = config::arguments().and_then(|matches| {
+        let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let system = actix::System::new();
+        let outcome = system.block_on(command.run());
+        // Dropping it would wait for a read of standard input, or for an addon that blocks.
+        std::mem::forget(system);
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {}", print::plain(&format!("{error:#}")));
+        ExitCode::from(if error.is::<Unreachable>() { 3 } else { 1 })
+    })
+}

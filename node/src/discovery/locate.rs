@@ -1,0 +1,122 @@
+//! Which files under a PATH are manifests.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use hivemesh_addon_sdk::manifest::Severity;
+
+use super::{Inventory, Problem};
+
+const PROJECT_FILE: &str = "addon.toml";
+const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];
+
+pub struct File {
+    pub path: PathBuf,
+    /// The same on every node that has this file, wherever its PATH is.
+    pub name: String,
+    /// What the manifest's relative paths start from.
+    pub folder: PathBuf,
+}
+
+pub fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<File> {
+    let mut search = Search { root: path, inventory, files: Vec::new() };
+    search.watch_around(path);
+    match fs::metadata(path) {
+        Ok(metadata) if metadata.is_dir() => {
+            if !search.project(path) {
+                search.folder(path);
+            }
+        }
+        Ok(_) => search.add(path),
+        Err(error) => search.failed(path, &error),
+    }
+    search.files
+}
+
+struct Search<'a> {
+    root: &'a Path,
+    inventory: &'a mut Inventory,
+    files: Vec<File>,
+}
+
+impl Search<'_> {
+    fn folder(&mut self, folder: &Path) {
+        for entry in self.entries(folder) {
+            if entry.is_dir() {
+                self.project(&entry);
+            } else if is_manifest(&entry) {
+                self.add(&entry);
+            }
+        }
+    }
+
+    /// Adds the manifests of an addon project, if `folder` is one.
+    fn project(&mut self, folder: &Path) -> bool {
+        let is_project_file =
+            |path: &PathBuf| path.file_name().is_some_and(|it| it.eq_ignore_ascii_case(PROJECT_FILE));
+        let mut manifests: Vec<_> = self.entries(folder).into_iter().filter(is_project_file).collect();
+        let mut is_project = !manifests.is_empty();
+        for inner in
+            PROJECT_FOLDERS.map(|inner| folder.join(inner)).into_iter().filter(|inner| inner.is_dir())
+        {
+            manifests.extend(self.entries(&inner).into_iter().filter(|path| is_manifest(path)));
+            is_project = true;
+        }
+        manifests.iter().for_each(|path| self.add(path));
+        is_project
+    }
+
+    /// Sorted, and without the hidden files that editors and Kubernetes leave.
+    fn entries(&mut self, folder: &Path) -> Vec<PathBuf> {
+        self.inventory.folders.extend(folder.canonicalize());
+        let listing =
+            fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> =
+            listing.inspect_err(|error| self.failed(folder, error)).unwrap_or_default();
+        paths.retain(|path| {
+            !path.file_name().map(OsStr::as_encoded_bytes).is_some_and(|it| it.starts_with(b"."))
+        });
+        paths.sort();
+        paths
+    }
+
+    fn add(&mut self, path: &Path) {
+        self.watch_around(path);
+        let inside = path.strip_prefix(self.root).ok().filter(|inside| !inside.as_os_str().is_empty());
+        let name = inside
+            .map(Path::as_os_str)
+            .or(path.file_name())
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        self.files.push(File { path: path.to_owned(), name, folder: parent(path) });
+    }
+
+    /// Files and links are replaced more often than written, so their folders are what is watched.
+    fn watch_around(&mut self, path: &Path) {
+        let target = path.canonicalize().ok().map(|target| parent(&target));
+        self.inventory.folders.extend(parent(path).canonicalize().into_iter().chain(target));
+    }
+
+    fn failed(&mut self, path: &Path, error: &io::Error) {
+        self.inventory.unreadable.any |= error.kind() != ErrorKind::NotFound;
+        let hint = "a PATH is a manifest, or a folder of manifests";
+        self.inventory.problems.push(Problem::new(
+            Severity::Error,
+            path,
+            format!("cannot be read: {error}"),
+            hint,
+        ));
+    }
+}
+
+fn parent(path: &Path) -> PathBuf {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    absolute.parent().unwrap_or(&absolute).to_owned()
+}

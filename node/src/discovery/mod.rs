@@ -1,0 +1,93 @@
+//! From paths to manifests: finds the files, reads them, and follows their changes.
+
+mod locate;
+mod problem;
+mod read;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::manifest::Severity;
+use hivemesh_addon_sdk::{AddonId, Identity, Manifest};
+use hivemesh_registry::Unreadable;
+pub use problem::Problem;
+pub use read::read_text;
+pub use watch::watch;
+
+/// An addon that this node can offer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offering {
+    pub identity: Arc<Identity>,
+    /// The manifest's file, named without its folder. `None` for an addon that joined by itself.
+    pub file: Option<String>,
+    /// The manifest, or why it cannot run here. Either way the addon keeps its place and its names.
+    pub manifest: Result<Arc<Manifest>, String>,
+}
+
+/// What the paths hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    /// In PATH order, and then by id.
+    pub offerings: Vec<Offering>,
+    pub unreadable: Unreadable,
+    pub problems: Vec<Problem>,
+    /// Where a change can alter all this.
+    folders: BTreeSet<PathBuf>,
+    sources: HashMap<AddonId, Source>,
+}
+
+/// Where an addon's manifest is, and the line of each of its keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Source {
+    path: PathBuf,
+    lines: HashMap<String, usize>,
+}
+
+impl Source {
+    fn problem(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
+        let problem = Problem::new(Severity::Error, &self.path, message, hint);
+        Problem { line: self.lines.get(key).copied(), addon: Some(addon.clone()), ..problem }
+    }
+}
+
+impl Inventory {
+    /// An error at a key of an addon's manifest.
+    pub fn problem_at(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
+        self.sources.get(addon).unwrap_or(&Source::default()).problem(addon, key, message, hint)
+    }
+}
+
+/// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
+pub fn scan(paths: &[PathBuf]) -> Inventory {
+    let mut inventory = Inventory::default();
+    let mut seen = BTreeSet::new();
+    for path in paths {
+        let first = inventory.offerings.len();
+        for file in locate::files(path, &mut inventory) {
+            if !seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())) {
+                continue;
+            }
+            for (offering, source) in read::offerings(&file, &mut inventory) {
+                let id = &offering.identity.id;
+                if let Some(other) = inventory.sources.get(id) {
+                    let message = format!("the id {id} is already used by {}", other.path.display());
+                    inventory.problems.push(source.problem(
+                        id,
+                        "id",
+                        message,
+                        "give each addon its own id".into(),
+                    ));
+                } else {
+                    inventory.sources.insert(id.clone(), source);
+                    inventory.offerings.push(offering);
+                }
+            }
+        }
+        inventory.offerings[first..].sort_by(|a, b| a.identity.id.cmp(&b.identity.id));
+    }
+    inventory
+}

@@ -1,0 +1,135 @@
+//! Follows the paths, and smooths over the ways that files get replaced: a manifest that is half written,
+//! invalid or briefly missing removes nothing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hivemesh_addon_sdk::AddonId;
+use notify::event::{EventKind, ModifyKind};
+use notify::{RecommendedWatcher, RecursiveMode, Watcher as _};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Inventory, Offering, locate, scan};
+use crate::wait::{Patience, when};
+
+/// How long a manifest must be missing before its addon goes.
+const GRACE: Duration = Duration::from_secs(2);
+/// Lets a burst of writes end before anything is read.
+const SETTLE: Duration = Duration::from_millis(30);
+
+/// The paths' inventory now, and a task that keeps it current.
+pub fn watch(paths: Vec<PathBuf>) -> (watch::Receiver<Inventory>, impl Future<Output = ()>) {
+    let mut watcher = Watcher {
+        folders: Folders::new(),
+        missing: Patience::new(GRACE),
+        young_until: Instant::now() + GRACE,
+        inventory: watch::Sender::default(),
+    };
+    watcher.take(scan(&paths));
+    let inventory = watcher.inventory.subscribe();
+    let follow = async move {
+        loop {
+            let youth = Some(watcher.young_until).filter(|_| watcher.inventory.borrow().unreadable.any);
+            let wake =
+                youth.filter(|until| *until > Instant::now()).into_iter().chain(watcher.missing.next()).min();
+            tokio::select! {
+                () = watcher.folders.changed.notified() => sleep(SETTLE).await,
+                () = when(wake.map(sleep_until)) => {}
+            }
+            let paths = paths.clone();
+            if let Ok(found) = tokio::task::spawn_blocking(move || scan(&paths)).await {
+                watcher.take(found);
+            }
+        }
+    };
+    (inventory, follow)
+}
+
+struct Watcher {
+    folders: Folders,
+    missing: Patience<AddonId>,
+    /// Until then, a manifest that an earlier run had may be just being replaced.
+    young_until: Instant,
+    inventory: watch::Sender<Inventory>,
+}
+
+impl Watcher {
+    fn take(&mut self, mut found: Inventory) {
+        self.folders.set(&found.folders);
+        let before = self.inventory.borrow().clone();
+        for problem in found.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+            match problem.is_error() {
+                true => tracing::error!("{problem}"),
+                false => tracing::warn!("{problem}"),
+            }
+        }
+
+        let present: HashSet<_> =
+            found.offerings.iter().map(|offering| offering.identity.id.clone()).collect();
+        let absent = before.offerings.into_iter().filter(|offering| !present.contains(&offering.identity.id));
+        let is_broken =
+            |it: &Offering| it.file.as_ref().is_some_and(|file| found.unreadable.files.contains(file));
+        let (broken, mut missing): (Vec<_>, Vec<_>) = absent.partition(is_broken);
+        let counted = missing.iter().filter(|_| !found.unreadable.any);
+        let gone = self.missing.overdue(counted.map(|offering| &offering.identity.id));
+        missing.retain(|offering| !gone.contains(&offering.identity.id));
+        found.offerings.extend(missing);
+        for offering in broken {
+            let file = offering.file.as_deref().unwrap_or_default();
+            let problem =
+                found.problems.iter().find(|problem| problem.is_error() && problem.file.ends_with(file));
+            let why = problem.map(|it| super::Problem { file: file.into(), ..it.clone() }.to_string());
+            found.offerings.push(Offering { manifest: Err(why.unwrap_or_default()), ..offering });
+        }
+        found.unreadable.any |= Instant::now() < self.young_until;
+        self.inventory.send_if_modified(|current| std::mem::replace(current, found) != *current);
+    }
+}
+
+struct Folders {
+    watcher: Option<RecommendedWatcher>,
+    watched: BTreeSet<PathBuf>,
+    changed: Arc<Notify>,
+}
+
+impl Folders {
+    fn new() -> Self {
+        let changed = Arc::new(Notify::new());
+        let signal = changed.clone();
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            let matters = event.map_or(true, |event| match event.kind {
+                EventKind::Access(_) => false,
+                EventKind::Modify(ModifyKind::Data(_)) => {
+                    event.paths.iter().any(|path| locate::is_manifest(path))
+                }
+                _ => true,
+            });
+            if matters {
+                signal.notify_one();
+            }
+        });
+        let watcher =
+            watcher.inspect_err(|error| tracing::warn!("changes to manifests need a restart: {error}"));
+        Self { watcher: watcher.ok(), watched: BTreeSet::new(), changed }
+    }
+
+    fn set(&mut self, folders: &BTreeSet<PathBuf>) {
+        let Some(watcher) = &mut self.watcher else { return };
+        for folder in self.watched.difference(folders) {
+            watcher.unwatch(folder).ok();
+        }
+        // Each time, because a folder of the same name may be a new one.
+        for folder in folders {
+            let outcome = watcher.watch(folder, RecursiveMode::NonRecursive);
+            if !self.watched.contains(folder) {
+                outcome.unwrap_or_else(|error| tracing::warn!("cannot watch {}: {error}", folder.display()));
+                // It may have changed between being read and being watched.
+                self.changed.notify_one();
+            }
+        }
+        self.watched.clone_from(folders);
+    }
+}

@@ -1,0 +1,180 @@
+//! Takes in one message from any transport. Each request becomes a task that writes to the transport's outbox.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures_util::future::{AbortHandle, Abortable};
+use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code};
+use http::HeaderMap;
+use tokio::sync::mpsc;
+
+use super::relay::Relay;
+use super::request::Request;
+use super::session::Session;
+use super::{Front, Outbox, Outgoing, Verdict};
+use crate::mcp::{self, Invalid, Message};
+
+const LONGEST_BATCH: usize = 100;
+
+/// What a transport must know of a message that it has handed in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Accepted {
+    /// Nothing will come back.
+    Noted,
+    /// The client's handshake is over.
+    Initialized,
+    /// An answer will come, unless the request is cancelled.
+    Answering,
+    /// The same, and the session has changed.
+    Initializing,
+}
+
+/// The requests that `notifications/cancelled` can name. Ids are the client's own, so the client is part of the key.
+#[derive(Default)]
+pub struct InFlight(DashMap<(ClientId, Json), AbortHandle>);
+
+impl InFlight {
+    pub fn cancel(&self, client: ClientId, id: Json) -> bool {
+        self.0.remove(&(client, id)).map(|(_, request)| request.abort()).is_some()
+    }
+
+    pub fn cancel_all(&self, client: ClientId) {
+        self.0.iter().filter(|entry| entry.key().0 == client).for_each(|entry| entry.abort());
+    }
+}
+
+impl Front {
+    pub(super) fn accept(
+        self: &Arc<Self>,
+        text: &Bytes,
+        session: &mut Session,
+        http: Option<&HeaderMap>,
+        outbox: Outbox,
+    ) -> Accepted {
+        match Message::batch(text) {
+            None => self.accept_one(text, session, http, outbox),
+            Some(batch)
+                if session.revision.allows_batches() && (1..=LONGEST_BATCH).contains(&batch.len()) =>
+            {
+                let (inner, answers) = mpsc::channel(1);
+                let accepted =
+                    batch.iter().map(|text| self.accept_one(text, session, http, inner.clone())).max();
+                self.requests.spawn(gather(answers, outbox));
+                accepted.unwrap_or(Accepted::Noted)
+            }
+            Some(_) => {
+                let why = format!(
+                    "Invalid request: only revision 2025-03-26 has batches, of 1 to {LONGEST_BATCH} messages"
+                );
+                self.reject(Invalid { id: None, error: Error::coded(code::INVALID_REQUEST, why) }, outbox)
+            }
+        }
+    }
+
+    fn accept_one(
+        self: &Arc<Self>,
+        text: &Bytes,
+        session: &mut Session,
+        http: Option<&HeaderMap>,
+        outbox: Outbox,
+    ) -> Accepted {
+        let client = session.client.id;
+        match Message::parse(text) {
+            Err(invalid) => self.reject(invalid, outbox),
+            Ok(Message::Request { id, method, params }) => {
+                let request =
+                    Request::new(id.clone(), method, params, session, http).and_then(|mut request| {
+                        if request.method != "initialize" || request.revision.is_modern() {
+                            return Ok((request, Accepted::Answering));
+                        }
+                        session.initialize(&request.params)?;
+                        request.revision = session.revision;
+                        Ok((request, Accepted::Initializing))
+                    });
+                match request {
+                    Ok((request, accepted)) => {
+                        self.start(request, session.is_lasting, outbox);
+                        accepted
+                    }
+                    Err(error) => self.reject(Invalid { id: Some(id), error }, outbox),
+                }
+            }
+            Ok(Message::Notification { method, .. }) if method == "notifications/initialized" => {
+                Accepted::Initialized
+            }
+            Ok(Message::Notification { method, mut params }) => {
+                if let Some(id) = params.remove("requestId").filter(|_| method == "notifications/cancelled")
+                    && !self.in_flight.cancel(client, id.clone())
+                    && http.is_some()
+                {
+                    let front = self.clone();
+                    tokio::spawn(
+                        async move { front.broadcast(&Relay::Cancel { client: client.0, id }).await },
+                    );
+                }
+                Accepted::Noted
+            }
+            Ok(Message::Response { id, outcome }) => {
+                self.route_answer(client, id, outcome);
+                Accepted::Noted
+            }
+        }
+    }
+
+    pub(super) fn reject(&self, Invalid { id, error }: Invalid, outbox: Outbox) -> Accepted {
+        let answer =
+            Outgoing { text: mcp::response(id.as_ref(), &Err(error)), verdict: Some(Verdict::Malformed) };
+        self.requests.spawn(async move { outbox.send(answer).await.ok() });
+        Accepted::Answering
+    }
+
+    /// A request of a lasting client runs until it is cancelled by name. Any other ends when its client hangs up.
+    fn start(self: &Arc<Self>, request: Request, is_lasting: bool, outbox: Outbox) {
+        let front = self.clone();
+        let (key, (handle, registration)) =
+            (is_lasting.then(|| (request.client.id, request.id.clone())), AbortHandle::new_pair());
+        key.clone().and_then(|key| self.in_flight.0.insert(key, handle));
+        self.requests.spawn(async move {
+            let (id, is_modern) = (request.id.clone(), request.revision.is_modern());
+            let outcome = tokio::select! {
+                biased;
+                outcome = Abortable::new(front.answer(request, &outbox), registration) => outcome.ok(),
+                () = outbox.closed(), if !is_lasting && is_modern => None,
+            };
+            key.and_then(|key| front.in_flight.0.remove(&key));
+            if let Some(outcome) = outcome {
+                let verdict = if is_modern { verdict(&outcome) } else { Verdict::Answered };
+                outbox
+                    .send(Outgoing { text: mcp::response(Some(&id), &outcome), verdict: Some(verdict) })
+                    .await
+                    .ok();
+            }
+        });
+    }
+}
+
+fn verdict(outcome: &Result<Object, Error>) -> Verdict {
+    match outcome.as_ref().map_err(|error| error.code) {
+        Err(code::METHOD_NOT_FOUND) => Verdict::UnknownMethod,
+        Err(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
+            Verdict::Malformed
+        }
+        _ => Verdict::Answered,
+    }
+}
+
+/// Passes a batch's notifications on as they come, and its responses as one array.
+async fn gather(mut answers: mpsc::Receiver<Outgoing>, outbox: Outbox) {
+    let mut responses = Vec::new();
+    while let Some(message) = answers.recv().await {
+        match message.verdict {
+            Some(_) => responses.push(message.text),
+            None => super::send(&outbox, message.text).await,
+        }
+    }
+    if !responses.is_empty() {
+        let text = [b"[", &*responses.join(&b','), b"]"].concat();
+        outbox.send(Outgoing { text, verdict: Some(Verdict::Answered) }).await.ok();
+    }
+}

@@ -1,0 +1,70 @@
+//! One client on one two-way stream: standard input and output, or the HTTP+SSE transport of 2024.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures_util::{Stream, StreamExt};
+use hivemesh_addon_sdk::{Client, ClientId, Error, code};
+use tokio::sync::mpsc;
+
+use super::accept::Accepted;
+use super::session::Session;
+use super::wishes::Wish;
+use super::{Front, Outbox};
+use crate::mcp::lines::{Line, id_at_ends};
+use crate::mcp::{Invalid, Revision};
+
+/// The HTTP+SSE connections that this front holds, by the token in their POST address.
+#[derive(Default)]
+pub struct Table(pub DashMap<String, mpsc::Sender<Line>>);
+
+impl Table {
+    /// Returns `false` if there is no such connection.
+    pub async fn post(&self, connection: &str, message: Bytes) -> bool {
+        let Some(inbox) = self.0.get(connection).map(|inbox| inbox.clone()) else { return false };
+        inbox.send(Line::Whole(message)).await.is_ok()
+    }
+}
+
+impl Front {
+    /// Serves until the input ends. Requests in flight then go on, and hold `outbox` open until they are answered.
+    pub(super) async fn converse_on(
+        self: Arc<Self>,
+        mut input: impl Stream<Item = Line> + Unpin,
+        outbox: Outbox,
+        local: bool,
+    ) -> ClientId {
+        let client = Client { id: ClientId(fastrand::u64(..)), local, ..Client::default() };
+        let mut session = Session { client, revision: Revision::LAST_LEGACY, is_lasting: true };
+        let (id, mut is_listening) = (session.client.id, false);
+        let _known = self.wishes.of(id).subscribe();
+        while let Some(line) = input.next().await {
+            let accepted = match line {
+                Line::Whole(text) if text.trim_ascii().is_empty() => continue,
+                Line::Whole(text) => self.accept(&text, &mut session, None, outbox.clone()),
+                Line::TooLong { head, tail } => self.reject(
+                    Invalid { id: id_at_ends(&head, &tail), error: self.too_large() },
+                    outbox.clone(),
+                ),
+            };
+            if accepted == Accepted::Initialized && !std::mem::replace(&mut is_listening, true) {
+                let (front, client, outbox) = (self.clone(), session.client.clone(), outbox.clone());
+                tokio::spawn(async move { front.listen_legacy(&client, &outbox).await });
+            }
+            // Lets the request start, so that a long script is not all admitted at once.
+            tokio::task::consume_budget().await;
+        }
+        self.wishes.apply(id, Wish::End);
+        self.questions.give_up(id);
+        id
+    }
+
+    pub(super) fn too_large(&self) -> Error {
+        let why = format!(
+            "Invalid request: the message is over the limit of {} bytes (--max-message)",
+            self.max_message
+        );
+        Error::coded(code::INVALID_REQUEST, why)
+    }
+}

@@ -1,0 +1,63 @@
+//! The HTTP+SSE transport of 2024. The address that a client is told to POST to names the front that holds its stream.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use hivemesh_addon_sdk::Json;
+use http::{Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Body, Refusal, body};
+use crate::front::Front;
+use crate::front::relay::Relay;
+use crate::front::session::nonce;
+
+const PARAMETER: &str = "sessionId=";
+
+pub fn connection_in(uri: &Uri) -> Option<String> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(PARAMETER)).map(String::from)
+}
+
+pub fn open(front: &Arc<Front>) -> Response<Body> {
+    let connection = format!("{:032x}.{}", nonce(), front.router.node);
+    let ((inbox, incoming), (outbox, outgoing)) = (mpsc::channel(16), mpsc::channel(16));
+    front.connections.0.insert(connection.clone(), inbox);
+    let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{connection}"));
+    tokio::spawn(async move {
+        let hung_up = async {
+            front.closing.run_until_cancelled(outbox.closed()).await;
+        };
+        let input = std::pin::pin!(ReceiverStream::new(incoming).take_until(hung_up));
+        let client = front.clone().converse_on(input, outbox.clone(), false).await;
+        front.connections.0.remove(&connection);
+        if outbox.is_closed() {
+            front.in_flight.cancel_all(client);
+        }
+    });
+    body::events(Some(("endpoint", endpoint.into())), outgoing)
+}
+
+pub async fn post(
+    front: &Front,
+    connection: String,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    let (_, text) = body::read(request, front.max_message).await?;
+    let holder =
+        connection.split_once('.').and_then(|(_, node)| front.router.view().peers.get(node).cloned());
+    let is_delivered = match holder {
+        Some(peer) => {
+            let message = String::from_utf8(text.into())
+                .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "The body is not UTF-8"))?;
+            peer.relay(Json::of(&Relay::Post { connection, message }))
+                .await
+                .is_ok_and(|reply| reply == Json::of(&true))
+        }
+        None => front.connections.post(&connection, text).await,
+    };
+    is_delivered
+        .then(|| body::empty(StatusCode::ACCEPTED))
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: connect again"))
+}

@@ -1,0 +1,142 @@
+//! The `/mcp` endpoint: Streamable HTTP of every revision, and the HTTP+SSE transport of 2024.
+
+mod body;
+mod event_source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use body::{Body, json, read};
+use hivemesh_addon_sdk::{Error, code};
+use http::header::{ACCEPT, ALLOW};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+
+use super::accept::Accepted;
+use super::request::unsupported;
+use super::session::Session;
+use super::wishes::Wish;
+use super::{Front, Outgoing, Verdict};
+use crate::mcp::{self, Revision, headers, sse};
+
+/// A quiet call becomes a stream after this long, so that keepalives can hold proxies and clients open.
+const QUIET: Duration = body::KEEPALIVE;
+
+/// A request that is turned away before it is read as a message.
+pub struct Refusal(pub StatusCode, pub Error);
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
+        Self(status, Error::coded(code::INVALID_REQUEST, why))
+    }
+
+    pub fn response(self) -> Response<Body> {
+        let mut response = json(self.0, mcp::response(None, &Err(self.1)));
+        if self.0 == StatusCode::METHOD_NOT_ALLOWED {
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        response
+    }
+}
+
+pub async fn serve(front: &Arc<Front>, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    let has_session = request.headers().contains_key(headers::SESSION);
+    match *request.method() {
+        Method::POST => match event_source::connection_in(request.uri()) {
+            Some(connection) => Box::pin(event_source::post(front, connection, request)).await,
+            None => post(front, request).await,
+        },
+        Method::GET if has_session => Ok(listen(front, lasting_session(front, request.headers())?)),
+        Method::GET
+            if !request.headers().contains_key(headers::VERSION)
+                && names(request.headers(), sse::CONTENT_TYPE) =>
+        {
+            Ok(event_source::open(front))
+        }
+        Method::DELETE if has_session => {
+            let session = lasting_session(front, request.headers())?;
+            Box::pin(front.grant(&session.client, Wish::End))
+                .await
+                .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
+            Ok(body::empty(StatusCode::OK))
+        }
+        _ => Err(Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "This is an MCP endpoint: POST JSON-RPC messages to it",
+        )),
+    }
+}
+
+fn names(headers: &HeaderMap, media_type: &str) -> bool {
+    headers.get_all(ACCEPT).iter().any(|value| value.to_str().is_ok_and(|value| value.contains(media_type)))
+}
+
+fn session(front: &Front, all: &HeaderMap) -> Result<Session, Refusal> {
+    let version =
+        all.get(headers::VERSION).map(|version| Revision::parse(version.to_str().unwrap_or_default()));
+    match (version, all.get(headers::SESSION)) {
+        (Some(None), Some(_)) => Err(Refusal(
+            StatusCode::BAD_REQUEST,
+            unsupported(&String::from_utf8_lossy(all[headers::VERSION].as_bytes())),
+        )),
+        // The request's `_meta` is checked against an unknown version, and the error then has the request's id.
+        (Some(None | Some(Revision::MODERN)), _) => Ok(Session::stranger(Revision::MODERN)),
+        (_, Some(id)) => {
+            let session = id
+                .to_str()
+                .ok()
+                .and_then(Session::from_id)
+                .filter(|it| !front.wishes.has_ended(it.client.id));
+            session.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: initialize again"))
+        }
+        (version, None) => Ok(Session::stranger(version.flatten().unwrap_or(Revision::V2025_03_26))),
+    }
+}
+
+fn lasting_session(front: &Front, headers: &HeaderMap) -> Result<Session, Refusal> {
+    let session = Some(session(front, headers)?).filter(|session| session.is_lasting);
+    session.ok_or_else(|| Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This revision has no sessions"))
+}
+
+async fn post(front: &Arc<Front>, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    let (head, text) = read(request, front.max_message).await?;
+    let mut session = session(front, &head.headers)?;
+    let (outbox, mut outgoing) = mpsc::channel(16);
+    let accepted = front.accept(&text, &mut session, Some(&head.headers), outbox);
+    let streams = [sse::CONTENT_TYPE, "*/*"].iter().any(|it| names(&head.headers, it))
+        || !head.headers.contains_key(ACCEPT);
+    drop((head, text));
+    if accepted < Accepted::Answering {
+        return Ok(body::empty(StatusCode::ACCEPTED));
+    }
+    // The status depends on the outcome, so nothing is sent before the first message.
+    let mut response = loop {
+        match tokio::time::timeout(QUIET, outgoing.recv()).await {
+            Ok(Some(Outgoing { text, verdict: Some(verdict) })) => break json(status(verdict), text),
+            Ok(Some(first)) if streams => break body::events(Some(("message", first.text)), outgoing),
+            Err(_) if streams => break body::events(None, outgoing),
+            // It has been cancelled.
+            Ok(None) => break body::events(None, outgoing),
+            _ => {}
+        }
+    };
+    if accepted == Accepted::Initializing {
+        response.headers_mut().insert(headers::SESSION, headers::encode(&session.issue_id()));
+    }
+    Ok(response)
+}
+
+fn status(verdict: Verdict) -> StatusCode {
+    match verdict {
+        Verdict::Answered => StatusCode::OK,
+        Verdict::Malformed => StatusCode::BAD_REQUEST,
+        Verdict::UnknownMethod => StatusCode::NOT_FOUND,
+    }
+}
+
+fn listen(front: &Arc<Front>, session: Session) -> Response<Body> {
+    let (front, (outbox, outgoing)) = (front.clone(), mpsc::channel(16));
+    tokio::spawn(async move { front.listen_legacy(&session.client, &outbox).await });
+    body::events(None, outgoing)
+}

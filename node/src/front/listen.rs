@@ -1,0 +1,141 @@
+//! Tells a client of changes: to the lists, and to the resources that it has subscribed to.
+
+use std::collections::BTreeSet;
+
+use futures_util::StreamExt;
+use hivemesh_addon_sdk::{
+    Call, Client, Error, Event, Events, Json, Method, Object, Result, Step, Steps, Value, code, json,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_stream::StreamMap;
+
+use super::request::Request;
+use super::wishes::{MOST_SUBSCRIPTIONS, Wishes};
+use super::{Front, Outbox, results, send};
+use crate::mcp::{self, List, meta};
+use crate::wait::backoff;
+
+const URIS: &str = "resourceSubscriptions";
+
+struct Listener<'a> {
+    client: &'a Client,
+    outbox: &'a Outbox,
+    /// By [`List::capability`].
+    lists: BTreeSet<&'static str>,
+    /// The id of a modern client's `subscriptions/listen`.
+    subscription: Option<&'a Json>,
+}
+
+impl Listener<'_> {
+    async fn notify(&self, method: &str, mut params: Object) {
+        if let Some(id) = self.subscription {
+            let about = params.get("_meta").and_then(Json::object).unwrap_or_default();
+            params.set("_meta", about.with(meta::SUBSCRIPTION, id.clone()));
+        }
+        send(self.outbox, mcp::notification(method, &params)).await;
+    }
+}
+
+impl Front {
+    pub(super) async fn listen_modern(&self, request: &Request, outbox: &Outbox) -> Result<Object> {
+        let filter: Value =
+            request.params.get("notifications").and_then(|it| it.parse().ok()).unwrap_or_default();
+        let uris: Option<BTreeSet<String>> = serde_json::from_value(filter[URIS].clone()).ok().flatten();
+        if !filter.is_object() || uris.as_ref().is_some_and(|uris| uris.len() > MOST_SUBSCRIPTIONS) {
+            return Err(Error::invalid_params(format!(
+                "`notifications` must be an object, with at most {MOST_SUBSCRIPTIONS} URIs"
+            )));
+        }
+        let flag = |capability: &str| format!("{capability}ListChanged");
+        let lists =
+            List::ALL.map(List::capability).into_iter().filter(|it| filter[flag(it)] == true).collect();
+        let listener = Listener { client: &request.client, outbox, lists, subscription: Some(&request.id) };
+        let agreed = listener
+            .lists
+            .iter()
+            .map(|it| (flag(it), json!(true)))
+            .chain(uris.as_ref().map(|it| (URIS.to_owned(), json!(it))));
+        let agreed = Object::new().with("notifications", agreed.collect::<Value>());
+
+        let wishes = watch::Sender::new(Wishes { uris: uris.unwrap_or_default(), ..Wishes::default() });
+        let seen = *self.lists.borrow();
+        listener.notify("notifications/subscriptions/acknowledged", agreed).await;
+        self.listen(&listener, seen, wishes.subscribe()).await;
+        let about = Object::new().with(meta::SUBSCRIPTION, request.id.clone());
+        Ok(results::complete(Object::new().with("_meta", about), request.revision))
+    }
+
+    /// Returns when the client's session or this node ends.
+    pub(super) async fn listen_legacy(&self, client: &Client, outbox: &Outbox) {
+        let listener =
+            Listener { client, outbox, lists: List::ALL.map(List::capability).into(), subscription: None };
+        let wishes = self.wishes.of(client.id).subscribe();
+        let listen = async {
+            self.settled.cancelled().await;
+            let seen = *self.lists.borrow();
+            self.listen(&listener, seen, wishes).await;
+        };
+        tokio::select! {
+            () = listen => {}
+            () = outbox.closed() => {}
+        }
+    }
+
+    async fn listen(&self, listener: &Listener<'_>, mut seen: [u64; 4], mut wishes: watch::Receiver<Wishes>) {
+        let (mut lists, mut resources) = (self.lists.subscribe(), StreamMap::new());
+        let mut session = std::pin::pin!(self.wishes.end_of(listener.client.id));
+        lists.mark_changed();
+        wishes.mark_changed();
+        loop {
+            tokio::select! {
+                () = self.closing.cancelled() => return,
+                () = &mut session => return,
+                Ok(()) = lists.changed() => {
+                    let before = std::mem::replace(&mut seen, *lists.borrow_and_update());
+                    let changed = List::ALL.into_iter().filter(|list| before[*list as usize] != seen[*list as usize]);
+                    for capability in &changed.map(List::capability).collect::<BTreeSet<_>>() & &listener.lists {
+                        listener.notify(&format!("notifications/{capability}/list_changed"), Object::new()).await;
+                    }
+                }
+                Ok(()) = wishes.changed() => {
+                    let (wanted, followed) = (wishes.borrow_and_update().uris.clone(), resources.keys().cloned().collect());
+                    for uri in wanted.symmetric_difference(&followed).cloned().collect::<Vec<String>>() {
+                        if resources.remove(&uri).is_none() {
+                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener.client, events)));
+                        }
+                    }
+                }
+                Some((_, step)) = resources.next() => if let Step::Event(Event::ResourceUpdated(params)) = step {
+                    listener.notify("notifications/resources/updated", params).await;
+                },
+            }
+        }
+    }
+
+    /// Stays subscribed to whichever addon owns `uri`, through restarts and changes of owner.
+    async fn follow(&self, uri: String, client: &Client, events: Events) {
+        let mut call = Call { client: client.clone(), events, ..Call::new(Method::Subscribe, uri.clone()) };
+        let owner =
+            || self.router.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone());
+        let (mut changes, mut failures) = (self.router.changes(), 0);
+        loop {
+            let (since, first_owner) = (Instant::now(), owner());
+            let subscribe = async {
+                let routed =
+                    self.router.call(&mut call, |view, call| self.resolve(view, call, None, None)).await;
+                // An addon that has no subscriptions is not asked again.
+                if routed.outcome.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {
+                    std::future::pending::<()>().await;
+                }
+                failures = if since.elapsed().as_secs() > 1 { 1 } else { failures + 1 };
+                sleep(backoff(failures.min(5))).await;
+            };
+            let moved = async { while changes.changed().await.is_ok() && owner() == first_owner {} };
+            tokio::select! {
+                () = subscribe => {}
+                () = moved => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The methods of MCP, in both eras.
+
+use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
+
+use super::request::{Request, parse_level};
+use super::wishes::Wish;
+use super::{Front, Outbox, results};
+use crate::mcp::{self, List, Revision, meta};
+
+impl Front {
+    pub(super) async fn answer(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
+        if !self.settled.is_cancelled() && request.method != "ping" {
+            self.settled.cancelled().await;
+        }
+        let (method, key) = match request.method.as_str() {
+            "tools/call" => (Method::CallTool, "name"),
+            "prompts/get" => (Method::GetPrompt, "name"),
+            "resources/read" => (Method::ReadResource, "uri"),
+            "completion/complete" => completion_target(&mut request)?,
+            // Boxed, so that calls do not carry the size of everything else.
+            _ => return Box::pin(self.answer_itself(request, outbox)).await,
+        };
+        let name = request.take_string(key)?;
+        self.call(method, name, request, outbox).await
+    }
+
+    /// The methods that reach no addon.
+    async fn answer_itself(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
+        let revision = request.revision;
+        let wish = match (request.method.as_str(), revision.is_modern()) {
+            ("server/discover", true) => {
+                let result = self.greeting().with("supportedVersions", json!(Revision::names()));
+                let about = Object::new().with(meta::SERVER_INFO, mcp::implementation());
+                return Ok(results::cacheable(result.with("_meta", about), revision, "public"));
+            }
+            ("initialize", false) => {
+                let result = self.greeting().with("protocolVersion", Json::of(revision.as_str()));
+                return Ok(result.with("serverInfo", mcp::implementation()));
+            }
+            ("ping", false) => return Ok(Object::new()),
+            ("subscriptions/listen", true) => return self.listen_modern(&request, outbox).await,
+            ("logging/setLevel", false) => {
+                Wish::Level(parse_level(request.params.get("level").unwrap_or(&Json::EMPTY_OBJECT))?)
+            }
+            ("resources/subscribe", false) => {
+                let uri = request.take_string("uri")?;
+                self.router
+                    .view()
+                    .catalog
+                    .owner(Method::Subscribe, &uri)
+                    .ok_or_else(|| Error::resource_not_found(&uri))?;
+                Wish::Subscribe(uri)
+            }
+            ("resources/unsubscribe", false) => Wish::Unsubscribe(request.take_string("uri")?),
+            (method, _) => {
+                let list = List::ALL.into_iter().find(|list| list.method() == method);
+                let list = list.ok_or_else(|| {
+                    Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
+                })?;
+                let page = self
+                    .router
+                    .view()
+                    .catalog
+                    .table(list)
+                    .page(request.params.string("cursor").as_deref(), revision)?;
+                return Ok(results::cacheable(page, revision, "public"));
+            }
+        };
+        self.grant(&request.client, wish).await.map(|()| Object::new())
+    }
+
+    /// Every capability is declared, because an addon that has it may arrive at any time.
+    fn greeting(&self) -> Object {
+        let capabilities = json!({
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true},
+            "completions": {},
+            "logging": {},
+        });
+        let instructions =
+            self.router.view().catalog.instructions().map(|text| ("instructions", Json::of(&text)));
+        [("capabilities", capabilities.into())].into_iter().chain(instructions).collect()
+    }
+}
+
+/// Moves the name out of `ref`, to where the other calls have theirs.
+fn completion_target(request: &mut Request) -> Result<(Method, &'static str)> {
+    let mut reference = request.params.remove("ref").as_ref().and_then(Json::object).unwrap_or_default();
+    let (method, key) = match reference.string("type").as_deref() {
+        Some("ref/prompt") => (Method::CompletePrompt, "name"),
+        Some("ref/resource") => (Method::CompleteResource, "uri"),
+        _ => return Err(Error::invalid_params("`ref` must have the type `ref/prompt` or `ref/resource`")),
+    };
+    request.params.set(key, reference.remove(key).unwrap_or(Json::EMPTY_OBJECT));
+    Ok((method, key))
+}

@@ -1,0 +1,104 @@
+//! Serves MCP to clients of every revision, over HTTP and stdio. Fronts share no sessions: what a later request
+//! needs travels in a token that the client echoes, and the little that cannot is relayed between fronts.
+//!
+//! ```text
+//! http, stdio -> accept -> methods -> calls -> catalog -> router
+//! ```
+
+mod accept;
+mod calls;
+mod connection;
+pub mod http;
+mod listen;
+mod methods;
+mod questions;
+mod relay;
+mod request;
+mod results;
+mod seal;
+mod session;
+pub mod stdio;
+mod wishes;
+
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::Reply;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::mcp::List;
+use crate::router::{Router, View};
+
+pub struct Front {
+    router: Arc<Router>,
+    max_message: usize,
+    /// Answers the built-in tool.
+    built_in: fn(&View) -> Reply,
+    /// Cancelled once the first list can be trusted. Until then requests wait.
+    pub settled: CancellationToken,
+    /// Cancelled when the node stops. It ends the streams that would never end.
+    pub closing: CancellationToken,
+    /// Every request that is being answered.
+    pub requests: TaskTracker,
+    /// A fingerprint of each list.
+    lists: watch::Sender<[u64; 4]>,
+    in_flight: accept::InFlight,
+    wishes: wishes::Table,
+    questions: questions::Open,
+    connections: connection::Table,
+}
+
+/// A message on its way to a client.
+pub struct Outgoing {
+    text: Vec<u8>,
+    /// Set on a request's last message.
+    verdict: Option<Verdict>,
+}
+
+/// How a request ended, for transports that say so outside the message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Answered,
+    Malformed,
+    UnknownMethod,
+}
+
+/// Sending waits for a slow client. It fails once the client has gone, which most senders need not know.
+type Outbox = mpsc::Sender<Outgoing>;
+
+async fn send(outbox: &Outbox, text: Vec<u8>) {
+    outbox.send(Outgoing { text, verdict: None }).await.ok();
+}
+
+impl Front {
+    pub fn new(router: Arc<Router>, max_message: usize, built_in: fn(&View) -> Reply) -> Self {
+        Self {
+            router,
+            max_message,
+            built_in,
+            settled: CancellationToken::new(),
+            closing: CancellationToken::new(),
+            requests: TaskTracker::new(),
+            lists: watch::Sender::default(),
+            in_flight: accept::InFlight::default(),
+            wishes: wishes::Table::default(),
+            questions: questions::Open::default(),
+            connections: connection::Table::default(),
+        }
+    }
+
+    /// Wakes listeners when a list really changes. It never returns.
+    pub async fn follow_lists(&self) {
+        let (mut changes, mut seen) = (self.router.changes(), std::sync::Weak::new());
+        loop {
+            let catalog = self.router.view().catalog.clone();
+            if !std::mem::replace(&mut seen, Arc::downgrade(&catalog)).ptr_eq(&seen) {
+                let now = List::ALL.map(|list| catalog.table(list).fingerprint());
+                self.lists.send_if_modified(|lists| std::mem::replace(lists, now) != now);
+            }
+            drop(catalog);
+            changes.changed().await.ok();
+        }
+    }
+}

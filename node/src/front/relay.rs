@@ -1,0 +1,84 @@
+//! Messages between fronts, for a client whose requests do not all reach the same one.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use hivemesh_addon_sdk::{ClientId, Json, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Front;
+use super::wishes::{Wish, Wishes};
+
+#[derive(Serialize, Deserialize)]
+pub enum Relay {
+    Cancel {
+        client: u64,
+        id: Json,
+    },
+    Answer {
+        client: u64,
+        id: String,
+        answer: Json,
+    },
+    Wish {
+        client: u64,
+        wish: Wish,
+    },
+    /// A message of an HTTP+SSE client, for the front that holds its stream.
+    Post {
+        connection: String,
+        message: String,
+    },
+    /// A new front asks for every client's wishes.
+    CatchUp,
+}
+
+impl Front {
+    pub(super) async fn broadcast(&self, relay: &Relay) {
+        let (view, message) = (self.router.view(), Json::of(relay));
+        join_all(view.fronts().map(|front| front.relay(message.clone())).collect::<Vec<_>>()).await;
+    }
+
+    /// Acts on a message from another front, and returns the reply.
+    pub async fn hear(self: &Arc<Self>, message: &Json) -> Result<Json> {
+        Ok(match message.parse()? {
+            Relay::Post { connection, message } => {
+                Json::of(&self.connections.post(&connection, message.into()).await)
+            }
+            Relay::CatchUp => Json::of(&self.wishes.all()),
+            relay => {
+                self.apply(relay);
+                Json::EMPTY_OBJECT
+            }
+        })
+    }
+
+    pub(super) fn apply(&self, relay: Relay) {
+        match relay {
+            Relay::Cancel { client, id } => drop(self.in_flight.cancel(ClientId(client), id)),
+            Relay::Answer { client, id, answer } => self.questions.answer(ClientId(client), id, answer),
+            Relay::Wish { client, wish } => {
+                if matches!(wish, Wish::End) {
+                    self.in_flight.cancel_all(ClientId(client));
+                }
+                self.wishes.apply(ClientId(client), wish);
+            }
+            Relay::Post { .. } | Relay::CatchUp => {}
+        }
+    }
+
+    /// Learns what clients asked of the other fronts before this one started.
+    pub async fn catch_up(&self) {
+        let view = self.router.view();
+        let replies =
+            join_all(view.fronts().map(|front| front.relay(Json::of(&Relay::CatchUp))).collect::<Vec<_>>())
+                .await;
+        for (client, theirs) in
+            replies.iter().flatten().flat_map(|all| all.parse::<Vec<(u64, Wishes)>>().unwrap_or_default())
+        {
+            self.wishes
+                .of(ClientId(client))
+                .send_if_modified(|ours| (*ours == Wishes::default()).then(|| *ours = theirs).is_some());
+        }
+    }
+}

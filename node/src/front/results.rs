@@ -1,0 +1,72 @@
+//! Gives an outcome the form that the client's revision requires, and changes nothing else in it.
+
+use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
+
+use crate::mcp::{Revision, meta};
+
+const RESULT_TYPE: &str = "resultType";
+
+fn set_default(result: &mut Object, key: &'static str, value: impl FnOnce() -> Json) {
+    if result.get(key).is_none() {
+        result.set(key, value());
+    }
+}
+
+pub fn complete(mut result: Object, revision: Revision) -> Object {
+    if revision.is_modern() {
+        set_default(&mut result, RESULT_TYPE, || Json::of("complete"));
+    }
+    result
+}
+
+/// Nothing is promised about how long it stays true: addons come and go.
+pub fn cacheable(mut result: Object, revision: Revision, scope: &str) -> Object {
+    if revision.is_modern() {
+        set_default(&mut result, "ttlMs", || Json::of(&0));
+        set_default(&mut result, "cacheScope", || Json::of(scope));
+    }
+    complete(result, revision)
+}
+
+pub fn of_call(method: Method, outcome: Result<Object>, revision: Revision) -> Result<Object> {
+    let is_completion = matches!(method, Method::CompletePrompt | Method::CompleteResource);
+    let result = match outcome {
+        Ok(result) => result,
+        // The front has declared completions on behalf of every addon.
+        Err(error) if is_completion && error.code == code::METHOD_NOT_FOUND => {
+            Object::new().with("completion", json!({"values": []}))
+        }
+        Err(error)
+            if revision.is_modern()
+                && error.code == code::RESOURCE_NOT_FOUND
+                && method == Method::ReadResource =>
+        {
+            return Err(Error { code: code::INVALID_PARAMS, ..error });
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(match method {
+        _ if !revision.is_modern() => for_legacy(result),
+        Method::ReadResource => cacheable(result, revision, "private"),
+        _ => complete(result, revision),
+    })
+}
+
+fn for_legacy(mut result: Object) -> Object {
+    if result.get("structuredContent").is_some_and(|content| !content.is_object()) {
+        result.remove("structuredContent");
+    }
+    if result.remove(RESULT_TYPE).is_some() {
+        result.remove("ttlMs");
+        result.remove("cacheScope");
+        if let Some(mut about) = result.get("_meta").and_then(Json::object)
+            && about.remove(meta::SERVER_INFO).is_some()
+        {
+            match about.is_empty() {
+                true => drop(result.remove("_meta")),
+                false => result.set("_meta", about),
+            }
+        }
+    }
+    result
+}

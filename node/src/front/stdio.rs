@@ -1,0 +1,59 @@
+//! MCP on the process's standard input and output.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+
+use super::{Front, Outgoing};
+use crate::mcp::lines::{self, Lines};
+
+const MOST_AT_ONCE: usize = 64;
+/// Reading pauses at this many requests in flight, so a script that is piped in is queued, not shed.
+const MOST_IN_FLIGHT: usize = 512;
+
+/// The client's end of standard output.
+pub struct Output(std::fs::File);
+
+impl Output {
+    /// From now on, whatever else the process prints goes to standard error, where it cannot corrupt a message.
+    pub fn claim() -> io::Result<Self> {
+        let output = io::stdout().as_fd().try_clone_to_owned()?;
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        Ok(Self(output.into()))
+    }
+}
+
+/// Returns once the input has ended and everything is answered, or the client has stopped reading for good.
+pub async fn serve(front: Arc<Front>, output: Output) {
+    let (outbox, outgoing) = mpsc::channel(MOST_AT_ONCE);
+    let requests = &front.requests;
+    let input = Lines::read(tokio::io::stdin(), front.max_message).take_until(front.closing.cancelled());
+    let input = input.filter_map(async |line| {
+        while requests.len() > MOST_IN_FLIGHT {
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        line.ok()
+    });
+    let read = async {
+        front.clone().converse_on(std::pin::pin!(input), outbox, true).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = read => {}
+        _ = write(outgoing, output.0.into()) => {}
+    }
+}
+
+async fn write(mut outgoing: mpsc::Receiver<Outgoing>, mut output: tokio::fs::File) -> io::Result<()> {
+    let mut messages = Vec::new();
+    while outgoing.recv_many(&mut messages, MOST_AT_ONCE).await > 0 {
+        let mut text = Vec::new();
+        messages.drain(..).for_each(|message| lines::frame(&message.text, &mut text));
+        output.write_all(&text).await?;
+    }
+    output.flush().await
+}

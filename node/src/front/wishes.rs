@@ -1,0 +1,100 @@
+//! What a legacy client has asked for since its handshake: a log level and subscriptions. Every front keeps a copy.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use dashmap::DashMap;
+use hivemesh_addon_sdk::{Client, ClientId, Error, Level, Result};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::Front;
+use super::relay::Relay;
+use crate::wait::when;
+
+pub const MOST_SUBSCRIPTIONS: usize = 1000;
+const LONGEST_URI: usize = 8 << 10;
+/// Clients seldom say goodbye. Past this, the half that has been quiet for longest is forgotten.
+const MOST_CLIENTS: usize = 50_000;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wishes {
+    pub level: Option<Level>,
+    pub uris: BTreeSet<String>,
+    pub ended: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Wish {
+    Level(Level),
+    Subscribe(String),
+    Unsubscribe(String),
+    End,
+}
+
+#[derive(Default)]
+pub struct Table(DashMap<ClientId, (watch::Sender<Wishes>, Instant)>);
+
+impl Table {
+    /// A client that has set no level gets every message, as it would from most servers.
+    pub fn log_level(&self, client: ClientId) -> Level {
+        self.0.get(&client).and_then(|entry| entry.0.borrow().level).unwrap_or(Level::Debug)
+    }
+
+    pub fn has_ended(&self, client: ClientId) -> bool {
+        self.0.get(&client).is_some_and(|entry| entry.0.borrow().ended)
+    }
+
+    /// Ready once a client that is known here has ended. A modern HTTP client never is known.
+    pub async fn end_of(&self, client: ClientId) {
+        let mut wishes = self.0.get(&client).map(|entry| entry.0.subscribe());
+        when(wishes.as_mut().map(|wishes| wishes.wait_for(|wishes| wishes.ended))).await.ok();
+    }
+
+    pub fn of(&self, client: ClientId) -> watch::Sender<Wishes> {
+        if self.0.len() >= MOST_CLIENTS {
+            let mut times: Vec<_> = self.0.iter().map(|entry| entry.1).collect();
+            times.sort_unstable();
+            self.0.retain(|_, (wishes, at)| {
+                wishes.receiver_count() > 0 || Some(&*at) > times.get(times.len() / 2)
+            });
+        }
+        let mut entry = self.0.entry(client).or_insert_with(|| (watch::Sender::default(), Instant::now()));
+        entry.1 = Instant::now();
+        entry.0.clone()
+    }
+
+    pub fn apply(&self, client: ClientId, wish: Wish) {
+        self.of(client).send_modify(|wishes| match wish {
+            Wish::Level(level) => wishes.level = Some(level),
+            Wish::Subscribe(uri) => drop(wishes.uris.insert(uri)),
+            Wish::Unsubscribe(uri) => drop(wishes.uris.remove(&uri)),
+            Wish::End => *wishes = Wishes { ended: true, ..Wishes::default() },
+        });
+    }
+
+    pub fn all(&self) -> Vec<(u64, Wishes)> {
+        let all = self.0.iter().map(|entry| (entry.key().0, entry.0.borrow().clone()));
+        all.filter(|(_, wishes)| *wishes != Wishes::default()).collect()
+    }
+}
+
+impl Front {
+    /// Takes a wish in, here and on the other fronts, before the client is told that it holds.
+    pub(super) async fn grant(&self, client: &Client, wish: Wish) -> Result<()> {
+        if let Wish::Subscribe(uri) = &wish
+            && (uri.len() > LONGEST_URI
+                || self.wishes.of(client.id).borrow().uris.len() >= MOST_SUBSCRIPTIONS)
+        {
+            return Err(Error::invalid_params(format!(
+                "A client can subscribe to {MOST_SUBSCRIPTIONS} URIs of up to {LONGEST_URI} bytes"
+            )));
+        }
+        let relay = Relay::Wish { client: client.id.0, wish };
+        if !client.local {
+            self.broadcast(&relay).await;
+        }
+        self.apply(relay);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Runs this node's instances: one supervised actor for each addon that it offers.
+//!
+//! ```text
+//! control   roster -> slot -> supervisor -> run -> monitor
+//! call      instance -> gate -> actor -> backend
+//! ```
+
+mod actor;
+mod attempt;
+mod gate;
+mod instance;
+mod monitor;
+mod roster;
+mod run;
+mod slot;
+mod supervisor;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Reply, Result};
+use instance::Instance;
+pub use roster::Roster;
+use tokio::sync::watch;
+
+use crate::backend;
+use crate::discovery::Offering;
+use crate::workers::Workers;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub workers: Workers,
+    pub backend: backend::NodeSettings,
+    /// How long a stopping instance waits for its calls.
+    pub drain_timeout: Duration,
+}
+
+/// What the rest of the node sees of the host. A [`Roster`] does the work behind it.
+#[derive(Default)]
+pub struct Host {
+    instances: ArcSwap<HashMap<AddonId, Arc<Instance>>>,
+    joined: watch::Sender<Vec<Offering>>,
+}
+
+/// Keeps a joined addon on offer until it is dropped.
+pub struct Membership {
+    host: Arc<Host>,
+    id: AddonId,
+}
+
+impl Host {
+    /// The last lines that an addon's processes have printed.
+    pub fn output(&self, addon: &str) -> Vec<String> {
+        self.instance(addon).map(|instance| instance.output.lines()).unwrap_or_default()
+    }
+
+    fn instance(&self, addon: &str) -> Option<Arc<Instance>> {
+        self.instances.load().get(addon).cloned()
+    }
+
+    pub async fn call(&self, addon: &str, call: Call) -> Result<Reply> {
+        let absent =
+            || Error::new(format!("{addon} is no longer on this node")).with_delivery(Delivery::Refused);
+        self.instance(addon).ok_or_else(absent)?.call(call).await
+    }
+
+    /// Offers an addon that has no file. `None` if this node already has one with its id.
+    pub fn join(self: &Arc<Self>, manifest: Manifest) -> Option<Membership> {
+        let (id, identity) = (manifest.identity.id.clone(), Arc::new(manifest.identity.clone()));
+        let is_new = self.joined.send_if_modified(|joined| {
+            let is_new =
+                self.instance(id.as_str()).is_none() && joined.iter().all(|other| other.identity.id != id);
+            joined.extend(is_new.then(|| Offering {
+                identity,
+                file: None,
+                manifest: Ok(Arc::new(manifest)),
+            }));
+            is_new
+        });
+        is_new.then(|| Membership { host: self.clone(), id })
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.host.joined.send_modify(|joined| joined.retain(|offering| offering.identity.id != self.id));
+    }
+}

@@ -1,0 +1,17 @@
+//! What every outgoing HTTP request of a node has in common.
+
+use reqwest::{Client, ClientBuilder, Url};
+
+/// A client for requests to `url`'s host. Proxy variables apply, except to this machine.
+pub fn builder(url: &Url) -> ClientBuilder {
+    let builder = Client::builder().user_agent(concat!("hivemesh/", env!("CARGO_PKG_VERSION")));
+    // Loading the system's authorities takes time, and fails where there are none.
+    let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
+    if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder }
+}
+
+/// Whether a host name, as a URL or a header has it, means this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}

@@ -1,0 +1,142 @@
+//! Messages as lines: the framing of stdio, and the base of SSE.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use hivemesh_addon_sdk::Json;
+use tokio::io::AsyncRead;
+use tokio_util::codec::{Decoder, FramedRead};
+
+/// How much of each end of an overlong line is kept.
+const END: usize = 256;
+const READ_BUFFER: usize = 64 << 10;
+const BOM: &[u8] = b"\xEF\xBB\xBF";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line {
+    /// Without its line end or a byte order mark.
+    Whole(Bytes),
+    /// It was skipped as it came, so it never filled memory.
+    TooLong { head: Bytes, tail: Bytes },
+}
+
+/// Splits at LF or CRLF, looking at each byte once.
+pub struct Lines {
+    limit: usize,
+    searched: usize,
+    /// The start of the overlong line that is being skipped.
+    skipping: Option<Bytes>,
+}
+
+impl Lines {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, searched: 0, skipping: None }
+    }
+
+    pub fn read<R: AsyncRead>(reader: R, limit: usize) -> FramedRead<R, Self> {
+        FramedRead::with_capacity(reader, Self::new(limit), READ_BUFFER)
+    }
+
+    fn finish(&mut self, mut line: Bytes) -> Line {
+        self.searched = 0;
+        line.truncate(line.len() - usize::from(line.ends_with(b"\n")));
+        line.truncate(line.len() - usize::from(line.ends_with(b"\r")));
+        match self
+            .skipping
+            .take()
+            .or_else(|| (line.len() > self.limit).then(|| line.slice(..END.min(line.len()))))
+        {
+            Some(head) => Line::TooLong { head, tail: line.slice(line.len().saturating_sub(END)..) },
+            None => Line::Whole(line.slice(if line.starts_with(BOM) { BOM.len() } else { 0 }..)),
+        }
+    }
+}
+
+impl Decoder for Lines {
+    type Item = Line;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
+        if let Some(at) = memchr::memchr(b'\n', &buffer[self.searched..]) {
+            return Ok(Some(self.finish(buffer.split_to(self.searched + at + 1).freeze())));
+        }
+        if buffer.len() > self.limit.max(END) + 1 || self.skipping.is_some() {
+            self.skipping.get_or_insert_with(|| Bytes::copy_from_slice(&buffer[..END]));
+            buffer.advance(buffer.len().saturating_sub(END + 1));
+        }
+        self.searched = buffer.len();
+        // The buffer's spare room is the size of the next read.
+        if buffer.capacity() - buffer.len() < 1024 {
+            buffer.reserve(buffer.len().max(READ_BUFFER));
+        }
+        Ok(None)
+    }
+
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
+        let line = self.decode(buffer)?;
+        Ok(line.or_else(|| (!buffer.is_empty()).then(|| self.finish(buffer.split().freeze()))))
+    }
+}
+
+/// The id of a message of which only the ends are known. Writers put it before or after the big member.
+pub fn id_at_ends(head: &[u8], tail: &[u8]) -> Option<Json> {
+    const KEY: &[u8] = br#""id""#;
+    let value_at = |text: &[u8]| {
+        let text = text[KEY.len()..].trim_ascii_start().strip_prefix(b":")?;
+        serde_json::Deserializer::from_slice(text).into_iter::<Json>().next()?.ok()
+    };
+    let flat_head = &head[..head.iter().skip(1).position(|byte| b"{[".contains(byte)).unwrap_or(head.len())];
+    let tail = tail.trim_ascii_end().strip_suffix(b"}")?;
+    let flat_tail = &tail[tail.iter().rposition(|byte| b"}]".contains(byte)).unwrap_or(0)..];
+    [flat_head, flat_tail].into_iter().find_map(|text| value_at(&text[memchr::memmem::find(text, KEY)?..]))
+}
+
+/// Appends `message` as one line. In JSON a raw line break can only be white space, so a space can replace it.
+pub fn frame(message: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.extend_from_slice(message);
+    memchr::memchr2_iter(b'\n', b'\r', message).for_each(|at| out[start + at] = b' ');
+    out.push(b'\n');
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn split(text: &[u8], chunk: usize, limit: usize) -> Vec<Line> {
+        let (mut codec, mut buffer, mut lines) = (Lines::new(limit), BytesMut::new(), Vec::new());
+        for chunk in text.chunks(chunk) {
+            buffer.extend_from_slice(chunk);
+            lines.extend(std::iter::from_fn(|| codec.decode(&mut buffer).unwrap()));
+            assert!(buffer.len() <= limit.max(END) + 1);
+        }
+        lines.extend(codec.decode_eof(&mut buffer).unwrap());
+        lines
+    }
+
+    #[test]
+    fn an_overlong_message_still_gives_its_id() {
+        let big = format!(r#"{{"id":9,"text":"{}","more":{{"id":8}}}}"#, "x".repeat(2000));
+        for text in [format!(r#"{{"id": 7, "result":{big}}}"#), format!(r#"{{"result":{big},"id":7}}"#)] {
+            let [Line::TooLong { head, tail }] = &split(text.as_bytes(), 100, 1000)[..] else { panic!() };
+            assert_eq!(id_at_ends(head, tail), Some(Json::of(&7)));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn lines_do_not_depend_on_how_reads_fall(
+            lines in prop::collection::vec("[a-z]{1,600}", 0..6), chunk in 1..900usize, end in "\r?\n",
+        ) {
+            let expected = lines.iter().map(|line| match line.len() {
+                ..=300 => Line::Whole(line.clone().into()),
+                length => Line::TooLong { head: line[..END].to_owned().into(), tail: line[length - END..].to_owned().into() },
+            });
+            prop_assert_eq!(split(lines.join(&end).as_bytes(), chunk, 300), expected.collect::<Vec<_>>());
+        }
+    }
+}

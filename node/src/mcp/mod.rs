@@ -1,0 +1,94 @@
+//! MCP on the wire: messages, revisions, framing and headers. The front and the bridge share all of it.
+
+pub mod headers;
+pub mod lines;
+mod message;
+mod revision;
+pub mod sse;
+
+use hivemesh_addon_sdk::{Json, Method, json};
+pub use message::{Invalid, Message, notification, request, response};
+pub use revision::Revision;
+
+/// Keys of `_meta`.
+pub mod meta {
+    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const PROGRESS_TOKEN: &str = "progressToken";
+    pub const TRACEPARENT: &str = "traceparent";
+    pub const TRACESTATE: &str = "tracestate";
+}
+
+/// In an answer to a parked call's question: the client sent this JSON-RPC error instead of a result.
+pub const ANSWER_ERROR: &str = "io.hivemesh/error";
+
+/// How hivemesh introduces itself, as a server and as a client.
+pub fn implementation() -> Json {
+    json!({"name": "hivemesh", "version": env!("CARGO_PKG_VERSION")}).into()
+}
+
+/// The MCP method that a call stands for.
+pub fn method_name(method: Method) -> &'static str {
+    match method {
+        Method::CallTool => "tools/call",
+        Method::GetPrompt => "prompts/get",
+        Method::ReadResource => "resources/read",
+        Method::CompletePrompt | Method::CompleteResource => "completion/complete",
+        Method::Subscribe => "resources/subscribe",
+        Method::Abandon => "notifications/cancelled",
+    }
+}
+
+/// The client capability that a question needs: the part of its method before the slash.
+pub fn capability_for(question_method: &str) -> &str {
+    question_method.split('/').next().unwrap_or_default()
+}
+
+/// One of the four things that MCP lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum List {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl List {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+
+    pub fn method(self) -> &'static str {
+        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+    }
+
+    /// The member of the result that holds the entries.
+    pub fn member(self) -> &'static str {
+        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+    }
+
+    /// The member of an entry that names it.
+    pub fn key(self) -> &'static str {
+        ["name", "name", "uri", "uriTemplate"][self as usize]
+    }
+
+    /// The server capability that offers it. It is also the word in its notification and its listen filter.
+    pub fn capability(self) -> &'static str {
+        ["tools", "prompts", "resources", "resources"][self as usize]
+    }
+
+    pub fn noun(self) -> &'static str {
+        ["tool", "prompt", "resource", "resource template"][self as usize]
+    }
+
+    pub fn of(self, definitions: &mut hivemesh_addon_sdk::Definitions) -> &mut Vec<Json> {
+        match self {
+            Self::Tools => &mut definitions.tools,
+            Self::Prompts => &mut definitions.prompts,
+            Self::Resources => &mut definitions.resources,
+            Self::Templates => &mut definitions.resource_templates,
+        }
+    }
+}

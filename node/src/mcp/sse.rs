@@ -1,0 +1,182 @@
+//! Server-sent events.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use reqwest::Response;
+use tokio_util::codec::Decoder;
+
+use super::lines::{self, Line, Lines};
+
+pub const CONTENT_TYPE: &str = "text/event-stream";
+/// A comment, which keeps proxies from closing a quiet stream.
+pub const KEEPALIVE: &[u8] = b":\n\n";
+
+/// Appends one event whose data is a single line.
+pub fn frame(name: &str, data: &[u8], out: &mut Vec<u8>) {
+    out.extend([b"event: ", name.as_bytes(), b"\ndata: "].into_iter().flatten());
+    lines::frame(data, out);
+    out.push(b'\n');
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Empty for the default, `message`.
+    pub name: Bytes,
+    pub data: Line,
+}
+
+/// Reads the events that have data. Comments, and events that only set an id, yield nothing.
+pub struct Events {
+    lines: Lines,
+    limit: usize,
+    name: Bytes,
+    data: Vec<u8>,
+    too_long: Option<Line>,
+    /// Where to resume the stream.
+    pub last_id: Option<Bytes>,
+    /// How long the server asks to wait before resuming.
+    pub retry: Option<Duration>,
+}
+
+impl Events {
+    pub fn new(limit: usize) -> Self {
+        let lines = Lines::new(limit.saturating_add("data: ".len()));
+        Self {
+            lines,
+            limit,
+            name: Bytes::new(),
+            data: Vec::new(),
+            too_long: None,
+            last_id: None,
+            retry: None,
+        }
+    }
+
+    fn take(&mut self, line: Line) -> Option<Event> {
+        let line = match line {
+            Line::Whole(line) if line.is_empty() => return self.dispatch(),
+            Line::Whole(line) => line,
+            too_long => {
+                self.too_long = Some(too_long);
+                return None;
+            }
+        };
+        let colon = line.iter().position(|&byte| byte == b':').unwrap_or(line.len());
+        let value = line.get(colon + 1..).unwrap_or_default();
+        let value = value.strip_prefix(b" ").unwrap_or(value);
+        match &line[..colon] {
+            b"data" if self.data.len() + value.len() > self.limit => {
+                self.too_long = Some(Line::TooLong { head: Bytes::new(), tail: Bytes::new() });
+            }
+            b"data" => {
+                self.data.reserve(value.len() + 1);
+                self.data.extend_from_slice(value);
+                self.data.push(b'\n');
+            }
+            b"event" if value != b"message" => self.name = Bytes::copy_from_slice(value),
+            b"id" => self.last_id = Some(Bytes::copy_from_slice(value)),
+            b"retry" => self.retry = str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis),
+            _ => {}
+        }
+        None
+    }
+
+    fn dispatch(&mut self) -> Option<Event> {
+        let (name, mut data) = (std::mem::take(&mut self.name), std::mem::take(&mut self.data));
+        data.pop();
+        let whole = (!data.trim_ascii().is_empty()).then(|| Line::Whole(data.into()));
+        Some(Event { name, data: self.too_long.take().or(whole)? })
+    }
+}
+
+impl Decoder for Events {
+    type Item = Event;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Event>> {
+        while let Some(line) = self.lines.decode(buffer)? {
+            if let Some(event) = self.take(line) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// An event that the stream's end cuts short is dropped, as the standard says.
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Event>> {
+        self.decode(buffer)
+    }
+}
+
+pub fn is_stream(response: &Response) -> bool {
+    response
+        .headers()
+        .get(http::header::CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(CONTENT_TYPE.as_bytes()))
+}
+
+/// The events of one response.
+pub struct EventStream {
+    response: Response,
+    buffer: BytesMut,
+    pub events: Events,
+}
+
+impl EventStream {
+    pub fn new(response: Response, limit: usize) -> Self {
+        Self { response, buffer: BytesMut::new(), events: Events::new(limit) }
+    }
+
+    /// `None` when the stream has ended or broken.
+    pub async fn next(&mut self) -> Option<Event> {
+        loop {
+            if let Some(event) = self.events.decode(&mut self.buffer).ok()? {
+                return Some(event);
+            }
+            self.buffer.extend_from_slice(&self.response.chunk().await.ok()??);
+        }
+    }
+
+    /// Reads to the end, so that the connection can be used again.
+    pub async fn finish(mut self) {
+        while let Ok(Some(_)) = self.response.chunk().await {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(text: &[u8], chunk: usize, events: &mut Events) -> Vec<Event> {
+        let mut buffer = BytesMut::new();
+        let feed = |chunk| {
+            buffer.extend_from_slice(chunk);
+            std::iter::from_fn(|| events.decode(&mut buffer).unwrap()).collect::<Vec<_>>()
+        };
+        text.chunks(chunk).flat_map(feed).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(64))]
+
+        #[test]
+        fn comments_empty_events_and_split_data_are_read_as_the_standard_says(chunk in 1..40usize, end in "\r?\n") {
+            let text = "\u{feff}: hello\n\nid: 4\nretry: 50\ndata:\n\nevent: message\ndata:{\ndata: }\n\nevent: endpoint\ndata: /a\n\ndata: cut";
+            let mut events = Events::new(100);
+            let event = |name: &'static str, data: &'static str| Event { name: name.into(), data: Line::Whole(data.into()) };
+            prop_assert_eq!(read(text.replace('\n', &end).as_bytes(), chunk, &mut events), [event("", "{\n}"), event("endpoint", "/a")]);
+            prop_assert_eq!((events.last_id, events.retry), (Some("4".into()), Some(Duration::from_millis(50))));
+        }
+
+        #[test]
+        fn no_stream_gives_an_event_over_the_limit(text in "((data|id|event|retry|):? ?[a-z0-9]{0,30}\r?\n{1,2}){0,20}") {
+            for event in read(text.as_bytes(), 7, &mut Events::new(40)) {
+                prop_assert!(!matches!(event.data, Line::Whole(data) if data.len() > 40));
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! A lease that runs out shows only that a node cannot reach the registry. Such a node stays in view for as long
+//! as it answers, so that calls do not need the registry.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hivemesh_registry::{NodeName, Snapshot};
+
+/// `fresh` with the nodes of `before` that it lacks and that still `answer`, and the names of those.
+pub fn keep(
+    before: &Snapshot,
+    fresh: Arc<Snapshot>,
+    answers: impl Fn(&NodeName) -> bool,
+) -> (Arc<Snapshot>, BTreeSet<NodeName>) {
+    let gone = before.nodes.iter().filter(|(name, node)| !fresh.nodes.contains_key(*name) && !node.draining);
+    let lapsed: BTreeSet<_> = gone.map(|(name, _)| name.clone()).filter(answers).collect();
+    if lapsed.is_empty() {
+        return (fresh, lapsed);
+    }
+    let mut merged = Arc::unwrap_or_clone(fresh);
+    merged.nodes.extend(lapsed.iter().map(|name| (name.clone(), before.nodes[name].clone())));
+    for (key, instance) in before.instances.iter().filter(|((_, node), _)| lapsed.contains(node)) {
+        merged.instances.entry(key.clone()).or_insert_with(|| instance.clone());
+    }
+    (Arc::new(merged), lapsed)
+}

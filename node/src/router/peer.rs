@@ -1,0 +1,92 @@
+//! One run of another node: the way to it, and whether it answers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use hivemesh_addon_sdk::grpc::{node_endpoint, receive, status_error};
+use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Reply, Result};
+use hivemesh_proto::peer_client::PeerClient;
+use hivemesh_proto::{OutputRequest, PeerCall, PingRequest, RelayRequest};
+use hivemesh_registry::{NodeName, Stamp};
+use thread_local::ThreadLocal;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::backend::ENVELOPE;
+use crate::telemetry::Span;
+
+/// Together, how soon new calls avoid a node that has frozen or been cut off.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+pub struct Peer {
+    pub name: NodeName,
+    pub boot: Stamp,
+    endpoint: Endpoint,
+    max_message: usize,
+    /// A connection for each thread, so that a call never waits for another thread.
+    clients: ThreadLocal<PeerClient<Channel>>,
+    answers: AtomicBool,
+}
+
+impl Peer {
+    pub fn new(name: NodeName, boot: Stamp, address: &str, max_message: usize) -> Result<Self> {
+        let (clients, answers) = (ThreadLocal::new(), AtomicBool::new(true));
+        Ok(Self { name, boot, endpoint: node_endpoint(address)?, max_message, clients, answers })
+    }
+
+    fn client(&self) -> PeerClient<Channel> {
+        let connect = || {
+            PeerClient::new(self.endpoint.connect_lazy())
+                .max_decoding_message_size(self.max_message + ENVELOPE)
+        };
+        self.clients.get_or(connect).clone()
+    }
+
+    pub fn answers(&self) -> bool {
+        self.answers.load(Relaxed)
+    }
+
+    /// Keeps [`Peer::answers`] current, and signals each change.
+    pub async fn monitor(self: Arc<Self>, changed: Arc<Notify>) {
+        loop {
+            let pong = timeout(PATIENCE, self.client().ping(PingRequest {})).await;
+            let answers = matches!(pong, Ok(Ok(pong)) if pong.get_ref().boot == self.boot.0);
+            if self.answers.swap(answers, Relaxed) != answers {
+                match answers {
+                    true => tracing::info!("node {} answers again", self.name),
+                    false => tracing::warn!("node {} does not answer at {}", self.name, self.endpoint.uri()),
+                }
+                changed.notify_one();
+            }
+            sleep(PING_INTERVAL).await;
+        }
+    }
+
+    pub async fn call(&self, addon: &AddonId, mut call: Call) -> Result<Reply> {
+        let (span, events) = (Span::hop(&mut call, &self.name), std::mem::take(&mut call.events));
+        let response =
+            self.client().call(PeerCall { addon: addon.to_string(), call: Some(call.into()) }).await;
+        let outcome = receive(response, &events, |error| {
+            let message = format!("{addon} cannot be reached on {}: {error}", self.name);
+            Error { message, ..error }
+        });
+        let outcome = outcome.await;
+        span.end(&outcome);
+        outcome
+    }
+
+    pub async fn relay(&self, message: Json) -> Result<Json> {
+        let response =
+            timeout(PATIENCE, self.client().relay(RelayRequest { message: message.into_bytes() })).await?;
+        Ok(Json::from_text(response.map_err(status_error)?.into_inner().reply)?)
+    }
+
+    pub async fn output(&self, addon: &AddonId) -> Result<Vec<String>> {
+        let response =
+            timeout(PATIENCE, self.client().output(OutputRequest { addon: addon.to_string() })).await?;
+        Ok(response.map_err(status_error)?.into_inner().lines)
+    }
+}

@@ -1,0 +1,132 @@
+//! Turns each snapshot of the registry into a view.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_sdk::manifest::Limits;
+use hivemesh_registry::{InstanceState, NodeName, Snapshot};
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep_until;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::route::{Grade, Replica, Route};
+use super::{Peer, Router, View, lapsed};
+use crate::catalog::{Catalog, Publisher, Versions};
+use crate::coordinator::Plan;
+use crate::wait::{Patience, when};
+
+/// How long the definitions of an addon that is down stay listed.
+const LISTED_WHILE_DOWN: Duration = Duration::from_secs(30);
+
+pub struct Viewer {
+    router: Arc<Router>,
+    built_in: Publisher,
+    max_message: usize,
+    versions: Versions,
+    down: Patience<AddonId>,
+    monitors: HashMap<NodeName, (Arc<Peer>, AbortOnDropHandle<()>)>,
+    peer_changed: Arc<Notify>,
+}
+
+impl Viewer {
+    pub fn new(router: Arc<Router>, built_in: Publisher, max_message: usize) -> Self {
+        let (versions, down) = (Versions::default(), Patience::new(LISTED_WHILE_DOWN));
+        Self {
+            router,
+            built_in,
+            max_message,
+            versions,
+            down,
+            monitors: HashMap::new(),
+            peer_changed: Arc::default(),
+        }
+    }
+
+    /// It never returns.
+    pub async fn run(mut self, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
+        loop {
+            let fresh = snapshots.borrow_and_update().clone();
+            let view = self.view(&self.router.view(), fresh);
+            self.router.publish(view);
+            tokio::select! {
+                Ok(()) = snapshots.changed() => {}
+                () = self.peer_changed.notified() => {}
+                () = when(self.down.next().map(sleep_until)) => {}
+            }
+        }
+    }
+
+    fn view(&mut self, before: &View, fresh: Arc<Snapshot>) -> View {
+        let answers = |name: &NodeName| {
+            *name == self.router.node || before.peers.get(name).is_some_and(|it| it.answers())
+        };
+        let (snapshot, lapsed) = lapsed::keep(&before.snapshot, fresh, answers);
+        let (plan, peers) = (Plan::new(&snapshot), self.peers(&snapshot));
+        let routes = plan
+            .order
+            .iter()
+            .map(|id| (id.clone(), self.route(id, &snapshot, &lapsed, before.routes.get(id))));
+        let routes = routes.collect();
+
+        let out_of_service = plan.standings.iter().filter(|(_, it)| !it.serves() && !it.is_pending());
+        let unlisted = self.down.overdue(out_of_service.map(|(id, _)| id));
+        let mut publishers = self.versions.publishers(&snapshot, &plan.order, |id| !unlisted.contains(id));
+        publishers.insert(0, self.built_in.clone());
+        let mut catalog = before.catalog.clone();
+        if catalog.publishers != publishers {
+            catalog = Arc::new(Catalog::new(publishers));
+            catalog.log_news_since(&before.catalog);
+        }
+        View { snapshot, plan, catalog, peers, routes }
+    }
+
+    fn peers(&mut self, snapshot: &Snapshot) -> HashMap<NodeName, Arc<Peer>> {
+        self.monitors
+            .retain(|name, (peer, _)| snapshot.nodes.get(name).is_some_and(|node| node.boot == peer.boot));
+        for (name, node) in snapshot.nodes.iter().filter(|(name, _)| **name != self.router.node) {
+            if !self.monitors.contains_key(name)
+                && let Some(Ok(peer)) =
+                    node.address.as_deref().map(|at| Peer::new(name.clone(), node.boot, at, self.max_message))
+            {
+                let peer = Arc::new(peer);
+                let monitor = tokio::spawn(peer.clone().monitor(self.peer_changed.clone()));
+                self.monitors.insert(name.clone(), (peer, AbortOnDropHandle::new(monitor)));
+            }
+        }
+        self.monitors.iter().map(|(name, (peer, _))| (name.clone(), peer.clone())).collect()
+    }
+
+    fn route(
+        &self,
+        addon: &AddonId,
+        snapshot: &Snapshot,
+        lapsed: &BTreeSet<NodeName>,
+        before: Option<&Route>,
+    ) -> Route {
+        let replicas = snapshot.instances_of(addon).filter_map(|(node, instance)| {
+            let grade = match instance.state {
+                _ if !instance.state.serves() => {
+                    (!snapshot.is_live() || lapsed.contains(node)).then_some(Grade::Unknown)?
+                }
+                _ if snapshot.nodes[node].draining || lapsed.contains(node) => Grade::Leaving,
+                InstanceState::Ready => Grade::Ready,
+                _ => Grade::Degraded,
+            };
+            let peer =
+                if *node == self.router.node { None } else { Some(self.monitors.get(node)?.0.clone()) };
+            let earlier =
+                before.and_then(|route| route.replicas.iter().find(|replica| replica.node == *node));
+            let load = earlier.map(|replica| replica.load.clone()).unwrap_or_default();
+            let digest = instance.published.as_ref().map(|published| published.digest.clone());
+            Some(Arc::new(Replica { node: node.clone(), peer, digest, grade, load }))
+        });
+        let longest =
+            snapshot.instances_of(addon).map(|(_, instance)| instance.timeout_ms).max().filter(|ms| *ms > 0);
+        Route {
+            replicas: replicas.collect(),
+            timeout: longest.map_or(Limits::default().timeout, Duration::from_millis),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A node's life: it joins the registry, works until it is told to stop, drains, and leaves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use hivemesh_registry::store::Store;
+use hivemesh_registry::{Presence, Registry, Role, Stamp, Unreadable};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::place::Place;
+use super::server::Server;
+use super::web::Web;
+use super::{Settings, settle};
+use crate::admin::health;
+use crate::backend::NodeSettings;
+use crate::host::{self, Host, Roster};
+use crate::mcp::List;
+use crate::router::{Router, Viewer};
+use crate::wait::when;
+use crate::workers::Workers;
+use crate::{coordinator, discovery};
+
+/// For what is left to say once the work is done: last answers, and the news that the node is leaving.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub struct Node {
+    pub settings: Settings,
+    pub place: Place,
+    pub boot: Stamp,
+    /// Of the mesh port.
+    pub address: Option<String>,
+    /// Of the HTTP port.
+    pub url: Option<String>,
+    pub workers: Workers,
+    pub host: Arc<Host>,
+    pub router: Arc<Router>,
+    pub web: Arc<Web>,
+    pub clients: Server,
+    pub peers: Server,
+}
+
+impl Node {
+    /// `stdio` is ready once the client on standard input has gone and been answered.
+    pub async fn live(self, store: Arc<dyn Store>, stdio: Option<oneshot::Receiver<()>>) -> Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signalled =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        let stdio = stdio.map(FutureExt::shared);
+        let registry = tokio::select! {
+            registry = Registry::open(store, self.settings.cluster.lease) => Arc::new(registry?),
+            () = signalled() => return Ok(()),
+            _ = when(stdio.clone()) => return Ok(()),
+        };
+        self.web.api.registry.get_or_init(|| registry.clone());
+
+        let (inventory, follow_files) = discovery::watch(self.place.paths.clone());
+        let (presence, wanted) = watch::channel(self.presence());
+        let roster = Roster::new(
+            self.host.clone(),
+            self.host_settings(),
+            inventory,
+            registry.snapshots(),
+            presence.clone(),
+        );
+        let viewer = Viewer::new(self.router.clone(), health::publisher(), self.settings.max_message);
+        let coordinate = self
+            .place
+            .has(Role::Coordinator)
+            .then(|| coordinator::run(&registry, &self.place.name, self.boot));
+        let background = async {
+            let (announce, view) = (registry.announce(wanted), viewer.run(registry.snapshots()));
+            tokio::join!(
+                follow_files,
+                announce,
+                view,
+                when(coordinate),
+                self.web.front.follow_lists(),
+                self.open()
+            );
+        };
+
+        let (stop, stopped) = oneshot::channel();
+        let until_stopped = async {
+            tokio::select! { () = signalled() => {}, _ = when(stdio.clone()) => {} }
+            tracing::info!("stopping");
+            stop.send(()).ok();
+            signalled().await;
+            tracing::warn!("stopping at once");
+        };
+        let drain = async {
+            stopped.await.ok();
+            presence.send_modify(|presence| presence.node.draining = true);
+            self.drain_clients().await;
+            timeout(FAREWELL, futures_util::future::OptionFuture::from(stdio.clone())).await.ok();
+            self.router.view().plan.order.clone()
+        };
+        let work = async {
+            roster.run(drain).await;
+            // Fronts must know that this node is leaving before its lease goes, or they would keep it in view.
+            let is_known = |it: &Arc<hivemesh_registry::Snapshot>| {
+                !it.is_live() || it.nodes.get(&self.place.name).is_none_or(|node| node.draining)
+            };
+            timeout(FAREWELL, registry.snapshots().wait_for(is_known)).await.ok();
+        };
+        tokio::select! { () = work => {}, () = until_stopped => {}, () = background => {} }
+        registry.close().await;
+        timeout(FAREWELL, self.peers.close()).await.ok();
+        Ok(())
+    }
+
+    fn presence(&self) -> Presence {
+        let (roles, group, address) =
+            (self.place.roles.clone(), self.place.group.clone(), self.address.clone());
+        let node = hivemesh_registry::Node {
+            boot: self.boot,
+            address,
+            roles,
+            group,
+            draining: false,
+            unreadable: Unreadable::default(),
+        };
+        Presence { name: self.place.name.clone(), node, offers: Vec::new() }
+    }
+
+    fn host_settings(&self) -> host::Settings {
+        let backend =
+            NodeSettings { max_message: self.settings.max_message, serves_stdio: self.settings.stdio };
+        host::Settings { workers: self.workers.clone(), backend, drain_timeout: self.settings.drain_timeout }
+    }
+
+    /// Lets clients in once the node has settled, and says how to connect.
+    async fn open(&self) {
+        let (name, mesh) = (&self.place.name, self.address.as_deref().unwrap_or("none"));
+        tracing::info!(
+            "node {name} is starting: http {}, mesh {mesh}",
+            self.url.as_deref().unwrap_or("none")
+        );
+        settle::wait(&self.router, self.boot).await;
+        if self.place.has(Role::Front) {
+            self.web.front.catch_up().await;
+        }
+        self.web.front.settled.cancel();
+        let view = self.router.view();
+        let tools =
+            view.catalog.table(List::Tools).entries().iter().filter(|it| it.listing().is_some()).count();
+        tracing::info!("node {name} is ready: addons {}, tools {tools}", view.plan.order.len());
+        if let Some(url) = self.url.as_ref().filter(|_| self.place.has(Role::Front)) {
+            tracing::info!(
+                "connect an MCP client to {url}/mcp, for example: claude mcp add --transport http hivemesh {url}/mcp"
+            );
+        }
+    }
+
+    async fn drain_clients(&self) {
+        let front = &self.web.front;
+        self.web.draining.cancel();
+        sleep(self.settings.drain_delay).await;
+        front.closing.cancel();
+        front.requests.close();
+        let drained = async {
+            self.clients.close().await;
+            front.requests.wait().await;
+        };
+        if timeout(self.settings.drain_timeout, drained).await.is_err() {
+            tracing::warn!("{} requests did not finish within --drain-timeout", front.requests.len());
+        }
+    }
+}

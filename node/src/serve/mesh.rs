@@ -1,0 +1,100 @@
+//! The node's mesh port: calls and relays from peers, and addons that join.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use hivemesh_addon_sdk::grpc::{CallEvents, respond};
+use hivemesh_addon_sdk::manifest::Source;
+use hivemesh_addon_sdk::{Json, Manifest};
+use hivemesh_proto::mesh_server::{Mesh, MeshServer};
+use hivemesh_proto::peer_server::{Peer, PeerServer};
+use hivemesh_proto::{
+    JoinRequest, Joined, OutputRequest, OutputResponse, PeerCall, PingRequest, Pong, RelayRequest,
+    RelayResponse,
+};
+use hivemesh_registry::{NodeName, Stamp};
+use hyper_util::service::TowerToHyperService;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+use super::server::Shared;
+use crate::backend::{self, ENVELOPE};
+use crate::front::Front;
+use crate::host::Host;
+
+const DESCRIBE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct MeshPort {
+    pub name: NodeName,
+    pub boot: Stamp,
+    pub host: Arc<Host>,
+    pub is_host: bool,
+    pub front: Arc<Front>,
+    /// Cancelled at the first sign of shutdown, which sends joined addons to another node.
+    pub draining: CancellationToken,
+}
+
+impl MeshPort {
+    pub fn service(self, max_message: usize) -> impl Shared {
+        // A relayed message is JSON inside a JSON string.
+        let peer = PeerServer::new(self.clone()).max_decoding_message_size(2 * max_message + ENVELOPE);
+        TowerToHyperService::new(Routes::new(peer).add_service(MeshServer::new(self)).prepare())
+    }
+}
+
+#[async_trait]
+impl Peer for MeshPort {
+    type CallStream = CallEvents;
+
+    async fn call(&self, request: Request<PeerCall>) -> Result<Response<CallEvents>, Status> {
+        let (PeerCall { addon, call }, host) = (request.into_inner(), self.host.clone());
+        respond(call.unwrap_or_default(), |call| async move { host.call(&addon, call).await })
+    }
+
+    async fn ping(&self, _: Request<PingRequest>) -> Result<Response<Pong>, Status> {
+        Ok(Response::new(Pong { boot: self.boot.0 }))
+    }
+
+    async fn output(&self, request: Request<OutputRequest>) -> Result<Response<OutputResponse>, Status> {
+        Ok(Response::new(OutputResponse { lines: self.host.output(&request.get_ref().addon) }))
+    }
+
+    async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<RelayResponse>, Status> {
+        let reply = async { self.front.hear(&Json::from_text(request.into_inner().message)?).await }.await;
+        let reply = reply.map_err(|error| Status::invalid_argument(error.message))?;
+        Ok(Response::new(RelayResponse { reply: reply.into_bytes() }))
+    }
+}
+
+#[async_trait]
+impl Mesh for MeshPort {
+    type JoinStream = BoxStream<'static, Result<Joined, Status>>;
+
+    async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Self::JoinStream>, Status> {
+        if !self.is_host || self.draining.is_cancelled() {
+            return Err(Status::unavailable(format!("node {} hosts no addons, or is stopping", self.name)));
+        }
+        let endpoint = request.into_inner().endpoint;
+        let identity =
+            tokio::time::timeout(DESCRIBE, backend::describe(&endpoint)).await.map_err(Into::into).flatten();
+        let identity = identity
+            .map_err(|error| Status::failed_precondition(format!("the addon at {endpoint}: {error}")))?;
+        let id = identity.id.clone();
+        let membership = self.host.join(Manifest::new(identity, Source::Endpoint(endpoint)));
+        let membership = membership
+            .ok_or_else(|| Status::already_exists(format!("node {} already has an addon {id}", self.name)))?;
+        tracing::info!("{id} has joined");
+
+        let (joined, draining) = (Joined { node: self.name.to_string() }, self.draining.clone());
+        let stay = async move {
+            let _membership = membership;
+            draining.cancelled().await;
+        };
+        Ok(Response::new(stream::iter([Ok(joined)]).chain(stream::pending()).take_until(stay).boxed()))
+    }
+}

@@ -1,0 +1,149 @@
+//! A node's settings. Each is declared once, here, and is then a flag, a variable and a key of the config file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueHint};
+use hivemesh_addon_sdk::{AddonId, Json};
+use hivemesh_registry::Role;
+use tracing::level_filters::LevelFilter;
+
+#[derive(Args, Clone)]
+pub struct Settings {
+    /// Manifests, or folders of them [env: HIVEMESH_ADDONS, a list like PATH]
+    #[arg(id = "addons", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+
+    /// A TOML file with any of these settings. Flags and variables take precedence
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Serve MCP on standard input and output. It needs no port, so many can run at once
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub stdio: bool,
+
+    /// HTTP address for /mcp, /healthz and /readyz [default: 127.0.0.1:7700, or none with --stdio]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+
+    /// Host names, beside those of loopback, that clients may use in Host and Origin
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
+    pub allowed_hosts: Vec<String>,
+
+    /// Allow listeners off loopback with no credentials, for a node behind a sidecar that authenticates
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub allow_unauthenticated: bool,
+
+    /// The largest message, in either direction
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size)]
+    pub max_message: usize,
+
+    /// The node's own files [default: a folder for these PATHs under ~/.local/state/hivemesh]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub state_dir: Option<PathBuf>,
+
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    /// How long to go on serving after /readyz turns off, so that a load balancer can notice
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub drain_delay: Duration,
+
+    /// How long a stopping node or instance waits for calls in flight
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub drain_timeout: Duration,
+
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: Cluster,
+}
+
+#[derive(Args, Clone)]
+pub struct Cluster {
+    /// etcd's endpoints. Without them the node is alone, on the embedded registry
+    #[arg(long, value_name = "URL,..", value_delimiter = ',')]
+    pub etcd: Vec<String>,
+
+    /// Clusters with different names share nothing in etcd
+    #[arg(id = "cluster", long = "cluster", value_name = "NAME", default_value = "default", value_parser = name)]
+    pub key_space: String,
+
+    /// gRPC address for nodes and joining addons. Port 0 works [default: 127.0.0.1:7701; with --stdio, any port or none]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub mesh_listen: Option<SocketAddr>,
+
+    /// Where other nodes reach the mesh port, as HOST or HOST:PORT [default: where it listens]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<String>,
+
+    /// What this node does
+    #[arg(long, value_name = "ROLE,..", value_delimiter = ',', default_value = "front,host,coordinator", ignore_case = true, value_parser = role())]
+    pub roles: Vec<Role>,
+
+    /// Unique among live nodes [default: the host name, the process id and a random part]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+
+    /// Nodes that serve the same manifests share one [default: from the host name and the PATHs]
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
+
+    /// How long a node that has gone silent stays registered. At least 2s
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = lease)]
+    pub lease: Duration,
+
+    /// The user name for etcd
+    #[arg(long, value_name = "NAME", requires = "etcd_password")]
+    pub etcd_user: Option<String>,
+
+    /// The password for etcd. Prefer the variable or the config file: a flag shows in the process list
+    #[arg(long, value_name = "TEXT", requires = "etcd_user")]
+    pub etcd_password: Option<String>,
+
+    /// PEM file of the authority that signed etcd's certificate [default: the system's]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub etcd_ca: Option<PathBuf>,
+
+    /// PEM file of a client certificate for etcd
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "etcd_key")]
+    pub etcd_cert: Option<PathBuf>,
+
+    /// PEM file of that certificate's key
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "etcd_cert")]
+    pub etcd_key: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let resolved = std::net::ToSocketAddrs::to_socket_addrs(text)
+        .ok()
+        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or_else(|| "give HOST:PORT, such as 127.0.0.1:7700".to_owned())
+}
+
+/// Names go into keys and URLs, so they follow the rule for ids.
+fn name(text: &str) -> Result<String, String> {
+    text.parse::<AddonId>().map(|_| text.to_owned()).map_err(|error| error.to_string())
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(["front", "host", "coordinator"])
+        .try_map(|name| Json::of(&name.to_lowercase()).parse())
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    let lease = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (2..=3600)
+        .contains(&lease.as_secs())
+        .then_some(lease)
+        .ok_or_else(|| "a lease lasts from 2s to 1h".to_owned())
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<bytesize::ByteSize>()?.as_u64();
+    (1 << 10..=1 << 30)
+        .contains(&bytes)
+        .then_some(bytes as usize)
+        .ok_or_else(|| "give a size from 1KiB to 1GiB".to_owned())
+}

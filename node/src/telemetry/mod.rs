@@ -1,0 +1,8 @@
+//! Logs and traces.
+
+pub mod logs;
+mod span;
+mod traces;
+
+pub use span::Span;
+pub use traces::Traces;

@@ -1,0 +1,30 @@
+//! The threads that carry calls. Each has its own event loop, so a call stays on one unless its addon is elsewhere.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use actix::{Arbiter, ArbiterHandle};
+
+#[derive(Clone)]
+pub struct Workers(Arc<(Vec<ArbiterHandle>, AtomicUsize)>);
+
+impl Workers {
+    /// One for each core that the process may use.
+    pub fn start() -> std::io::Result<Self> {
+        let count = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let handles = (0..count).map(|number| Ok(thread(format!("worker-{number}"))?.handle()));
+        Ok(Self(Arc::new((handles.collect::<std::io::Result<_>>()?, AtomicUsize::new(0)))))
+    }
+
+    /// Each in turn.
+    pub fn next(&self) -> &ArbiterHandle {
+        let (handles, turn) = &*self.0;
+        &handles[turn.fetch_add(1, Relaxed) % handles.len()]
+    }
+}
+
+/// A new thread with an event loop. It runs until it is stopped.
+pub fn thread(name: String) -> std::io::Result<Arbiter> {
+    Arbiter::builder().name(move |_, _| name.clone()).try_build()
+}

@@ -1,0 +1,27 @@
+//! `cargo xtask test`: everything that a change must pass.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{self, cargo};
+use crate::tools;
+
+pub fn run(filter: &[String]) -> Result<()> {
+    tools::fetch()?;
+    if filter.is_empty() {
+        lint()?;
+    }
+    // The end-to-end tests run the `hivemesh` binary, which `cargo test` alone would not build for them.
+    shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
+    // Those tests mostly wait for other processes, so more of them run than there are cores.
+    shell::run(cargo("test --locked --workspace -- --test-threads 4").args(filter))
+}
+
+fn lint() -> Result<()> {
+    shell::run(&mut cargo("fmt --all --check"))?;
+    shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+    let ruff = || Command::new(tools::folder().join("python/bin/ruff"));
+    shell::run(ruff().args(["check", "--no-cache", "."]))?;
+    shell::run(ruff().args(["format", "--no-cache", "--check", "."]))
+}
