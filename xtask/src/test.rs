@@ -8,14 +8,18 @@ use crate::shell::{self, cargo};
 use crate::tools;
 
 pub fn run(filter: &[String]) -> Result<()> {
-    tools::fetch()?;
+    build()?;
     if filter.is_empty() {
         lint()?;
     }
-    // The end-to-end tests run the `hivemesh` binary, which `cargo test` alone would not build for them.
-    shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
-    // Those tests mostly wait for other processes, so more of them run than there are cores.
+    // The end-to-end tests mostly wait for other processes, so more of them run than there are cores.
     shell::run(cargo("test --locked --workspace -- --test-threads 4").args(filter))
+}
+
+/// All that the tests run: the tools, and the binaries that `cargo test` alone would not build for them.
+pub fn build() -> Result<()> {
+    tools::fetch()?;
+    shell::run(&mut cargo("build --locked --workspace --all-targets"))
 }
 
 fn lint() -> Result<()> {

@@ -4,7 +4,10 @@
 mod bad_input;
 mod chain;
 mod cli;
+mod cluster;
+mod existing;
 mod overrides;
+mod protocol;
 mod registry_contract;
 mod supervision;
 mod traces;

@@ -1,0 +1,1 @@
+//! Replicas, changes without restarts, and faults.

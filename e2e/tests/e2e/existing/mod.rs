@@ -1,0 +1,1 @@
+//! What people already have, as addons: client configs, hive-mcp manifests, commands, REST and gRPC services.

@@ -1,0 +1,1 @@
+//! All of MCP, in both eras, through the front and the bridge.
