@@ -13,6 +13,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 pub(super) async fn stay_joined(nodes: &str, own_address: &str) {
     let mut reported = Vec::new();
     for node in nodes.split(',').map(str::trim).cycle() {
+        // Counted from the try's start, so that the loss of a node costs no pause.
+        let pause = tokio::time::sleep(PAUSE);
         let problem = match join(node, own_address).await {
             Ok(()) => {
                 reported.clear();
@@ -24,7 +26,7 @@ pub(super) async fn stay_joined(nodes: &str, own_address: &str) {
             eprintln!("{problem}");
             reported.push(problem);
         }
-        tokio::time::sleep(PAUSE).await;
+        pause.await;
     }
 }
 

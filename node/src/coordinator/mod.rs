@@ -15,6 +15,7 @@ pub use order::Graph;
 pub use plan::Plan;
 pub use standing::{Standing, State};
 use sweep::abandoned;
+pub use sweep::is_departing;
 use tokio::time::{Instant, sleep_until};
 
 use crate::wait::{Patience, when};

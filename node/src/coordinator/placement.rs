@@ -32,11 +32,13 @@ impl<'a> Placement<'a> {
             candidates.iter().max_by_key(|(_, instance)| instance.generation).and_then(|(_, it)| it.cap);
 
         // What runs stays, then what was promised, so that planning again changes nothing.
+        // An instance that keeps failing gives way to a standby.
         let promised = snapshot.grants.get(addon);
         let was_promised = |node| promised.is_some_and(|grant| grant.start.iter().any(|(it, _)| it == node));
         candidates.sort_by_key(|&(node, instance)| {
             let load = if instance.state.is_placed() { 0 } else { self.load[node] };
-            (!instance.state.is_placed(), !instance.state.serves(), !was_promised(node), load)
+            let is_down = matches!(instance.state, InstanceState::Down(_));
+            (is_down, !instance.state.is_placed(), !instance.state.serves(), !was_promised(node), load)
         });
 
         let mut grant = Grant::default();

@@ -3,18 +3,25 @@
 use std::collections::BTreeSet;
 
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{Digest, Node, Record, Role, Snapshot};
+use hivemesh_registry::{Digest, InstanceState, Role, Snapshot};
 
-/// Addons that no live node offers, while a node of a group that did offer them runs without their manifest.
+/// Addons that no node offers, while a node of a group that did offer them runs without their manifest.
 pub fn abandoned(snapshot: &Snapshot) -> impl Iterator<Item = &AddonId> {
-    let runs_without = |record: &Record, node: &Node| {
-        let is_witness = node.roles.contains(&Role::Host) && !node.draining;
-        is_witness && record.origins.iter().any(|it| it.group == node.group && !node.unreadable.may_hold(it))
-    };
-    let unoffered = snapshot.records.iter().filter(|(id, _)| snapshot.instances_of(id).next().is_none());
-    unoffered
-        .filter(move |(_, record)| snapshot.nodes.values().any(|it| runs_without(record, it)))
-        .map(|(id, _)| id)
+    // Any instance counts: a node with many writes them in several steps, and only then its own entry.
+    let offered: BTreeSet<_> = snapshot.instances.keys().map(|(id, _)| id).collect();
+    snapshot.records.keys().filter(move |id| !offered.contains(id) && has_witness(snapshot, id))
+}
+
+/// Whether `addon` will be abandoned as soon as its last instances have stopped.
+pub fn is_departing(snapshot: &Snapshot, addon: &AddonId) -> bool {
+    snapshot.instances_of(addon).all(|(_, instance)| instance.state == InstanceState::Stopping)
+        && has_witness(snapshot, addon)
+}
+
+fn has_witness(snapshot: &Snapshot, addon: &AddonId) -> bool {
+    let origins = &snapshot.records[addon].origins;
+    let mut hosts = snapshot.nodes.values().filter(|node| node.roles.contains(&Role::Host) && !node.draining);
+    hosts.any(|node| origins.iter().any(|it| it.group == node.group && !node.unreadable.may_hold(it)))
 }
 
 pub fn unused(snapshot: &Snapshot) -> impl Iterator<Item = &Digest> {

@@ -25,16 +25,14 @@ pub fn watch(paths: Vec<PathBuf>) -> (watch::Receiver<Inventory>, impl Future<Ou
     let mut watcher = Watcher {
         folders: Folders::new(),
         missing: Patience::new(GRACE),
-        young_until: Instant::now() + GRACE,
+        young_until: Some(Instant::now() + GRACE),
         inventory: watch::Sender::default(),
     };
     watcher.take(scan(&paths));
     let inventory = watcher.inventory.subscribe();
     let follow = async move {
         loop {
-            let youth = Some(watcher.young_until).filter(|_| watcher.inventory.borrow().unreadable.any);
-            let wake =
-                youth.filter(|until| *until > Instant::now()).into_iter().chain(watcher.missing.next()).min();
+            let wake = watcher.young_until.into_iter().chain(watcher.missing.next()).min();
             tokio::select! {
                 () = watcher.folders.changed.notified() => sleep(SETTLE).await,
                 () = when(wake.map(sleep_until)) => {}
@@ -52,7 +50,7 @@ struct Watcher {
     folders: Folders,
     missing: Patience<AddonId>,
     /// Until then, a manifest that an earlier run had may be just being replaced.
-    young_until: Instant,
+    young_until: Option<Instant>,
     inventory: watch::Sender<Inventory>,
 }
 
@@ -84,7 +82,8 @@ impl Watcher {
             let why = problem.map(|it| super::Problem { file: file.into(), ..it.clone() }.to_string());
             found.offerings.push(Offering { manifest: Err(why.unwrap_or_default()), ..offering });
         }
-        found.unreadable.any |= Instant::now() < self.young_until;
+        self.young_until.take_if(|until| *until <= Instant::now());
+        found.unreadable.any |= self.young_until.is_some();
         self.inventory.send_if_modified(|current| std::mem::replace(current, found) != *current);
     }
 }

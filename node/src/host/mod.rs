@@ -22,12 +22,17 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Reply, Result};
 use instance::Instance;
+use parking_lot::Mutex;
 pub use roster::Roster;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::backend;
 use crate::discovery::Offering;
 use crate::workers::Workers;
+
+/// How long a front may take to hear that an instance has gone.
+const NEWS_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -42,6 +47,7 @@ pub struct Settings {
 pub struct Host {
     instances: ArcSwap<HashMap<AddonId, Arc<Instance>>>,
     joined: watch::Sender<Vec<Offering>>,
+    last_departure: Mutex<Option<Instant>>,
 }
 
 /// Keeps a joined addon on offer until it is dropped.
@@ -61,9 +67,14 @@ impl Host {
     }
 
     pub async fn call(&self, addon: &str, call: Call) -> Result<Reply> {
-        let absent =
-            || Error::new(format!("{addon} is no longer on this node")).with_delivery(Delivery::Refused);
-        self.instance(addon).ok_or_else(absent)?.call(call).await
+        self.instance(addon).ok_or_else(|| self.absent(addon))?.call(call).await
+    }
+
+    /// Just after an instance has gone, the caller's next view will say where the call belongs, so it should wait.
+    fn absent(&self, addon: &str) -> Error {
+        let is_news = self.last_departure.lock().is_some_and(|at| at.elapsed() < NEWS_DELAY);
+        let delivery = if is_news { Delivery::Early } else { Delivery::Refused };
+        Error::new(format!("{addon} is no longer on this node")).with_delivery(delivery)
     }
 
     /// Offers an addon that has no file. `None` if this node already has one with its id.

@@ -8,6 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Presence, Snapshot};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::slot::Slot;
 use super::supervisor::Report;
@@ -134,6 +135,7 @@ impl Roster {
                 _ => {
                     tracing::info!("{id} has stopped");
                     self.slots.remove(&id);
+                    *self.host.last_departure.lock() = Some(Instant::now());
                 }
             }
         }

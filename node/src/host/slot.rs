@@ -1,5 +1,6 @@
 //! The host's end of one supervisor: it turns grants into orders, and reports into what the registry is told.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use futures_util::Stream;
@@ -15,6 +16,8 @@ pub struct Slot {
     pub instance: Arc<Instance>,
     offering: Offering,
     generation: Stamp,
+    /// Of the last valid manifest, so that a broken edit does not start every standby.
+    cap: Option<NonZeroU32>,
     /// `None` once the instance has been told to stop.
     orders: Option<watch::Sender<Orders>>,
     report: Report,
@@ -34,7 +37,9 @@ impl Slot {
         let report = Report { state: InstanceState::Waiting, definitions: None, timeout: None };
         let (reporter, reports) = watch::channel(report.clone());
         tokio::spawn(Supervisor::new(instance.clone(), settings, told, reporter).run());
-        let slot = Self { instance, offering, generation, orders: Some(orders), report, published: None };
+        let cap = offering.manifest.as_ref().ok().and_then(|manifest| manifest.instances);
+        let slot =
+            Self { instance, offering, generation, cap, orders: Some(orders), report, published: None };
         (slot, WatchStream::from_changes(reports))
     }
 
@@ -42,6 +47,7 @@ impl Slot {
         if (&self.offering.identity, &self.offering.manifest) != (&offering.identity, &offering.manifest) {
             self.generation = Stamp::now();
         }
+        self.cap = offering.manifest.as_ref().map_or(self.cap, |manifest| manifest.instances);
         self.offering.clone_from(offering);
     }
 
@@ -56,9 +62,8 @@ impl Slot {
             Some(grant) if grant.standby.contains(&own) => Permit::Standby,
             _ => Permit::Hold,
         };
-        let cap = self.offering.manifest.as_ref().ok().and_then(|manifest| manifest.instances);
         let placed = || snapshot.instances_of(id).filter(|(_, instance)| instance.state.is_placed()).count();
-        let may_overlap = cap.is_none_or(|cap| placed() < cap.get() as usize);
+        let may_overlap = self.cap.is_none_or(|cap| placed() < cap.get() as usize);
         self.orders.iter().for_each(|orders| {
             orders.send_if_modified(|orders| {
                 let is_news = (orders.generation, orders.permit, orders.may_overlap)
@@ -102,7 +107,7 @@ impl Slot {
             generation: self.generation,
             version: identity.version.clone(),
             dependencies: identity.dependencies.clone(),
-            cap: manifest.and_then(|manifest| manifest.instances),
+            cap: self.cap,
             timeout_ms: timeout.unwrap_or_default().as_millis() as u64,
             state: self.report.state.clone(),
             published: self.published.clone(),

@@ -57,6 +57,8 @@ pub struct Supervisor {
     edit: Option<Attempt>,
     starting: Option<(Stamp, BoxFuture<'static, Result<Run, String>>)>,
     run: Option<Run>,
+    /// It has given way to another node, and starts nothing until the plan says so.
+    stands_by: bool,
     /// Replaced runs that finish their calls.
     draining: JoinSet<()>,
 }
@@ -78,6 +80,7 @@ impl Supervisor {
             edit: None,
             starting: None,
             run: None,
+            stands_by: false,
             draining,
         }
     }
@@ -104,7 +107,12 @@ impl Supervisor {
     async fn obey(&mut self, orders: &Orders) {
         let latest = self.edit.as_ref().or(self.current.as_ref());
         let is_news = latest.is_none_or(|attempt| attempt.generation != orders.generation);
+        self.stands_by =
+            orders.permit == Permit::Standby || (self.stands_by && orders.permit == Permit::Hold);
+        let is_down = self.run.is_none() && self.current.as_ref().is_some_and(|it| it.trouble.is_some());
         match (orders.permit, &orders.offering.manifest) {
+            // It stays down, or nodes that all fail would hand the addon round with no pause.
+            (Permit::Standby, _) if is_down && !is_news => self.starting = None,
             (Permit::Standby, _) if self.current.is_some() => {
                 self.stop(InstanceState::Stopping).await;
                 (self.current, self.edit) = (None, None);
@@ -126,7 +134,9 @@ impl Supervisor {
     fn startable(&self, orders: &Orders) -> impl Iterator<Item = &Attempt> {
         let is_down = self.current.as_ref().is_some_and(|current| current.trouble.is_some());
         let edit = self.edit.as_ref().filter(|edit| orders.may_overlap || is_down || edit.trouble.is_none());
-        edit.into_iter().chain(self.current.as_ref().filter(|_| self.run.is_none()))
+        edit.into_iter()
+            .chain(self.current.as_ref().filter(|_| self.run.is_none()))
+            .filter(|_| !self.stands_by)
     }
 
     async fn start_what_is_due(&mut self, orders: &Orders) {

@@ -30,6 +30,8 @@ const SLACK: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(25);
 /// A call that takes down every instance that it reaches must not reach them all.
 const MOST_LOSSES: usize = 3;
+/// Twice the default lease. A node that this one alone cannot reach keeps its lease, and no standby comes.
+const HANDOVER: Duration = Duration::from_secs(10);
 
 pub struct Router {
     pub node: NodeName,
@@ -80,6 +82,7 @@ enum Next {
 #[derive(Default)]
 struct History {
     failures: Vec<(NodeName, Error)>,
+    waiting_since: Option<Instant>,
 }
 
 impl History {
@@ -139,6 +142,7 @@ impl Router {
                     }
                 }
                 Continue(Next::Wait(why)) => {
+                    history.waiting_since.get_or_insert_with(Instant::now);
                     let mut changes = self.changes();
                     tokio::select! {
                         _ = changes.changed() => {}
@@ -177,6 +181,10 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
     if call.method != Method::Subscribe {
         call.deadline.get_or_insert_with(|| Instant::now() + route.timeout);
     }
+    let may_wait = history.count(Delivery::Lost) == 0 && !matches!(target.among, Among::Only(_));
+    if may_wait && route.awaits_handover() && history.waiting_since.is_none_or(|it| it.elapsed() < HANDOVER) {
+        return Continue(Next::Wait(format!("nothing has taken over from {addon}")));
+    }
     let untried = |node: &NodeName| history.failures.iter().all(|(tried, _)| tried != node);
     let replica = match &target.among {
         Among::All => route.pick(|it| untried(&it.node)),
@@ -194,7 +202,7 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
     }
     let standing = &view.plan.standings[addon];
     let is_coming = standing.is_pending() || history.count(Delivery::Early) > 0;
-    if is_coming && history.count(Delivery::Lost) == 0 && !matches!(target.among, Among::Only(_)) {
+    if is_coming && may_wait {
         return Continue(Next::Wait(view.plan.explain(addon)));
     }
     let worst =

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use hivemesh_addon_sdk::grpc::{node_endpoint, receive, status_error};
-use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Json, Reply, Result};
 use hivemesh_proto::peer_client::PeerClient;
 use hivemesh_proto::{OutputRequest, PeerCall, PingRequest, RelayRequest};
 use hivemesh_registry::{NodeName, Stamp};
@@ -29,12 +29,14 @@ pub struct Peer {
     /// A connection for each thread, so that a call never waits for another thread.
     clients: ThreadLocal<PeerClient<Channel>>,
     answers: AtomicBool,
+    /// A call has found no way to it since the last ping that it answered.
+    refuses: AtomicBool,
 }
 
 impl Peer {
     pub fn new(name: NodeName, boot: Stamp, address: &str, max_message: usize) -> Result<Self> {
-        let (clients, answers) = (ThreadLocal::new(), AtomicBool::new(true));
-        Ok(Self { name, boot, endpoint: node_endpoint(address)?, max_message, clients, answers })
+        let (clients, answers, refuses) = (ThreadLocal::new(), AtomicBool::new(true), AtomicBool::new(false));
+        Ok(Self { name, boot, endpoint: node_endpoint(address)?, max_message, clients, answers, refuses })
     }
 
     fn client(&self) -> PeerClient<Channel> {
@@ -49,11 +51,17 @@ impl Peer {
         self.answers.load(Relaxed)
     }
 
+    /// Whether a call had better go elsewhere.
+    pub fn is_silent(&self) -> bool {
+        !self.answers() || self.refuses.load(Relaxed)
+    }
+
     /// Keeps [`Peer::answers`] current, and signals each change.
     pub async fn monitor(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
             let pong = timeout(PATIENCE, self.client().ping(PingRequest {})).await;
             let answers = matches!(pong, Ok(Ok(pong)) if pong.get_ref().boot == self.boot.0);
+            self.refuses.fetch_and(!answers, Relaxed);
             if self.answers.swap(answers, Relaxed) != answers {
                 match answers {
                     true => tracing::info!("node {} answers again", self.name),
@@ -70,6 +78,7 @@ impl Peer {
         let response =
             self.client().call(PeerCall { addon: addon.to_string(), call: Some(call.into()) }).await;
         let outcome = receive(response, &events, |error| {
+            self.refuses.fetch_or(error.delivery == Delivery::Refused, Relaxed);
             let message = format!("{addon} cannot be reached on {}: {error}", self.name);
             Error { message, ..error }
         });

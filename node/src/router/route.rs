@@ -12,6 +12,10 @@ pub struct Route {
     pub replicas: Vec<Arc<Replica>>,
     /// The longest that any instance allows a call.
     pub timeout: Duration,
+    /// The coordinator can start it on another node.
+    pub has_standby: bool,
+    /// Its manifest has gone, so its names are about to fall to the addons that it shadows.
+    pub is_departing: bool,
 }
 
 pub struct Replica {
@@ -39,9 +43,22 @@ impl Route {
     /// The healthiest of the `allowed`, then the least loaded, then the local one, then any.
     pub fn pick(&self, allowed: impl Fn(&Replica) -> bool) -> Option<&Arc<Replica>> {
         self.replicas.iter().filter(|replica| allowed(replica)).min_by_key(|replica| {
-            let is_silent = replica.peer.as_ref().is_some_and(|peer| !peer.answers());
-            (is_silent, replica.grade, replica.load.load(Relaxed), replica.peer.is_some(), fastrand::u16(..))
+            let load = replica.load.load(Relaxed);
+            (replica.is_silent(), replica.grade, load, replica.peer.is_some(), fastrand::u16(..))
         })
+    }
+
+    /// Whether calls are about to go elsewhere: to the next owner, or to a standby once the leases of silent
+    /// nodes have run out.
+    pub fn awaits_handover(&self) -> bool {
+        let is_lost = || !self.replicas.is_empty() && self.replicas.iter().all(|it| it.is_silent());
+        self.is_departing || (self.has_standby && is_lost())
+    }
+}
+
+impl Replica {
+    fn is_silent(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.is_silent())
     }
 }
 

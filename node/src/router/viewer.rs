@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::route::{Grade, Replica, Route};
 use super::{Peer, Router, View, lapsed};
 use crate::catalog::{Catalog, Publisher, Versions};
-use crate::coordinator::Plan;
+use crate::coordinator::{Plan, is_departing};
 use crate::wait::{Patience, when};
 
 /// How long the definitions of an addon that is down stay listed.
@@ -124,7 +124,11 @@ impl Viewer {
         });
         let longest =
             snapshot.instances_of(addon).map(|(_, instance)| instance.timeout_ms).max().filter(|ms| *ms > 0);
+        let has_standby = snapshot.is_live()
+            && snapshot.instances_of(addon).any(|(_, instance)| instance.state == InstanceState::Waiting);
         Route {
+            has_standby,
+            is_departing: snapshot.is_live() && is_departing(snapshot, addon),
             replicas: replicas.collect(),
             timeout: longest.map_or(Limits::default().timeout, Duration::from_millis),
         }

@@ -1,5 +1,5 @@
 //! The store of a cluster. etcd-client has no failover and no timeouts, so this talks to one member at a time,
-//! bounds every request, and moves on to the next member after any failure.
+//! bounds every request, and moves on to the next member when one fails.
 
 use std::time::Duration;
 
@@ -98,6 +98,8 @@ impl Etcd {
         let error = tokio::select! {
             outcome = async { request(self.client(turn, endpoint).await?).await } => match outcome {
                 Ok(answer) => return Ok(answer),
+                // A lease has ended. The member is sound, and leaving it would only delay the next lease.
+                Err(error) if is_not_found(&error) => return Err(explain(endpoint, error)),
                 Err(error) => explain(endpoint, error),
             },
             () = tokio::time::sleep(limit) => Error::Unavailable(format!("etcd at {endpoint} does not answer")),
@@ -110,6 +112,10 @@ impl Etcd {
     fn key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
+}
+
+fn is_not_found(error: &etcd_client::Error) -> bool {
+    matches!(error, etcd_client::Error::GRpcStatus(status) if status.code() == Code::NotFound)
 }
 
 fn explain(endpoint: &str, error: etcd_client::Error) -> Error {
