@@ -1,5 +1,6 @@
 //! A running node, and what an operator can see of it.
 
+use std::net::Ipv4Addr;
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
@@ -23,8 +24,12 @@ impl World {
     }
 
     /// The same, from a `serve` command that the test has prepared.
-    pub fn node_from(&self, name: &str, mut serve: Command) -> Node {
-        let address = self.address();
+    pub fn node_from(&self, name: &str, serve: Command) -> Node {
+        self.node_at(self.address(), name, serve)
+    }
+
+    /// The same, on an address of the test's choice.
+    pub fn node_at(&self, address: Ipv4Addr, name: &str, mut serve: Command) -> Node {
         let (listen, mesh) = (format!("{address}:7700"), format!("{address}:7701"));
         serve
             .args(["--name", name, "--listen", &listen, "--mesh-listen", &mesh])
@@ -80,6 +85,25 @@ impl Node {
             such_that(self.addon(id).await, |it| it["state"] == state)
         })
         .await
+    }
+
+    /// Waits until this node sees `count` ready instances of the addon, and returns their nodes.
+    pub async fn sees_ready(&self, id: &str, count: usize) -> Vec<String> {
+        eventually(&format!("{count} of {id} are ready"), async || {
+            let addon = self.addon(id).await;
+            let ready =
+                addon["instances"].as_array().into_iter().flatten().filter(|it| it["state"] == "ready");
+            let nodes: Vec<_> = ready.map(|it| it["node"].as_str().unwrap().to_owned()).collect();
+            if nodes.len() == count { Ok(nodes) } else { Err(addon) }
+        })
+        .await
+    }
+
+    /// Waits until this node has no record of the addon.
+    pub async fn forgets(&self, id: &str) {
+        let lacks =
+            |status: &Value| status["order"].as_array().is_some_and(|all| all.iter().all(|it| it != id));
+        eventually(&format!("{id} is removed"), async || such_that(self.report("status").await, lacks)).await;
     }
 
     pub fn mcp_url(&self) -> String {

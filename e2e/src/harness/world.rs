@@ -9,17 +9,22 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use tempfile::TempDir;
 
-use super::{Manifest, Output, Process, binary, run};
+use super::{Manifest, Output, Process, binary, eventually, run, such_that};
 
-pub struct World(TempDir);
+pub struct World(TempDir, Option<[u8; 3]>);
 
 impl Default for World {
     fn default() -> Self {
-        Self(tempfile::Builder::new().prefix("hivemesh-test-").tempdir().unwrap())
+        Self(tempfile::Builder::new().prefix("hivemesh-test-").tempdir().unwrap(), None)
     }
 }
 
 impl World {
+    /// A world whose addresses start with `subnet`, for use in a network namespace of its own.
+    pub fn in_subnet(subnet: [u8; 3]) -> Self {
+        Self(Self::default().0, Some(subnet))
+    }
+
     pub fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(inside)
     }
@@ -29,7 +34,8 @@ impl World {
         static TAKEN: AtomicU16 = AtomicU16::new(0);
         let number = TAKEN.fetch_add(1, Relaxed);
         let (process, start) = (std::process::id(), (std::process::id() / 250 % 25 * 10) as u16);
-        Ipv4Addr::new(127, (process % 250 + 1) as u8, (start + number / 250) as u8, (number % 250 + 1) as u8)
+        let [a, b, c] = self.1.unwrap_or([127, (process % 250 + 1) as u8, (start + number / 250) as u8]);
+        Ipv4Addr::new(a, b, c, (number % 250 + 1) as u8)
     }
 
     /// Writes a file whole, so that nothing sees half of it.
@@ -49,6 +55,11 @@ impl World {
     /// The lines that probes have written so far.
     pub fn journal(&self) -> Vec<String> {
         fs::read_to_string(self.path("journal")).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// Waits for a line in the journal.
+    pub async fn notes(&self, line: &str) {
+        eventually(line, async || such_that(self.journal(), |all| all.iter().any(|it| it == line))).await;
     }
 
     /// A command that has this folder as its home, and none of the user's settings.

@@ -1,0 +1,115 @@
+//! The cluster under test: three etcd members, two fronts and three hosts. Any node may be the coordinator.
+//!
+//! | Addon | On | Tools |
+//! |---|---|---|
+//! | `pair` | `h0`, `h1` | `read` (idempotent), `write`, and `covered`, which it must never answer |
+//! | `cover` | `h1`, `h2` | `covered`. Only its later stamp makes it the owner |
+//! | `single` | `h1` or `h2` | `solo`, with `instances = 1` |
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use hivemesh_e2e::harness::*;
+use serde_json::Value;
+
+use crate::network::Island;
+
+pub const FRONTS: [&str; 2] = ["f0", "f1"];
+pub const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
+/// The nodes' default.
+pub const LEASE: Duration = Duration::from_secs(5);
+pub const TAKEOVER: Duration = LEASE.saturating_add(Duration::from_secs(2));
+
+pub struct Cluster {
+    pub nodes: BTreeMap<&'static str, Node>,
+    pub etcd: Etcd,
+    pub world: World,
+}
+
+/// Each host has a journal of its own, which shows where a call ran.
+fn recorded(probe: Manifest, host: &str) -> Manifest {
+    probe.config("journal", format!("{{world}}/{host}.journal"))
+}
+
+pub fn pair(host: &str) -> Manifest {
+    recorded(Probe::process("pair", &["write", "covered"]).config("idempotent", ["read"]), host)
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        Self::start_in(World::default(), None).await
+    }
+
+    /// With an `island`, `h0` runs there.
+    pub async fn start_in(world: World, island: Option<&Island>) -> Self {
+        let etcd = Etcd::start(&world, 3).await;
+        for (first, second) in [("h0", "h1"), ("h1", "h2")] {
+            world.give(first, pair(first));
+            world.give(second, recorded(Probe::process("single", &["solo"]).with("instances", 1), second));
+        }
+        let start = |name: &'static str| {
+            let mut serve = world.command(binary("fixture"), &["serve", &etcd.flag()]);
+            serve.args(island.map(|_| "--allow-unauthenticated"));
+            match FRONTS.contains(&name) {
+                true => serve.args(["--roles=front,coordinator", "--drain-delay=1s"]),
+                false => serve.arg("--roles=host,coordinator"),
+            };
+            match island.filter(|_| name == "h0") {
+                Some(island) => (name, island.node(&world, name, &serve)),
+                None => (name, world.node_from(name, serve)),
+            }
+        };
+        let nodes = FRONTS.into_iter().chain(HOSTS).map(start).collect();
+        let cluster = Self { nodes, etcd, world };
+        cluster.nodes["f0"].sees_ready("pair", 2).await;
+        for host in ["h1", "h2"] {
+            cluster.world.give(host, recorded(Probe::process("cover", &["covered"]), host));
+        }
+        cluster.whole().await;
+        cluster
+    }
+
+    pub fn node(&mut self, name: &str) -> &mut Node {
+        self.nodes.get_mut(name).unwrap()
+    }
+
+    /// Waits until every node is ready and registered, and each front reaches every node and instance.
+    pub async fn whole(&self) {
+        for node in self.nodes.values() {
+            node.ready().await;
+        }
+        eventually("every node is registered", async || {
+            let listing = self.etcd.control(&self.world, "get --prefix --keys-only /hivemesh/default/nodes/");
+            such_that(listing.await, |it| it.stdout.split_whitespace().count() == self.nodes.len())
+        })
+        .await;
+        let is_whole = |status: &Value| {
+            let nodes = status["nodes"].as_array().into_iter().flatten();
+            let serving = nodes.filter(|it| it["answers"] == true && it["draining"] == false).count();
+            serving == self.nodes.len()
+                && status["registry_error"].is_null()
+                && status["coordinator"].is_string()
+        };
+        for front in FRONTS.map(|name| &self.nodes[name]) {
+            eventually("the mesh is whole", async || such_that(front.report("status").await, is_whole)).await;
+            for (addon, count) in [("pair", 2), ("cover", 2), ("single", 1)] {
+                front.sees_ready(addon, count).await;
+            }
+        }
+    }
+
+    pub fn journal(&self, host: &str) -> String {
+        fs::read_to_string(self.world.path(format!("{host}.journal"))).unwrap_or_default()
+    }
+
+    /// How many instances have been started so far.
+    pub fn starts(&self) -> usize {
+        HOSTS.map(|host| self.journal(host).matches("start ").count()).iter().sum()
+    }
+
+    /// Each front's tools, with their owners and definitions.
+    pub async fn catalogs(&self) -> [Value; 2] {
+        [self.nodes["f0"].report("tools").await, self.nodes["f1"].report("tools").await]
+    }
+}

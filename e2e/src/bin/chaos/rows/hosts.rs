@@ -1,0 +1,139 @@
+//! A host dies, freezes or is cut off.
+
+use std::time::{Duration, Instant};
+
+use hivemesh_e2e::harness::*;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::Options;
+use crate::cluster::{Cluster, FRONTS, TAKEOVER};
+use crate::load::{Call, Load};
+use crate::network::Island;
+use crate::table::Table;
+
+const AVOIDED: Duration = Duration::from_secs(3);
+
+/// Waits until no front has `h0` as a node that answers, and returns that moment.
+async fn noticed(cluster: &Cluster) -> Instant {
+    let shuns = |status: &Value| {
+        status["nodes"]
+            .as_array()
+            .is_some_and(|all| all.iter().all(|it| it["name"] != "h0" || it["answers"] == false))
+    };
+    for front in FRONTS.map(|name| &cluster.nodes[name]) {
+        eventually("the front notices", async || such_that(front.report("status").await, shuns)).await;
+    }
+    Instant::now()
+}
+
+pub async fn kill(options: &Options, table: &mut Table) {
+    table.fault("kill -9 of a host");
+    let mut cluster = Cluster::start().await;
+    let load = Load::start(&cluster, options.seed).await;
+    // Right after a call has arrived there, so that the kill finds one in flight.
+    let seen = cluster.journal("h0").len();
+    eventually("a call arrives", async || such_that(cluster.journal("h0").len(), |it| *it > seen)).await;
+    let before = Instant::now();
+    cluster.node("h0").kill();
+    let dead = Instant::now();
+    let noticed = noticed(&cluster).await;
+    sleep(Duration::from_secs(1)).await;
+    cluster.node("h0").start_again();
+    cluster.whole().await;
+
+    let tally = load.finish(&cluster).await;
+    tally.none(table, "no idempotent call fails", |call| call.tool == "read", |call| call.outcome.is_err());
+    // A starved front may write to a connection before it reads that it has closed.
+    let cutoff = if options.short { noticed } else { dead };
+    let was_in_flight = |call: &Call| {
+        call.tool == "write"
+            && call.sent < cutoff
+            && call.ended > before
+            && !tally.hosts(call).contains(&"h1")
+    };
+    tally.none(
+        table,
+        "no call fails unless in flight there",
+        |call| !was_in_flight(call),
+        |call| call.outcome.is_err(),
+    );
+    tally.none_wrong(table);
+    table.show("failed calls", tally.failures());
+}
+
+pub async fn freeze(options: &Options, table: &mut Table) {
+    table.fault("A host frozen");
+    let signal = |host: &mut Node, is_away| host.signal(if is_away { Signal::STOP } else { Signal::CONT });
+    silence(Cluster::start().await, options, table, signal).await;
+}
+
+pub async fn cut_off(options: &Options, table: &mut Table) {
+    table.fault("A host cut off");
+    let (world, island) = Island::new().await;
+    let switch = |_: &mut Node, is_away| if is_away { island.cut() } else { island.mend() };
+    silence(Cluster::start_in(world, Some(&island)).await, options, table, switch).await;
+}
+
+/// Keeps `h0` away until its lease has run out and, in a full run, its connections have too.
+async fn silence(
+    mut cluster: Cluster,
+    options: &Options,
+    table: &mut Table,
+    set_away: impl Fn(&mut Node, bool),
+) {
+    let (load, starts) = (Load::start(&cluster, options.seed).await, cluster.starts());
+    set_away(cluster.node("h0"), true);
+    let began = Instant::now();
+    let noticed = noticed(&cluster).await;
+    cluster.nodes["f0"].sees_ready("pair", 1).await;
+    sleep(Duration::from_secs(if options.short { 1 } else { 10 })).await;
+    let (mended, seen) = (Instant::now(), cluster.journal("h0").len());
+    set_away(cluster.node("h0"), false);
+    cluster.whole().await;
+    let whole = Instant::now();
+    let mcp = cluster.nodes["f0"].mcp();
+    eventually("it takes calls again", async || {
+        mcp.call("read", json!({"token": u64::MAX.to_string()})).await.ok();
+        such_that(cluster.journal("h0").split_off(seen), |news| news.contains(&u64::MAX.to_string()))
+    })
+    .await;
+
+    let tally = load.finish(&cluster).await;
+    table.within("fronts avoid it", noticed - began, AVOIDED);
+    let is_later = |call: &Call| call.sent > noticed && call.ended < mended;
+    tally.none(table, "no later call goes there", is_later, |call| {
+        tally.hosts(call) != ["h1"] && tally.hosts(call) != ["h2"]
+    });
+    tally.none(
+        table,
+        "no later or idempotent call fails",
+        |call| call.sent > noticed || call.tool == "read",
+        |call| call.outcome.is_err(),
+    );
+    tally.none_wrong(table);
+    table.none("it returns with no instance restarted", cluster.starts() - starts, starts);
+    table.show("time to return", format!("{:.1?}", whole - mended));
+    table.show("failed calls", tally.failures());
+}
+
+pub async fn standby(options: &Options, table: &mut Table) {
+    table.fault("The node of `instances = 1` killed");
+    let mut cluster = Cluster::start().await;
+    let load = Load::start(&cluster, options.seed).await;
+    let holder = cluster.nodes["f0"].sees_ready("single", 1).await.remove(0);
+    cluster.node(&holder).kill();
+    let dead = Instant::now();
+    for front in FRONTS.map(|name| cluster.nodes[name].mcp()) {
+        eventually("the standby serves", async || front.who("solo").await).await;
+    }
+    table.within("the standby serves", dead.elapsed(), TAKEOVER);
+    cluster.node(&holder).start_again();
+    cluster.whole().await;
+    let heir = cluster.nodes["f0"].sees_ready("single", 1).await.remove(0);
+    let tally = load.finish(&cluster).await;
+    table.check("it stays when the node returns", format!("{holder}, then {heir}"), heir != holder);
+    tally.none_wrong(table);
+    table.show("failed calls", tally.failures());
+}

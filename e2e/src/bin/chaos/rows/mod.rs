@@ -1,0 +1,47 @@
+//! The faults. Each row gets a cluster of its own.
+
+mod coordinator;
+mod etcd;
+mod hosts;
+mod random;
+mod rolling;
+
+use clap::ValueEnum;
+
+use crate::table::Table;
+use crate::{Options, network};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Row {
+    Rolling,
+    Kill,
+    Freeze,
+    CutOff,
+    Coordinator,
+    Etcd,
+    Standby,
+    Random,
+}
+
+impl Row {
+    pub fn chosen(options: &Options) -> Vec<Self> {
+        let usual =
+            Self::value_variants().iter().copied().filter(|row| !options.short || *row != Self::CutOff);
+        if options.row.is_empty() { usual.collect() } else { options.row.clone() }
+    }
+
+    pub async fn run(self, options: &Options, table: &mut Table) {
+        table.fault(format!("{self:?}"));
+        match self {
+            Self::Rolling => rolling::run(options, table).await,
+            Self::Kill => hosts::kill(options, table).await,
+            Self::Freeze => hosts::freeze(options, table).await,
+            Self::CutOff if options.in_namespace => hosts::cut_off(options, table).await,
+            Self::CutOff => network::run_in_namespace(options, table),
+            Self::Coordinator => coordinator::run(options, table).await,
+            Self::Etcd => etcd::run(options, table).await,
+            Self::Standby => hosts::standby(options, table).await,
+            Self::Random => random::run(options, table).await,
+        }
+    }
+}

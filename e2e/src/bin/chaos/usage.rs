@@ -1,0 +1,42 @@
+//! What the cluster holds of the machine, read from `/proc`.
+
+use std::fs;
+
+use crate::cluster::Cluster;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// The most that any node has.
+    pub memory_kib: usize,
+    /// Of all nodes together.
+    pub descriptors: usize,
+    /// Whatever runs in the cluster's folder, so the orphans of a killed node count too.
+    pub processes: usize,
+}
+
+impl Usage {
+    pub fn of(cluster: &Cluster) -> Self {
+        let nodes = || cluster.nodes.values().map(|node| format!("/proc/{}", node.id()));
+        let memory = |node: String| {
+            let status = fs::read_to_string(format!("{node}/status")).unwrap();
+            status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1).unwrap().parse().unwrap()
+        };
+        let folder = cluster.world.path("").canonicalize().unwrap();
+        let places =
+            fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.path().join("cwd").read_link());
+        Self {
+            memory_kib: nodes().map(memory).max().unwrap(),
+            descriptors: nodes().map(|node| fs::read_dir(format!("{node}/fd")).unwrap().count()).sum(),
+            processes: places.filter(|place| place.starts_with(&folder)).count(),
+        }
+    }
+
+    /// For memory, descriptors and processes. The allocator keeps some pages, and connections are opened on first use.
+    pub fn is_back_at(self, before: Self) -> [bool; 3] {
+        [
+            self.memory_kib <= before.memory_kib + (8 << 10),
+            self.descriptors <= before.descriptors + before.descriptors / 10,
+            self.processes == before.processes,
+        ]
+    }
+}

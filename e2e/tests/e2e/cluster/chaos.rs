@@ -1,0 +1,20 @@
+//! The short run of `cargo xtask chaos`, which judges counts and outcomes but not times.
+
+use hivemesh_e2e::harness::*;
+
+async fn holds(rows: &str) {
+    let world = World::default();
+    let output = run(world.command(binary("chaos"), &["--short", "--seed=1", "--row", rows]), "").await;
+    println!("{}{}", output.stderr, output.stdout);
+    assert_eq!(output.code, Some(0));
+}
+
+#[tokio::test]
+async fn the_guarantees_hold_when_nodes_restart_die_or_freeze() {
+    holds("rolling,kill,freeze,standby,coordinator").await;
+}
+
+#[tokio::test]
+async fn the_guarantees_hold_when_etcd_fails_and_under_random_faults() {
+    holds("etcd,random").await;
+}
