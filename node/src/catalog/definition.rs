@@ -93,7 +93,14 @@ impl Definition {
                 })
                 .ok()
         });
-        validator.as_ref().map_or(Ok(()), |schema| schema.check(arguments.unwrap_or(&Json::EMPTY_OBJECT)))
+        let Some(schema) = validator else { return Ok(()) };
+        schema.check(arguments.unwrap_or(&Json::EMPTY_OBJECT)).or_else(|why| {
+            // Clients send `null` for an optional parameter that they leave out, and many servers accept that.
+            let all = arguments.and_then(Json::object).unwrap_or_default();
+            let given = all.iter().filter(|(_, value)| !value.is_null());
+            let given: Object = given.map(|(name, value)| (name.into_owned(), value.clone())).collect();
+            if given.size() < all.size() && schema.check(&given.into()).is_ok() { Ok(()) } else { Err(why) }
+        })
     }
 }
 

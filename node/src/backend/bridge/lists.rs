@@ -36,17 +36,23 @@ async fn read(link: &Link, list: List, output: &Output) -> Result<Vec<Json>> {
     let (mut entries, mut seen, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
     let (mut params, mut bytes) = (Object::new(), 0);
     loop {
-        let mut page = link.ask(list.method(), params).await?;
+        // The empty string is a cursor like any other, but some servers mean "no more" by it.
+        let may_be_over = params.string("cursor").is_some_and(|cursor| cursor.is_empty());
+        let mut page = match link.ask(list.method(), params).await {
+            Err(error) if may_be_over && error.delivery == Delivery::Answered => return Ok(entries),
+            page => page?,
+        };
         bytes += page.size();
         let found = page.get(list.member()).and_then(Json::array).unwrap_or_default();
         let (was_empty, before) = (found.is_empty(), entries.len());
         entries.extend(found.into_iter().filter(|entry| seen.insert(entry.clone())));
-        let Some(cursor) =
-            page.remove("nextCursor").filter(|it| it.string().is_some_and(|text| !text.is_empty()))
-        else {
+        let Some(cursor) = page.remove("nextCursor").filter(|it| it.string().is_some()) else {
             return Ok(entries);
         };
         let repeats = !cursors.insert(cursor.clone()) || (!was_empty && entries.len() == before);
+        if repeats && may_be_over {
+            return Ok(entries);
+        }
         if repeats || cursors.len() >= MOST_PAGES || bytes > MOST_BYTES {
             output.add(
                 format!("{} never ends, so it is cut after {} entries", list.method(), entries.len())

@@ -95,6 +95,16 @@ impl Parking {
         Ok(Resumed::Running(exchange))
     }
 
+    /// Ready once a call is found parked, which is looked for every second.
+    pub async fn occupied(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !self.calls.lock().is_empty() {
+                return;
+            }
+        }
+    }
+
     pub fn abandon(&self, ticket: &str) {
         let parked = self.calls.lock().remove(ticket);
         drop(parked);

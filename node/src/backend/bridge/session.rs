@@ -92,7 +92,11 @@ impl Session {
 
     pub async fn ping(&self) -> Result<Object> {
         let link = &self.shared.link;
-        link.ask(if link.is_modern() { "server/discover" } else { "ping" }, Object::new()).await
+        tokio::select! {
+            answer = link.ask(if link.is_modern() { "server/discover" } else { "ping" }, Object::new()) => answer,
+            // A server that does one thing at a time answers nothing while it waits for a client's answer.
+            () = self.parking.occupied() => Ok(Object::new()),
+        }
     }
 
     pub async fn close(&self) {

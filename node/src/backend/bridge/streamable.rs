@@ -90,11 +90,9 @@ impl Transport for Streamable {
 
 impl Shared {
     async fn request(&self, method: Method, mut all: HeaderMap, body: Option<Vec<u8>>) -> Result<Response> {
-        all.extend(
-            self.revision
-                .get()
-                .map(|revision| (headers::VERSION, HeaderValue::from_static(revision.as_str()))),
-        );
+        if let Some(revision) = self.revision.get() {
+            all.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
+        }
         all.extend(self.session.get().map(|session| (headers::SESSION, session.clone())));
         self.connection.send(method, &self.connection.address.url, all, body).await
     }
