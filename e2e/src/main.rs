@@ -10,6 +10,7 @@ use hivemesh_e2e::fixtures;
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["addon", "conformance"] => hivemesh_addon_sdk::serve(fixtures::conformance::Conformance::default),
         ["addon", "probe"] => hivemesh_addon_sdk::serve(fixtures::probe::Probe::default),
         _ => hivemesh::main(),
     }
