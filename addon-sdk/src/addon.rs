@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use crate::{Call, Definitions, Error, Identity, Json, Reply, Result};
+use crate::{Call, Definitions, Error, Identity, Json, Mesh, Reply, Result};
 
 /// A provider of tools, prompts and resources.
 ///
@@ -65,6 +65,7 @@ pub enum Notice {
 #[derive(Clone, Debug)]
 pub struct Host {
     config: Json,
+    mesh: Mesh,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
@@ -72,7 +73,18 @@ impl Host {
     /// A handle with the given config, and the receiver of its notices.
     pub fn new(config: Json) -> (Self, mpsc::UnboundedReceiver<Notice>) {
         let (notices, receiver) = mpsc::unbounded_channel();
-        (Self { config, notices }, receiver)
+        (Self { config, mesh: Mesh::default(), notices }, receiver)
+    }
+
+    /// This handle, with a way to other addons.
+    #[must_use]
+    pub fn with_mesh(self, mesh: Mesh) -> Self {
+        Self { mesh, ..self }
+    }
+
+    /// The way to other addons outside any call, during `initialize` too.
+    pub fn mesh(&self) -> &Mesh {
+        &self.mesh
     }
 
     /// The manifest's `[config]` table as a `T`.

@@ -1,11 +1,13 @@
 //! One self-contained request to an addon. It has the same shape whatever the client's revision or node.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{Error, Event, Events, Json, Level, Object, Result, code};
+use crate::{AddonId, Error, Event, Events, Json, Level, Mesh, Object, Result, code};
 
 /// What a call asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Method {
     Subscribe,
     /// Forget the parked call that the call's state names. Only addons that park calls get this.
     Abandon,
+    /// Run the extension function with the call's name. The result is `{"value": ...}`.
+    CallFunction,
 }
 
 /// Equal for calls that are known to come from the same client.
@@ -35,6 +39,8 @@ pub struct ClientId(pub u64);
 pub struct Client {
     /// Tells clients apart, anonymous ones too.
     pub id: ClientId,
+    /// The authenticated identity, or `None` for the anonymous one.
+    pub caller: Option<Arc<str>>,
     /// MCP's `ClientCapabilities`.
     pub capabilities: Json,
     /// MCP's `clientInfo`, as the client gave it.
@@ -45,7 +51,13 @@ pub struct Client {
 
 impl Default for Client {
     fn default() -> Self {
-        Self { id: ClientId::default(), capabilities: Json::EMPTY_OBJECT, info: None, local: false }
+        Self {
+            id: ClientId::default(),
+            caller: None,
+            capabilities: Json::EMPTY_OBJECT,
+            info: None,
+            local: false,
+        }
     }
 }
 
@@ -104,6 +116,12 @@ pub struct Call {
     pub trace: Option<TraceContext>,
     /// Where notifications go.
     pub events: Events,
+    /// The addons that a nested call has come through, outermost first.
+    pub chain: Vec<AddonId>,
+    /// How many of those steps count towards the limit on nesting.
+    pub depth: u32,
+    /// The way to other addons. Use it through [`Call::shadowed`], [`Call::tool`] and [`Call::function`].
+    pub mesh: Mesh,
 }
 
 impl Call {
@@ -123,6 +141,9 @@ impl Call {
             deadline: None,
             trace: None,
             events: Events::default(),
+            chain: Vec::new(),
+            depth: 0,
+            mesh: Mesh::default(),
         }
     }
 

@@ -1,8 +1,10 @@
 //! What an addon publishes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::Json;
+use crate::{Json, typed};
 
 /// An addon's tools, prompts and resources, each as the JSON object that MCP lists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +22,30 @@ pub struct Definitions {
     pub instructions: Option<String>,
     /// Parameters that this addon adds to other addons' tools.
     pub schema_extensions: Vec<SchemaExtension>,
+    /// Commands that this addon contributes to composite tools.
+    pub commands: Vec<Command>,
+    /// Functions and values for other addons.
+    pub extensions: Vec<Extension>,
+    /// An object from the names of data attributes to anything. See [`Mesh::data_schema`](crate::Mesh::data_schema).
+    pub data_schema: Option<Json>,
 }
 
 impl Definitions {
     /// Definitions that are only tools.
     pub fn tools(tools: impl IntoIterator<Item = impl Into<Json>>) -> Self {
         Self { tools: tools.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Adds the fields of `T`, as optional parameters, to another addon's tool.
+    pub fn extend_tool<T: JsonSchema>(&mut self, tool: &str) {
+        let properties =
+            typed::input_schema::<T>().get_mut("properties").map(Value::take).unwrap_or(json!({}));
+        self.schema_extensions.push(SchemaExtension { tool: tool.to_owned(), properties: properties.into() });
+    }
+
+    /// Publishes a value for other addons. It is stored in the registry, so it must be no secret.
+    pub fn value(&mut self, name: &str, value: &impl Serialize) {
+        self.extensions.push(Extension { name: name.to_owned(), value: Some(Json::of(value)) });
     }
 }
 
@@ -36,4 +56,22 @@ pub struct SchemaExtension {
     pub tool: String,
     /// An object from parameter names to their schemas.
     pub properties: Json,
+}
+
+/// One command of a composite tool. The addon gets its calls as calls of `tool`, with `command` in the arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// The composite tool.
+    pub tool: String,
+    /// In the form of a tool, with the command as its `name`.
+    pub definition: Json,
+}
+
+/// A function or a value that other addons can look up, and that clients never see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extension {
+    /// Of several with one name, the last in load order counts.
+    pub name: String,
+    /// `None` for a function.
+    pub value: Option<Json>,
 }

@@ -36,7 +36,12 @@ impl Json {
     /// # Panics
     /// If `value` has no JSON form, such as a map whose keys are not strings.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
-        Self(serde_json::to_vec(value).expect("the value has a JSON form").into())
+        Self::try_of(value).expect("the value has a JSON form")
+    }
+
+    /// Serializes `value`, if it has a JSON form.
+    pub fn try_of(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Self> {
+        Ok(Self(serde_json::to_vec(value)?.into()))
     }
 
     /// An array of `items`.

@@ -1,29 +1,16 @@
-//! All that an addon's author needs. Implement [`Addon`], then either [`link!`] it into a node or [`serve`] it
-//! as its own gRPC service.
+//! All that an addon's author needs. A tool is a typed async function with a doc comment:
 //!
+//! ```no_run
+#![doc = include_str!("../examples/words.rs")]
 //! ```
-//! use hivemesh_addon_sdk::{Addon, Call, Definitions, Identity, Reply, Result, async_trait, json};
 //!
-//! #[derive(Default)]
-//! struct Hello;
-//!
-//! #[async_trait]
-//! impl Addon for Hello {
-//!     fn identity(&self) -> Identity {
-//!         Identity::native("hello")
-//!     }
-//!
-//!     async fn definitions(&self) -> Result<Definitions> {
-//!         Ok(Definitions::tools([json!({"name": "hello", "inputSchema": {"type": "object"}})]))
-//!     }
-//!
-//!     async fn call(&self, _call: Call) -> Result<Reply> {
-//!         Ok(Reply::text("Hello!"))
-//!     }
-//! }
-//!
-//! hivemesh_addon_sdk::link!("hello", "new", Hello::default);
-//! ```
+//! | To | See |
+//! |---|---|
+//! | Publish tools, commands, prompts, resources and functions | [`addon`], or implement [`Addon`] yourself |
+//! | Report progress, log, or ask the client something | [`Call`] |
+//! | Use other addons | [`Call::shadowed`], [`Call::tool`] and [`Mesh`] |
+//! | Run as a process, or inside a node | [`serve`] and [`link!`] |
+//! | Test with no node and no network | [`testing`] |
 #![warn(missing_docs)]
 
 mod addon;
@@ -36,20 +23,28 @@ mod identity;
 mod json;
 mod linked;
 pub mod manifest;
+mod mesh;
+mod questions;
 mod reply;
+pub mod testing;
+#[doc(hidden)]
+pub mod typed;
+pub mod uri_template;
 
 pub use addon::{Addon, Health, Host, Notice, unwound};
 pub use async_trait::async_trait;
 pub use call::{Call, Client, ClientId, Method, TraceContext};
-pub use definitions::{Definitions, SchemaExtension};
+pub use definitions::{Command, Definitions, Extension, SchemaExtension};
 pub use error::{Delivery, Error, Result, code};
 pub use events::{Event, Events, Level, Step, Steps};
 pub use grpc::serve;
+pub use hivemesh_addon_macros::addon;
 pub use identity::{AddonId, Identity, InvalidId, Kind};
 #[doc(hidden)]
 pub use inventory;
 pub use json::{Json, Members, Object};
 pub use linked::Constructor;
 pub use manifest::Manifest;
+pub use mesh::{Gateway, Mesh, Reach};
 pub use reply::{InputRequired, Reply};
 pub use serde_json::{Value, json};

@@ -33,3 +33,13 @@ macro_rules! link {
         }
     };
 }
+
+/// Writes a `main` that [`serve`](crate::serve)s an addon whose type is `Default`.
+#[macro_export]
+macro_rules! main {
+    ($addon:ty) => {
+        fn main() -> ::std::process::ExitCode {
+            $crate::serve(<$addon as ::core::default::Default>::default)
+        }
+    };
+}

@@ -1,9 +1,10 @@
 //! A call's outcome: a result, or questions for the client.
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Json, Object};
+use crate::{Error, Json, Object, Result};
 
 /// What an addon answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +58,26 @@ impl Reply {
         let question = Object::new().with("method", Json::of(method)).with("params", params);
         let questions = Object::new().with(key.to_owned(), question);
         Self::InputRequired(InputRequired { questions, ..InputRequired::default() })
+    }
+
+    /// Another tool's result as a `T`: its structured content, or else its text, read as JSON or as a string.
+    ///
+    /// A failure is an error with its text. Questions are an error that `?` takes on to the client.
+    pub fn value<T: DeserializeOwned>(self) -> Result<T> {
+        let is_failure = self.is_failure();
+        let result = match self {
+            Self::Complete(result) => result,
+            Self::InputRequired(input) => return Err(input.into_error()),
+        };
+        let blocks = result.get("content").and_then(Json::array).unwrap_or_default();
+        let texts: Vec<_> =
+            blocks.iter().filter_map(|block| block.object()?.string("text").map(String::from)).collect();
+        let text = texts.join("\n");
+        match result.get("structuredContent") {
+            _ if is_failure => Err(Error::new(text)),
+            Some(content) => Ok(content.parse()?),
+            None => Ok(Json::of(&text).parse().or_else(|_| serde_json::from_str(&text))?),
+        }
     }
 
     /// Whether this is the result of a tool that failed.

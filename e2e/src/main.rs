@@ -11,6 +11,7 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["addon", "conformance"] => hivemesh_addon_sdk::serve(fixtures::conformance::Conformance::default),
+        ["addon", "composer"] => hivemesh_addon_sdk::serve(fixtures::composer::Composer::default),
         ["addon", "probe"] => hivemesh_addon_sdk::serve(fixtures::probe::Probe::default),
         _ => hivemesh::main(),
     }

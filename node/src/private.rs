@@ -1,4 +1,4 @@
-//! Folders that only the current user can enter.
+//! What others must not get at: the current user's folders, and numbers that stand for a right.
 
 use std::fs::{DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -22,4 +22,11 @@ pub fn state_home() -> Result<PathBuf> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let home = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(home.context("there is no home folder: set HOME or XDG_STATE_HOME")?.join("hivemesh"))
+}
+
+/// A number that nobody can guess.
+pub fn nonce() -> u128 {
+    let mut bytes = [0; 16];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    u128::from_ne_bytes(bytes)
 }

@@ -27,5 +27,12 @@ fn lint() -> Result<()> {
     shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
     let ruff = || Command::new(tools::folder().join("python/bin/ruff"));
     shell::run(ruff().args(["check", "--no-cache", "."]))?;
+    let mut mypy = Command::new(tools::folder().join("python/bin/mypy"));
+    shell::run(mypy.args([
+        "--strict",
+        "--cache-dir=target/mypy",
+        "--exclude=test_",
+        "addon-sdk/templates/python",
+    ]))?;
     shell::run(ruff().args(["format", "--no-cache", "--check", "."]))
 }

@@ -7,11 +7,12 @@ use hivemesh_proto::{self as proto, call_event, health_response::Status};
 use tokio::time::Instant;
 
 use crate::{
-    Call, Client, ClientId, Definitions, Delivery, Error, Event, Events, Health, Identity, InputRequired,
-    Json, Kind, Method, Object, Reply, Result, SchemaExtension, Step, TraceContext,
+    Call, Client, ClientId, Command, Definitions, Delivery, Error, Event, Events, Extension, Health,
+    Identity, InputRequired, Json, Kind, Mesh, Method, Object, Reply, Result, SchemaExtension, Step,
+    TraceContext,
 };
 
-const METHODS: [(Method, proto::Method); 7] = [
+const METHODS: [(Method, proto::Method); 8] = [
     (Method::CallTool, proto::Method::CallTool),
     (Method::GetPrompt, proto::Method::GetPrompt),
     (Method::ReadResource, proto::Method::ReadResource),
@@ -19,6 +20,7 @@ const METHODS: [(Method, proto::Method); 7] = [
     (Method::CompleteResource, proto::Method::CompleteResource),
     (Method::Subscribe, proto::Method::Subscribe),
     (Method::Abandon, proto::Method::Abandon),
+    (Method::CallFunction, proto::Method::CallFunction),
 ];
 
 const DELIVERIES: [(Delivery, proto::Delivery); 4] = [
@@ -51,7 +53,7 @@ fn object(field: &str, text: &Bytes) -> Result<Object> {
     Object::from_text(text).map_err(|error| Error::new(format!("`{field}` is not a JSON object: {error}")))
 }
 
-fn json_bytes(value: Option<Json>) -> Bytes {
+pub(super) fn json_bytes(value: Option<Json>) -> Bytes {
     value.map(Json::into_bytes).unwrap_or_default()
 }
 
@@ -86,6 +88,10 @@ impl From<Call> for proto::CallRequest {
             timeout_ms: left.map_or(0, |left| left.as_millis() as u64 + 1),
             traceparent,
             tracestate,
+            caller: call.client.caller.as_deref().unwrap_or_default().to_owned(),
+            chain: call.chain.iter().map(ToString::to_string).collect(),
+            depth: call.depth,
+            ticket: None,
         }
     }
 }
@@ -106,6 +112,7 @@ impl TryFrom<proto::CallRequest> for Call {
             state: request.state,
             client: Client {
                 id: ClientId(request.client_id),
+                caller: non_empty(request.caller).map(Into::into),
                 capabilities: capabilities.unwrap_or(Json::EMPTY_OBJECT),
                 info: optional_json("client_info", request.client_info)?,
                 local: false,
@@ -116,6 +123,9 @@ impl TryFrom<proto::CallRequest> for Call {
             trace: non_empty(request.traceparent)
                 .map(|parent| TraceContext { parent, state: request.tracestate }),
             events: Events::default(),
+            chain: request.chain.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
+            depth: request.depth,
+            mesh: Mesh::default(),
         })
     }
 }
@@ -184,6 +194,17 @@ impl From<Definitions> for proto::Definitions {
             resource_templates: texts(definitions.resource_templates),
             instructions: definitions.instructions.unwrap_or_default(),
             schema_extensions: definitions.schema_extensions.into_iter().map(extension).collect(),
+            commands: definitions
+                .commands
+                .into_iter()
+                .map(|it| proto::Command { tool: it.tool, definition: it.definition.into_bytes() })
+                .collect(),
+            extensions: definitions
+                .extensions
+                .into_iter()
+                .map(|it| proto::Extension { name: it.name, value: json_bytes(it.value) })
+                .collect(),
+            data_schema: json_bytes(definitions.data_schema),
         }
     }
 }
@@ -197,7 +218,15 @@ impl TryFrom<proto::Definitions> for Definitions {
         let extension = |it: proto::SchemaExtension| {
             Ok(SchemaExtension { tool: it.tool, properties: json("properties", it.properties)? })
         };
+        let command = |it: proto::Command| {
+            Ok(Command { tool: it.tool, definition: json("definition", it.definition)? })
+        };
+        let shared =
+            |it: proto::Extension| Ok(Extension { name: it.name, value: optional_json("value", it.value)? });
         Ok(Self {
+            commands: definitions.commands.into_iter().map(command).collect::<Result<_>>()?,
+            extensions: definitions.extensions.into_iter().map(shared).collect::<Result<_>>()?,
+            data_schema: optional_json("data_schema", definitions.data_schema)?,
             tools: list("tools", definitions.tools)?,
             prompts: list("prompts", definitions.prompts)?,
             resources: list("resources", definitions.resources)?,

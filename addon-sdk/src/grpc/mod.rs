@@ -2,6 +2,7 @@
 //! ends of the contract are written once.
 
 mod convert;
+mod gateway;
 mod join;
 mod process;
 mod service;
@@ -9,6 +10,7 @@ mod stream;
 
 use std::time::Duration;
 
+pub use gateway::{nested_call, outcome_event};
 pub use process::{LISTEN_VARIABLE, serve};
 pub use stream::{CallEvents, receive, respond, status_error};
 use tonic::transport::Endpoint;

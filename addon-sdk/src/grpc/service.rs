@@ -9,12 +9,14 @@ use hivemesh_proto as proto;
 use tokio::sync::{RwLock, mpsc, watch};
 use tonic::{Request, Response, Status};
 
+use super::gateway::Gateways;
 use super::{CallEvents, convert, respond};
-use crate::{Addon, Error, Health, Host, Json, Notice, unwound};
+use crate::{Addon, Call, Error, Health, Host, Json, Notice, unwound};
 
 pub(super) struct Service {
     build: Box<dyn Fn() -> Box<dyn Addon> + Send + Sync>,
     running: RwLock<Option<Arc<Running>>>,
+    gateways: Gateways,
 }
 
 /// An initialized addon.
@@ -28,7 +30,11 @@ struct Running {
 
 impl Service {
     pub(super) fn new<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> Self {
-        Self { build: Box::new(move || Box::new(build())), running: RwLock::default() }
+        Self {
+            build: Box::new(move || Box::new(build())),
+            running: RwLock::default(),
+            gateways: Gateways::default(),
+        }
     }
 
     pub(super) async fn stop(&self) {
@@ -84,7 +90,9 @@ impl proto::addon_server::Addon for Service {
         &self,
         request: Request<proto::InitializeRequest>,
     ) -> Result<Response<proto::InitializeResponse>, Status> {
-        let config = convert::optional_json("config", request.into_inner().config).map_err(internal)?;
+        let proto::InitializeRequest { config, ticket } = request.into_inner();
+        let mesh = self.gateways.standing(ticket);
+        let config = convert::optional_json("config", config).map_err(internal)?;
         let config = config.unwrap_or(Json::EMPTY_OBJECT);
         let mut running = self.running.write().await;
         if let Some(stale) = running.take_if(|it| it.config != config || it.ended.borrow().is_some()) {
@@ -92,6 +100,7 @@ impl proto::addon_server::Addon for Service {
         }
         if running.is_none() {
             let (mut addon, (host, notices)) = ((self.build)(), Host::new(config.clone()));
+            let host = host.with_mesh(mesh);
             unwound(addon.initialize(host.clone())).await.map_err(Status::internal)?.map_err(internal)?;
             let ended = watch::Sender::new(None);
             tokio::spawn(follow(notices, ended.clone()));
@@ -117,7 +126,12 @@ impl proto::addon_server::Addon for Service {
 
     async fn call(&self, request: Request<proto::CallRequest>) -> Result<Response<CallEvents>, Status> {
         let running = self.running().await?;
-        respond(request.into_inner(), |call| async move { running.guard(running.addon.call(call)).await? })
+        let mut request = request.into_inner();
+        let mesh = self.gateways.of_call(request.ticket.take());
+        respond(
+            request,
+            |call| async move { running.guard(running.addon.call(Call { mesh, ..call })).await? },
+        )
     }
 
     async fn health(

@@ -1,10 +1,12 @@
 //! The product as its users meet it: real processes, a real etcd, and the official clients and servers.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod authoring;
 mod bad_input;
 mod chain;
 mod cli;
 mod cluster;
+mod composition;
 mod existing;
 mod overrides;
 mod protocol;

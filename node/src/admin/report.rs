@@ -150,7 +150,7 @@ impl Tools {
         let tool = |entry: &Entry| Tool {
             name: entry.name.clone(),
             addon: entry.owner.clone(),
-            shadows: entry.shadows.clone(),
+            shadows: entry.shadows(),
             listed: entry.listing().is_some(),
             definition: entry.listing().map(|definition| definition.text.clone()),
         };

@@ -1,12 +1,16 @@
 //! An addon that serves `addon.proto`: a child of this node, or a service that is already running.
 
+pub mod contract;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use hivemesh_addon_sdk::grpc::{LISTEN_VARIABLE, endpoint, receive, status_error};
 use hivemesh_addon_sdk::manifest::Program;
-use hivemesh_addon_sdk::{Addon, Call, Definitions, Delivery, Error, Health, Host, Identity, Reply, Result};
+use hivemesh_addon_sdk::{
+    Addon, Call, Definitions, Delivery, Error, Health, Host, Identity, Method, Reply, Result,
+};
 use hivemesh_proto::addon_client::AddonClient;
 use hivemesh_proto::{
     self as proto, DescribeRequest, HealthRequest, InitializeRequest, ShutdownRequest, WatchRequest,
@@ -20,6 +24,7 @@ use tonic::transport::Channel;
 
 use super::Context;
 use super::child::Child;
+use super::tickets::{Issued, Tickets};
 use crate::wait::when;
 
 /// Room for the fields around a message's JSON.
@@ -42,7 +47,10 @@ struct Connected {
     definitions: Arc<Mutex<Definitions>>,
     /// Only this user can enter the folder, so only this user can reach the socket in it.
     child: Option<(Child, TempDir)>,
-    _watch: AbortOnDropHandle<()>,
+    tickets: Tickets,
+    /// For nested calls outside any call.
+    standing: Issued,
+    _tasks: [Option<AbortOnDropHandle<()>>; 2],
 }
 
 /// Who the addon at `address` says it is.
@@ -82,6 +90,7 @@ impl Grpc {
         &self,
         address: &str,
         host: &Host,
+        ticket: &proto::Ticket,
     ) -> Result<(AddonClient<Channel>, Streaming<proto::Definitions>)> {
         let endpoint = endpoint(address)?;
         let mut pause = Duration::from_millis(2);
@@ -102,7 +111,10 @@ impl Grpc {
             AddonClient::new(channel).max_decoding_message_size(self.context.node.max_message + ENVELOPE);
         identify(&mut client).await?;
         let config = host.config::<hivemesh_addon_sdk::Json>()?.into_bytes();
-        client.initialize(InitializeRequest { config }).await.map_err(status_error)?;
+        client
+            .initialize(InitializeRequest { config, ticket: Some(ticket.clone()) })
+            .await
+            .map_err(status_error)?;
         let updates = client.watch(WatchRequest {}).await.map_err(status_error)?.into_inner();
         Ok((client, updates))
     }
@@ -145,8 +157,14 @@ impl Addon for Grpc {
             Place::Child(program) => self.launch(program).map(|(address, child)| (address, Some(child)))?,
             Place::At(address) => (address.clone(), None),
         };
+        let node = &self.context.node;
+        let private = child.as_ref().map(|(_, folder)| Tickets::private(folder.path(), node.max_message));
+        let (tickets, gateway) = private.transpose()?.unzip();
+        let tickets = tickets.unwrap_or_else(|| node.tickets.clone());
+        let standing = tickets.issue(Call { mesh: host.mesh().clone(), ..Call::new(Method::CallTool, "") });
         let exit = || child.as_ref().map(|(child, _)| child.exited());
-        let (client, mut updates) = while_alive(exit(), self.handshake(&address, &host)).await?;
+        let (client, mut updates) =
+            while_alive(exit(), self.handshake(&address, &host, &standing.ticket)).await?;
         let definitions = Arc::new(Mutex::new(while_alive(exit(), next_definitions(&mut updates)).await?));
 
         let (latest, exit) = (definitions.clone(), exit());
@@ -161,8 +179,14 @@ impl Addon for Grpc {
             let Err::<std::convert::Infallible, _>(error) = while_alive(exit, follow).await;
             host.failed(error.message);
         });
-        self.connected =
-            Some(Connected { client, definitions, child, _watch: AbortOnDropHandle::new(watch) });
+        self.connected = Some(Connected {
+            client,
+            definitions,
+            child,
+            tickets,
+            standing,
+            _tasks: [Some(AbortOnDropHandle::new(watch)), gateway],
+        });
         Ok(())
     }
 
@@ -170,9 +194,11 @@ impl Addon for Grpc {
         Ok(self.connected()?.definitions.lock().clone())
     }
 
-    async fn call(&self, mut call: Call) -> Result<Reply> {
-        let (connected, events) = (self.connected()?, std::mem::take(&mut call.events));
-        let response = connected.client.clone().call(proto::CallRequest::from(call)).await;
+    async fn call(&self, call: Call) -> Result<Reply> {
+        let (connected, events) = (self.connected()?, call.events.clone());
+        let issued = connected.tickets.issue(call.clone());
+        let request = proto::CallRequest { ticket: Some(issued.ticket.clone()), ..call.into() };
+        let response = connected.client.clone().call(request).await;
         let explain = |error: Error| match (error.delivery, &connected.child) {
             // The process is gone, and another is on its way.
             (Delivery::Refused, Some(_)) => error.with_delivery(Delivery::Early),

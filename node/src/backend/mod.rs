@@ -1,17 +1,22 @@
 //! The kinds of addon. Each implements the SDK's `Addon` trait, and this is the only place that tells them apart.
 
+mod alone;
 mod bridge;
 mod child;
 mod grpc;
 mod output;
 mod prefixed;
 mod secrets;
+mod tickets;
 
+pub use alone::alone;
+pub use grpc::contract::Contract;
 pub use grpc::{ENVELOPE, describe};
 use hivemesh_addon_sdk::manifest::{Program, Server, Severity, Source, nearest};
 use hivemesh_addon_sdk::{Addon, Constructor, Manifest};
 pub use output::Output;
 pub use secrets::Secrets;
+pub use tickets::Tickets;
 
 use crate::mcp::Revision;
 
@@ -25,11 +30,20 @@ pub struct Backend {
 }
 
 /// The node's settings that backends heed.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct NodeSettings {
+    /// Served on the mesh port, for addons that this node did not start.
+    pub tickets: Tickets,
     pub max_message: usize,
     /// The node has a client on its standard input.
     pub serves_stdio: bool,
+}
+
+impl NodeSettings {
+    /// For an addon that runs outside any node.
+    pub fn alone(max_message: usize) -> Self {
+        Self { tickets: Tickets::new("", max_message), max_message, serves_stdio: false }
+    }
 }
 
 #[derive(Clone)]

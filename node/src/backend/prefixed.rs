@@ -1,10 +1,13 @@
 //! Publishes another addon's tools and prompts as `PREFIX__NAME`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use hivemesh_addon_sdk::{Addon, Call, Definitions, Health, Host, Identity, Json, Method, Reply, Result};
+use hivemesh_addon_sdk::{
+    Addon, Call, Definitions, Gateway, Health, Host, Identity, Json, Mesh, Method, Reach, Reply, Result,
+};
 use hivemesh_registry::Digest;
 
 /// The strictest clients accept only `[a-zA-Z0-9_-]{1,64}`.
@@ -12,7 +15,7 @@ const LONGEST: usize = 64;
 const TAG: usize = 8;
 
 pub struct Prefixed {
-    prefix: String,
+    prefix: Arc<str>,
     inner: Box<dyn Addon>,
     /// From published names to the addon's own.
     originals: ArcSwap<HashMap<String, String>>,
@@ -20,7 +23,7 @@ pub struct Prefixed {
 
 impl Prefixed {
     pub fn new(prefix: String, inner: Box<dyn Addon>) -> Self {
-        Self { prefix, inner, originals: ArcSwap::default() }
+        Self { prefix: prefix.into(), inner, originals: ArcSwap::default() }
     }
 }
 
@@ -33,6 +36,22 @@ fn published(prefix: &str, name: &str) -> String {
         return safe;
     }
     format!("{safe:.length$}_{:.TAG$}", Digest::of(plain.as_bytes()), length = LONGEST - TAG - 1)
+}
+
+/// The addon knows its tools by their own names, and what they shadow has the published ones.
+struct Renaming {
+    mesh: Mesh,
+    prefix: Arc<str>,
+}
+
+#[async_trait]
+impl Gateway for Renaming {
+    async fn invoke(&self, reach: Reach, mut call: Call) -> Result<Reply> {
+        if reach == Reach::Shadowed {
+            call.name = published(&self.prefix, &call.name);
+        }
+        self.mesh.invoke(reach, call).await
+    }
 }
 
 #[async_trait]
@@ -55,6 +74,8 @@ impl Addon for Prefixed {
                 originals.insert(name, original);
             }
         }
+        originals
+            .extend(definitions.commands.iter().map(|command| (command.tool.clone(), command.tool.clone())));
         self.originals.store(originals.into());
         Ok(definitions)
     }
@@ -63,6 +84,7 @@ impl Addon for Prefixed {
         if matches!(call.method, Method::CallTool | Method::GetPrompt | Method::CompletePrompt) {
             call.name = self.originals.load().get(&call.name).cloned().ok_or_else(|| call.unknown())?;
         }
+        call.mesh = Mesh::new(Renaming { mesh: call.mesh, prefix: self.prefix.clone() });
         self.inner.call(call).await
     }
 

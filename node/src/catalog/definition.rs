@@ -71,10 +71,15 @@ impl Definition {
         self.legacy_text.as_ref().filter(|_| !revision.is_modern()).unwrap_or(&self.text)
     }
 
+    /// A member of a tool's input schema, such as `properties`.
+    pub fn schema_part(&self, key: &str) -> Object {
+        self.input_schema.as_ref().and_then(|schema| schema.object()?.get(key)?.object()).unwrap_or_default()
+    }
+
     /// This tool with more optional parameters.
     pub fn extended(&self, properties: &Json) -> Result<Self, Rejected> {
         let mut schema = self.input_schema.as_ref().and_then(Json::object).unwrap_or_default();
-        let mut all = schema.get("properties").and_then(Json::object).unwrap_or_default();
+        let mut all = self.schema_part("properties");
         for (name, property) in properties.object().unwrap_or_default().iter() {
             all.set(name.into_owned(), property.clone());
         }

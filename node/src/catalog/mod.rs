@@ -1,19 +1,26 @@
 //! A front's immutable table from names to the addons that own them. It is a pure function of its publishers,
 //! so every front that has the same snapshot has the same catalog.
 
+pub mod composite;
 mod definition;
+mod entry;
 mod publisher;
 mod schema;
+mod shared;
 mod table;
-mod template;
 #[cfg(test)]
 mod tests;
 mod version;
 
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use composite::Composite;
 pub use definition::Definition;
-use hivemesh_addon_sdk::{AddonId, Method};
+pub use entry::Entry;
+use hivemesh_addon_sdk::{AddonId, Method, uri_template};
 pub use publisher::{Publisher, Versions};
-pub use table::{Entry, Table};
+use shared::Shared;
+pub use table::Table;
 pub use version::Version;
 
 use crate::mcp::List;
@@ -25,6 +32,7 @@ pub struct Catalog {
     /// In load order, built-in tools first.
     pub publishers: Vec<Publisher>,
     tables: [Table; 4],
+    pub shared: Shared,
     /// What was left out, and whose it is.
     pub problems: Vec<(AddonId, String)>,
 }
@@ -39,11 +47,21 @@ pub struct Owner<'a> {
 
 impl Catalog {
     pub fn new(publishers: Vec<Publisher>) -> Self {
-        let mut tables = List::ALL.map(|list| Table::new(list, &publishers));
+        let mut tables = List::ALL.map(Table::empty);
+        for (place, publisher) in publishers.iter().enumerate() {
+            for (list, table) in List::ALL.into_iter().zip(&mut tables) {
+                table.publish(place, publisher, |version| version.entries(list));
+                table.reserve(place, publisher);
+            }
+            if place == 0 {
+                composites(&publishers)
+                    .for_each(|composite| tables[List::Tools as usize].compose(composite, publisher));
+            }
+        }
         let mut problems = Vec::new();
         for (id, version) in publishers.iter().filter_map(|it| Some((&it.id, it.versions.first()?))) {
             problems.extend(version.problems.iter().map(|problem| (id.clone(), problem.clone())));
-            for extension in &version.extensions {
+            for extension in &version.rest.schema_extensions {
                 if let Err(why) = tables[List::Tools as usize].extend(&extension.tool, &extension.properties)
                 {
                     problems.push((
@@ -53,7 +71,7 @@ impl Catalog {
                 }
             }
         }
-        Self { publishers, tables, problems }
+        Self { shared: Shared::new(&publishers), publishers, tables, problems }
     }
 
     pub fn table(&self, list: List) -> &Table {
@@ -69,7 +87,7 @@ impl Catalog {
                 None => return self.unlisted_resource(name).map(|addon| Owner { addon, entry: None }),
                 entry => entry,
             },
-            Method::Abandon => None,
+            Method::Abandon | Method::CallFunction => None,
         };
         entry.map(|entry| Owner { addon: &entry.owner, entry: Some(entry) })
     }
@@ -77,7 +95,7 @@ impl Catalog {
     /// By exact match, then by the template of the addon that is last in load order.
     fn resource(&self, uri: &str) -> Option<&Entry> {
         let templates = self.table(List::Templates).entries().iter().filter(|_| uri.len() <= LONGEST_URI);
-        let matching = templates.filter(|entry| template::matches(&entry.name, uri));
+        let matching = templates.filter(|entry| uri_template::matches(&entry.name, uri));
         self.table(List::Resources).get(uri).or_else(|| matching.max_by_key(|entry| entry.place))
     }
 
@@ -99,9 +117,13 @@ impl Catalog {
         }
         for list in List::ALL {
             for entry in self.table(list).entries() {
-                let is_old = |old: &Entry| (&old.owner, &old.shadows) == (&entry.owner, &entry.shadows);
-                if let Some(shadowed) =
-                    entry.shadows.last().filter(|_| !before.table(list).get(&entry.name).is_some_and(is_old))
+                let is_old =
+                    |old: &Entry| old.stack().map(|it| &it.owner).eq(entry.stack().map(|it| &it.owner));
+                if let Some(shadowed) = entry
+                    .shadowed
+                    .last()
+                    .map(|it| &it.owner)
+                    .filter(|_| !before.table(list).get(&entry.name).is_some_and(is_old))
                 {
                     tracing::info!(
                         "{} overrides the {} {:?} of {shadowed}",
@@ -117,7 +139,19 @@ impl Catalog {
     /// Every addon's advice for the model, in load order.
     pub fn instructions(&self) -> Option<String> {
         let listed = self.publishers.iter().filter(|publisher| publisher.listed);
-        let all: Vec<_> = listed.filter_map(|it| it.versions.first()?.instructions.as_deref()).collect();
+        let all: Vec<_> = listed.filter_map(|it| it.versions.first()?.rest.instructions.as_deref()).collect();
         (!all.is_empty()).then(|| all.join("\n\n"))
     }
+}
+
+fn composites(publishers: &[Publisher]) -> impl Iterator<Item = Composite> {
+    let mut tables = BTreeMap::new();
+    for (place, publisher) in publishers.iter().enumerate() {
+        let tools: BTreeSet<_> = publisher.versions.iter().flat_map(|it| it.commands.keys()).collect();
+        for tool in tools {
+            let commands = tables.entry(tool.clone()).or_insert_with(|| Table::empty(List::Tools));
+            commands.publish(place, publisher, |version| version.commands.get(tool).map_or(&[], |all| all));
+        }
+    }
+    tables.into_iter().map(|(tool, commands)| Composite { tool, commands })
 }

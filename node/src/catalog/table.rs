@@ -4,39 +4,13 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use hivemesh_addon_sdk::{AddonId, Error, Json, Object, Result};
-use hivemesh_registry::Digest;
+use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
-use super::version::Checked;
-use super::{Definition, Publisher};
+use super::version::Entries;
+use super::{Composite, Definition, Entry, Publisher, Version};
 use crate::mcp::{List, Revision};
 
 const PAGE: usize = 2000;
-
-pub struct Entry {
-    pub name: Arc<str>,
-    pub owner: AddonId,
-    /// `None` for a name that is only reserved by `overrides`.
-    pub definition: Option<Checked>,
-    /// The owner's versions that have the name, if it has several.
-    pub versions: Vec<Digest>,
-    /// The addons that it overrides, in load order.
-    pub shadows: Vec<AddonId>,
-    listed: bool,
-    /// The owner's place in load order.
-    pub(super) place: usize,
-}
-
-impl Entry {
-    pub fn is_built_in(&self) -> bool {
-        self.place == 0
-    }
-
-    /// The definition that clients are shown.
-    pub fn listing(&self) -> Option<&Arc<Definition>> {
-        self.definition.as_ref()?.as_ref().ok().filter(|_| self.listed)
-    }
-}
 
 /// A name keeps the position that its first publisher gave it, so an override moves nothing.
 pub struct Table {
@@ -48,53 +22,69 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn new(list: List, publishers: &[Publisher]) -> Self {
-        let mut table =
-            Self { list, entries: Vec::new(), positions: HashMap::new(), first_page: Default::default() };
-        for (place, publisher) in publishers.iter().enumerate() {
-            for version in &publisher.versions {
-                for (name, checked) in version.entries(list) {
-                    let entry = table.claim(name, publisher, place);
-                    entry.definition.get_or_insert_with(|| checked.clone());
-                    entry.versions.extend((publisher.versions.len() > 1).then(|| version.digest.clone()));
-                }
-            }
-            for name in publisher.overrides.iter().filter(|name| reserves(publisher, name, list)) {
-                table.claim(&name.as_str().into(), publisher, place);
+    pub(super) fn empty(list: List) -> Self {
+        Self { list, entries: Vec::new(), positions: HashMap::new(), first_page: Default::default() }
+    }
+
+    /// Lets the publisher at `place` claim the names that `of` picks from each of its versions.
+    pub(super) fn publish(&mut self, place: usize, publisher: &Publisher, of: impl Fn(&Version) -> &Entries) {
+        for version in &publisher.versions {
+            for (name, checked) in of(version) {
+                let entry = self.claim(name, publisher, place);
+                entry.definition.get_or_insert_with(|| checked.clone());
+                entry.versions.extend((publisher.versions.len() > 1).then(|| version.digest.clone()));
             }
         }
-        table
+    }
+
+    pub(super) fn reserve(&mut self, place: usize, publisher: &Publisher) {
+        let list = self.list;
+        for name in publisher.overrides.iter().filter(|name| reserves(publisher, name, list)) {
+            self.claim(&name.as_str().into(), publisher, place);
+        }
+    }
+
+    /// A composite tool counts as built in, so contributing a command never takes a name from another addon.
+    pub(super) fn compose(&mut self, composite: Composite, built_in: &Publisher) {
+        let entry = self.claim(&composite.tool.as_str().into(), built_in, 0);
+        if entry.definition.is_none() {
+            let definition = composite.definition(&|_| true).map(|text| Definition::new(List::Tools, text));
+            entry.definition = definition.map(|it| it.map(Arc::new).map_err(|rejected| rejected.why.into()));
+            entry.composite = Some(Box::new(composite));
+        }
     }
 
     fn claim(&mut self, name: &Arc<str>, publisher: &Publisher, place: usize) -> &mut Entry {
-        let fresh = |shadows| Entry {
+        let fresh = || Entry {
             name: name.clone(),
             owner: publisher.id.clone(),
             definition: None,
             versions: Vec::new(),
-            shadows,
+            shadowed: Vec::new(),
+            composite: None,
             listed: publisher.listed,
             place,
         };
         let position = *self.positions.entry(name.clone()).or_insert_with(|| {
-            self.entries.push(fresh(Vec::new()));
+            self.entries.push(fresh());
             self.entries.len() - 1
         });
         let entry = &mut self.entries[position];
         if entry.place != place {
-            entry.shadows.push(entry.owner.clone());
-            *entry = fresh(std::mem::take(&mut entry.shadows));
+            let mut earlier = std::mem::replace(entry, fresh());
+            entry.shadowed = std::mem::take(&mut earlier.shadowed);
+            entry.shadowed.push(earlier);
         }
         entry
     }
 
     /// Adds parameters to a tool. An extension that would make the tool invalid is refused, with the reason.
     pub(super) fn extend(&mut self, tool: &str, properties: &Json) -> Result<(), String> {
-        let entry = self.positions.get(tool).map(|position| &mut self.entries[*position]);
-        if let Some(Entry { definition: Some(Ok(definition)), .. }) = entry {
-            *definition = Arc::new(definition.extended(properties).map_err(|rejected| rejected.why)?);
-        }
-        Ok(())
+        self.positions.get(tool).map_or(Ok(()), |position| self.entries[*position].extend(properties))
+    }
+
+    pub(super) fn entries_mut(&mut self) -> &mut [Entry] {
+        &mut self.entries
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {

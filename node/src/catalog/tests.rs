@@ -135,7 +135,7 @@ proptest! {
             let mut publishers: Vec<_> = order.iter().filter(|it| names_of(it).contains(&name)).cloned().collect();
             let expected = publishers.pop().map(|last| (last, publishers));
             let entry = new.table(List::Tools).get(&name.to_string());
-            prop_assert_eq!(entry.map(|it| (it.owner.clone(), it.shadows.clone())), expected);
+            prop_assert_eq!(entry.map(|it| (it.owner.clone(), it.shadows())), expected);
         }
     }
 }

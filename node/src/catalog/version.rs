@@ -1,64 +1,90 @@
 //! One set of an addon's definitions, checked. It is parsed once, and shared by every catalog that uses it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{Definitions, SchemaExtension};
+use hivemesh_addon_sdk::{Definitions, Json};
 use hivemesh_registry::Digest;
 
+use super::composite::{HELP, PARAMETER};
 use super::definition::{Definition, Rejected};
 use crate::mcp::List;
 
 /// A name's definition, or why it cannot be used.
 pub type Checked = Result<Arc<Definition>, Arc<str>>;
 
+/// Names with their definitions, in the addon's own order.
+pub type Entries = [(Arc<str>, Checked)];
+
 pub struct Version {
     pub digest: Digest,
-    lists: [Vec<(Arc<str>, Checked)>; 4],
-    pub instructions: Option<String>,
-    pub extensions: Vec<SchemaExtension>,
+    lists: [Box<Entries>; 4],
+    /// By composite tool.
+    pub commands: BTreeMap<String, Box<Entries>>,
+    /// All but the lists and the commands.
+    pub rest: Definitions,
     /// A sentence for each definition that was left out.
     pub problems: Vec<String>,
 }
 
 impl Version {
-    pub fn new(digest: Digest, mut definitions: Definitions) -> Self {
+    pub fn new(digest: Digest, mut rest: Definitions) -> Self {
         let mut problems = Vec::new();
         let lists = List::ALL.map(|list| {
-            let (mut entries, mut names, noun) = (Vec::new(), HashSet::new(), list.noun());
-            for (index, text) in std::mem::take(list.of(&mut definitions)).into_iter().enumerate() {
-                let (name, checked) = match Definition::new(list, text) {
-                    Ok(definition) => (definition.name.clone(), Ok(Arc::new(definition))),
-                    Err(Rejected { name: Some(name), why }) => {
-                        problems.push(format!("its {noun} {name:?} is left out: {why}"));
-                        (name, Err(why.into()))
-                    }
-                    Err(Rejected { name: None, why }) => {
-                        problems.push(format!("its {noun} number {} is left out: {why}", index + 1));
-                        continue;
-                    }
-                };
-                if names.insert(name.clone()) {
-                    entries.push((name, checked));
-                } else {
-                    problems.push(format!("it defines the {noun} {name:?} twice, and the first counts"));
-                }
-            }
-            entries
+            let definitions =
+                std::mem::take(list.of(&mut rest)).into_iter().map(|text| Definition::new(list, text));
+            check(list.noun(), definitions, &mut problems)
         });
-        Self {
-            digest,
-            lists,
-            instructions: definitions.instructions,
-            extensions: definitions.schema_extensions,
-            problems,
+        let mut by_tool = BTreeMap::<_, Vec<_>>::new();
+        for it in std::mem::take(&mut rest.commands) {
+            by_tool.entry(it.tool).or_default().push(command(it.definition));
         }
+        let commands =
+            by_tool.into_iter().map(|(tool, all)| (tool, check("command", all, &mut problems))).collect();
+        Self { digest, lists, commands, rest, problems }
     }
 
-    /// In the addon's own order.
-    pub fn entries(&self, list: List) -> &[(Arc<str>, Checked)] {
+    pub fn entries(&self, list: List) -> &Entries {
         &self.lists[list as usize]
     }
+}
+
+fn command(text: Json) -> Result<Definition, Rejected> {
+    let definition = Definition::new(List::Tools, text)?;
+    if *definition.name == *HELP || definition.schema_part("properties").get(PARAMETER).is_some() {
+        return Err(Rejected {
+            name: None,
+            why: format!("the command `{HELP}` and the parameter `{PARAMETER}` are the composite tool's own"),
+        });
+    }
+    Ok(definition)
+}
+
+fn check(
+    noun: &str,
+    definitions: impl IntoIterator<Item = Result<Definition, Rejected>>,
+    problems: &mut Vec<String>,
+) -> Box<Entries> {
+    let (mut entries, mut names) = (Vec::new(), HashSet::new());
+    for (definition, number) in definitions.into_iter().zip(1..) {
+        let (name, checked) = match definition {
+            Ok(definition) => (definition.name.clone(), Ok(Arc::new(definition))),
+            Err(Rejected { name: Some(name), why }) => {
+                problems.push(format!("its {noun} {name:?} is left out: {why}"));
+                (name, Err(why.into()))
+            }
+            Err(Rejected { name: None, why }) => {
+                problems.push(format!("its {noun} number {number} is left out: {why}"));
+                continue;
+            }
+        };
+        if names.insert(name.clone()) {
+            entries.push((name, checked));
+        } else {
+            problems.push(format!("it defines the {noun} {name:?} twice, and the first counts"));
+        }
+    }
+    entries.into()
 }
 
 impl PartialEq for Version {

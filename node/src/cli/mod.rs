@@ -5,9 +5,12 @@ mod change;
 mod check;
 mod client;
 mod config;
+mod dev;
 mod graph;
+mod new;
 mod print;
 mod status;
+mod verify;
 mod why;
 
 use std::process::ExitCode;
@@ -40,6 +43,12 @@ enum Command {
     Promote(change::Promote),
     /// Forget an addon that no live node offers
     Remove(change::Remove),
+    /// Write a new addon project
+    New(new::New),
+    /// Serve an addon, start it afresh on each save, and offer a prompt for its tools
+    Dev(Box<serve::Settings>),
+    /// Test an addon against the contract
+    Verify(verify::Verify),
 }
 
 impl Command {
@@ -47,6 +56,9 @@ impl Command {
         match self {
             Self::Check(check) => return check.run().await,
             Self::Call(call) => return call.run().await,
+            Self::Verify(verify) => return verify.run().await,
+            Self::New(new) => new.run(),
+            Self::Dev(settings) => dev::run(*settings).await,
             Self::Serve(settings) => serve::run(*settings).await,
             Self::Status(connection) => status::status(&connection).await,
             Self::Tools(connection) => status::tools(&connection).await,

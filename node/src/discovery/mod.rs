@@ -3,6 +3,7 @@
 mod locate;
 mod problem;
 mod read;
+mod saves;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -16,6 +17,7 @@ use hivemesh_addon_sdk::{AddonId, Identity, Manifest};
 use hivemesh_registry::Unreadable;
 pub use problem::Problem;
 pub use read::read_text;
+pub use saves::counting_saves;
 pub use watch::watch;
 
 /// An addon that this node can offer.

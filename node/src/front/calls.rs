@@ -1,6 +1,6 @@
 //! A request that reaches an addon: finds the owner, checks the arguments, and relays notifications and questions.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 
 use futures_util::StreamExt;
 use hivemesh_addon_sdk::{
@@ -12,7 +12,7 @@ use super::request::Request;
 use super::seal::Continuation;
 use super::{Front, Outbox, results, send};
 use crate::mcp::{self, meta};
-use crate::router::{Among, Routed, Target, View};
+use crate::router::{Among, Resolution, Resolver, Routed, Target, View};
 use crate::telemetry::Span;
 
 impl Front {
@@ -148,43 +148,23 @@ impl Front {
         call: &Call,
         continuation: Option<&Continuation>,
         mirrored: Option<&HeaderMap>,
-    ) -> ControlFlow<Result<Reply>, Target> {
+    ) -> Resolution {
         let Some(owner) = view.catalog.owner(call.method, &call.name) else {
             return Break(Err(unknown(call)));
         };
-        let target = |among, repeatable| Continue(Target { addon: owner.addon.clone(), among, repeatable });
-        let Some(entry) = owner.entry else { return target(Among::All, true) };
-        let definition = match &entry.definition {
-            Some(Ok(definition)) => definition,
-            Some(Err(why)) => {
-                return Break(Err(Error::new(format!(
-                    "{}'s definition of {:?} is invalid: {why}",
-                    owner.addon, call.name
-                ))));
+        let target = match owner.entry {
+            None => Target { addon: owner.addon.clone(), among: Among::All, repeatable: true },
+            Some(entry) => {
+                let marks = entry.definition.iter().flatten().flat_map(|definition| &definition.mirrored);
+                let mut checks =
+                    marks.filter_map(|mark| Some(mark.verify(call.arguments.as_ref(), mirrored?)));
+                checks.find_map(Result::err).map_or(Continue(()), |error| Break(Err(error)))?;
+                Resolver { view, built_in: self.router.built_in, commands: &|_| true }.resolve(entry, call)?
             }
-            None => return target(Among::Nobody, false),
         };
-        let arguments = call.arguments.as_ref();
-        if let Err(error) = mirrored
+        continuation
             .iter()
-            .try_for_each(|all| definition.mirrored.iter().try_for_each(|it| it.verify(arguments, all)))
-        {
-            return Break(Err(error));
-        }
-        if let Err(why) = definition.check(arguments) {
-            return Break(Ok(Reply::failure(format!("Invalid arguments for {}: {why}", call.name))));
-        }
-        match continuation {
-            _ if entry.is_built_in() => Break(Ok((self.built_in)(view))),
-            Some(earlier) if earlier.addon != *owner.addon => Break(Err(Error::invalid_params(format!(
-                "{:?} has changed owner since the last round: call it afresh",
-                call.name
-            )))),
-            Some(earlier) if earlier.parked => target(Among::Only(earlier.node.clone()), false),
-            Some(earlier) => target(Among::Preferably(earlier.node.clone()), definition.repeatable),
-            None if entry.versions.is_empty() => target(Among::All, definition.repeatable),
-            None => target(Among::Versions(entry.versions.clone()), definition.repeatable),
-        }
+            .try_fold(target, |target, earlier| target.resumed(&earlier.addon, &earlier.node, earlier.parked))
     }
 }
 

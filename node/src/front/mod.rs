@@ -22,19 +22,16 @@ mod wishes;
 
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::Reply;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::mcp::List;
-use crate::router::{Router, View};
+use crate::router::Router;
 
 pub struct Front {
     router: Arc<Router>,
     max_message: usize,
-    /// Answers the built-in tool.
-    built_in: fn(&View) -> Reply,
     /// Cancelled once the first list can be trusted. Until then requests wait.
     pub settled: CancellationToken,
     /// Cancelled when the node stops. It ends the streams that would never end.
@@ -72,11 +69,10 @@ async fn send(outbox: &Outbox, text: Vec<u8>) {
 }
 
 impl Front {
-    pub fn new(router: Arc<Router>, max_message: usize, built_in: fn(&View) -> Reply) -> Self {
+    pub fn new(router: Arc<Router>, max_message: usize) -> Self {
         Self {
             router,
             max_message,
-            built_in,
             settled: CancellationToken::new(),
             closing: CancellationToken::new(),
             requests: TaskTracker::new(),

@@ -13,9 +13,9 @@ use tokio::time::{sleep, sleep_until};
 
 use super::relay::Relay;
 use super::seal::Continuation;
-use super::session::nonce;
 use super::{Front, Outbox, send};
 use crate::mcp::{self, ANSWER_ERROR, Message};
+use crate::private::nonce;
 use crate::router::{Among, Router, Target};
 use crate::wait::when;
 

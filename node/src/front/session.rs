@@ -6,6 +6,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hivemesh_addon_sdk::{Client, ClientId, Error, Json, Object, Result};
 
 use crate::mcp::Revision;
+use crate::private::nonce;
 
 /// For each of the capabilities and the client's description. Proxies limit a header to a few KiB.
 const LONGEST_PART: usize = 1024;
@@ -16,13 +17,6 @@ pub struct Session {
     pub revision: Revision,
     /// Whether later messages can come from this same client.
     pub is_lasting: bool,
-}
-
-/// A number that nobody can guess.
-pub fn nonce() -> u128 {
-    let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    u128::from_ne_bytes(bytes)
 }
 
 /// Addons see a client's id, so it must not give away the nonce.
@@ -78,6 +72,7 @@ impl Session {
         let object = |part| Json::from_text(BASE64.decode(part).ok()?).ok().filter(Json::is_object);
         let client = Client {
             id: client_id(nonce),
+            caller: None,
             capabilities: object(capabilities)?,
             info: object(info),
             local: false,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hivemesh_addon_sdk::manifest::Limits;
-use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Method, Reply, Result};
 use humantime::format_duration;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep_until};
@@ -18,6 +18,7 @@ pub struct Gate {
     id: AddonId,
     pub mailbox: Mailbox,
     pub limits: Limits,
+    mesh: Mesh,
     /// Calls that run or wait. It is closed when the instance takes no more.
     pub calls: TaskTracker,
     /// Closed when waiting calls had better go elsewhere.
@@ -32,11 +33,12 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(id: AddonId, mailbox: Mailbox, limits: Limits) -> Self {
+    pub fn new(id: AddonId, mailbox: Mailbox, limits: Limits, mesh: Mesh) -> Self {
         Self {
             id,
             mailbox,
             limits,
+            mesh,
             calls: TaskTracker::new(),
             turns: Arc::new(Semaphore::new(limits.concurrency.get() as usize)),
             retired: CancellationToken::new(),
@@ -59,6 +61,7 @@ impl Gate {
     }
 
     pub async fn call(&self, mut call: Call) -> Result<Reply> {
+        call.mesh = self.mesh.clone();
         if call.method == Method::Subscribe {
             let subscription = self.retired.run_until_cancelled(self.perform(call, None));
             return subscription.await.unwrap_or_else(|| Err(self.replaced()));
@@ -72,6 +75,13 @@ impl Gate {
         if self.calls.len() > concurrency.get() as usize + queue as usize {
             let load = format!("is overloaded: it runs {concurrency} calls, and {queue} more are waiting");
             return Err(self.error(Delivery::Refused, load));
+        }
+        // One of the turns that it would wait for is held by its own caller.
+        if self.turns.available_permits() == 0 && call.chain.contains(&self.id) {
+            return Err(self.error(
+                Delivery::Refused,
+                format!("is called again from its own call, and its `concurrency` is {concurrency}"),
+            ));
         }
         let latest = Instant::now() + timeout;
         let deadline = *call.deadline.insert(call.deadline.map_or(latest, |given| given.min(latest)));

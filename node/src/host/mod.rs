@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Mesh, Reply, Result};
 use instance::Instance;
 use parking_lot::Mutex;
 pub use roster::Roster;
@@ -38,6 +38,10 @@ const NEWS_DELAY: Duration = Duration::from_secs(5);
 pub struct Settings {
     pub workers: Workers,
     pub backend: backend::NodeSettings,
+    /// Gives an instance its way to other addons.
+    pub mesh_for: Arc<dyn Fn(&Manifest) -> Mesh + Send + Sync>,
+    /// Whether an edit that has failed to start is tried again. An author would rather see the error once.
+    pub retries_edits: bool,
     /// How long a stopping instance waits for its calls.
     pub drain_timeout: Duration,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Arbiter;
-use hivemesh_addon_sdk::{Host, Manifest};
+use hivemesh_addon_sdk::{Host, Manifest, Mesh};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -40,6 +40,7 @@ impl Drop for OwnThread {
 
 impl Run {
     pub async fn start(
+        mesh: Mesh,
         manifest: Arc<Manifest>,
         context: backend::Context,
         workers: Workers,
@@ -52,7 +53,12 @@ impl Run {
         let (host, notices) = Host::new(manifest.config.clone());
 
         let start = async {
-            let gate = Arc::new(Gate::new(id.clone(), Mailbox::open(&thread, build, host).await?, limits));
+            let gate = Arc::new(Gate::new(
+                id.clone(),
+                Mailbox::open(&thread, build, host.with_mesh(mesh.clone())).await?,
+                limits,
+                mesh,
+            ));
             Ok::<_, String>((monitor::definitions(&gate).await?, gate))
         };
         let (definitions, gate) = timeout(limits.start_timeout, start).await.map_err(|_| {

@@ -133,7 +133,9 @@ impl Supervisor {
     /// What should be started, best first. An edit that needs the old run stopped gets one try while that works.
     fn startable(&self, orders: &Orders) -> impl Iterator<Item = &Attempt> {
         let is_down = self.current.as_ref().is_some_and(|current| current.trouble.is_some());
-        let edit = self.edit.as_ref().filter(|edit| orders.may_overlap || is_down || edit.trouble.is_none());
+        let edit = self.edit.as_ref().filter(|edit| {
+            (orders.may_overlap && self.settings.retries_edits) || is_down || edit.trouble.is_none()
+        });
         edit.into_iter()
             .chain(self.current.as_ref().filter(|_| self.run.is_none()))
             .filter(|_| !self.stands_by)
@@ -151,9 +153,10 @@ impl Supervisor {
         let secrets = Secrets::of(&manifest);
         let context = backend::Context {
             output: self.instance.output.scrubbing(secrets.clone()),
-            node: self.settings.backend,
+            node: self.settings.backend.clone(),
         };
-        let start = Run::start(manifest, context, self.settings.workers.clone());
+        let start =
+            Run::start((self.settings.mesh_for)(&manifest), manifest, context, self.settings.workers.clone());
         self.starting =
             Some((generation, async move { start.await.map_err(|cause| secrets.scrub(&cause)) }.boxed()));
     }

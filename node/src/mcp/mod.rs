@@ -39,6 +39,7 @@ pub fn method_name(method: Method) -> &'static str {
         Method::ReadResource => "resources/read",
         Method::CompletePrompt | Method::CompleteResource => "completion/complete",
         Method::Subscribe => "resources/subscribe",
+        Method::CallFunction => "hivemesh/function",
         Method::Abandon => "notifications/cancelled",
     }
 }

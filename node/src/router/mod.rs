@@ -2,8 +2,10 @@
 //! elsewhere only when that cannot run a call twice, or when running it twice does no harm.
 
 mod lapsed;
+mod nested;
 mod peer;
 mod route;
+mod target;
 mod view;
 mod viewer;
 
@@ -13,9 +15,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result};
-use hivemesh_registry::{Digest, NodeName};
+use hivemesh_registry::NodeName;
 pub use peer::Peer;
 use route::InFlight;
+pub use target::{Among, Resolution, Resolver, Target};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 pub use view::View;
@@ -35,30 +38,11 @@ const HANDOVER: Duration = Duration::from_secs(10);
 
 pub struct Router {
     pub node: NodeName,
+    /// Answers the built-in tool.
+    pub built_in: fn(&View) -> Reply,
     host: Arc<Host>,
     view: ArcSwap<View>,
     changes: watch::Sender<()>,
-}
-
-/// Where a call must go.
-pub struct Target {
-    pub addon: AddonId,
-    pub among: Among,
-    /// It may run twice.
-    pub repeatable: bool,
-}
-
-/// Which instances of the addon will do.
-pub enum Among {
-    All,
-    /// Those with one of these definitions.
-    Versions(Vec<Digest>),
-    /// This one holds the call's state.
-    Only(NodeName),
-    /// This one if it serves, as it may know the call's state best.
-    Preferably(NodeName),
-    /// None yet: the name is reserved, and the addon has not said what it stands for.
-    Nobody,
 }
 
 /// A call's outcome, and the instance that gave it.
@@ -92,8 +76,14 @@ impl History {
 }
 
 impl Router {
-    pub fn new(node: NodeName, host: Arc<Host>) -> Self {
-        Self { node, host, view: ArcSwap::from_pointee(View::empty()), changes: watch::Sender::new(()) }
+    pub fn new(node: NodeName, host: Arc<Host>, built_in: fn(&View) -> Reply) -> Self {
+        Self {
+            node,
+            built_in,
+            host,
+            view: ArcSwap::from_pointee(View::empty()),
+            changes: watch::Sender::new(()),
+        }
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -112,11 +102,7 @@ impl Router {
 
     /// `resolve` finds the target in a view, or settles the call itself. It is asked again before each further try.
     /// A call with no deadline is given its target's.
-    pub async fn call(
-        &self,
-        call: &mut Call,
-        resolve: impl Fn(&View, &Call) -> ControlFlow<Result<Reply>, Target>,
-    ) -> Routed {
+    pub async fn call(&self, call: &mut Call, resolve: impl Fn(&View, &Call) -> Resolution) -> Routed {
         let mut history = History::default();
         loop {
             let next = {

@@ -16,7 +16,7 @@ use super::server::Server;
 use super::web::Web;
 use super::{Settings, settle};
 use crate::admin::health;
-use crate::backend::NodeSettings;
+use crate::backend::{NodeSettings, Tickets};
 use crate::host::{self, Host, Roster};
 use crate::mcp::List;
 use crate::router::{Router, Viewer};
@@ -39,6 +39,7 @@ pub struct Node {
     pub host: Arc<Host>,
     pub router: Arc<Router>,
     pub web: Arc<Web>,
+    pub tickets: Tickets,
     pub clients: Server,
     pub peers: Server,
 }
@@ -58,7 +59,10 @@ impl Node {
         };
         self.web.api.registry.get_or_init(|| registry.clone());
 
-        let (inventory, follow_files) = discovery::watch(self.place.paths.clone());
+        let (mut inventory, follow_files) = discovery::watch(self.place.paths.clone());
+        if self.settings.dev.is_some() {
+            inventory = discovery::counting_saves(inventory, self.place.paths.clone());
+        }
         let (presence, wanted) = watch::channel(self.presence());
         let roster = Roster::new(
             self.host.clone(),
@@ -128,9 +132,19 @@ impl Node {
     }
 
     fn host_settings(&self) -> host::Settings {
-        let backend =
-            NodeSettings { max_message: self.settings.max_message, serves_stdio: self.settings.stdio };
-        host::Settings { workers: self.workers.clone(), backend, drain_timeout: self.settings.drain_timeout }
+        let backend = NodeSettings {
+            tickets: self.tickets.clone(),
+            max_message: self.settings.max_message,
+            serves_stdio: self.settings.stdio,
+        };
+        let router = self.router.clone();
+        host::Settings {
+            mesh_for: Arc::new(move |manifest| router.mesh_for(manifest)),
+            workers: self.workers.clone(),
+            backend,
+            retries_edits: self.settings.dev.is_none(),
+            drain_timeout: self.settings.drain_timeout,
+        }
     }
 
     /// Lets clients in once the node has settled, and says how to connect.
@@ -145,6 +159,7 @@ impl Node {
             self.web.front.catch_up().await;
         }
         self.web.front.settled.cancel();
+        self.settings.dev.as_ref().map(|dev| dev.send_replace(self.url.clone()));
         let view = self.router.view();
         let tools =
             view.catalog.table(List::Tools).entries().iter().filter(|it| it.listing().is_some()).count();

@@ -22,7 +22,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::server::Shared;
-use crate::backend::{self, ENVELOPE};
+use crate::backend::{self, ENVELOPE, Tickets};
 use crate::front::Front;
 use crate::host::Host;
 
@@ -40,10 +40,12 @@ pub struct MeshPort {
 }
 
 impl MeshPort {
-    pub fn service(self, max_message: usize) -> impl Shared {
+    pub fn service(self, tickets: &Tickets, max_message: usize) -> impl Shared {
         // A relayed message is JSON inside a JSON string.
         let peer = PeerServer::new(self.clone()).max_decoding_message_size(2 * max_message + ENVELOPE);
-        TowerToHyperService::new(Routes::new(peer).add_service(MeshServer::new(self)).prepare())
+        TowerToHyperService::new(
+            Routes::new(peer).add_service(tickets.service()).add_service(MeshServer::new(self)).prepare(),
+        )
     }
 }
 

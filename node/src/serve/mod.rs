@@ -31,6 +31,7 @@ use self::server::Server;
 use self::web::Web;
 use crate::admin::api::Api;
 use crate::admin::health;
+use crate::backend::Tickets;
 use crate::front::{Front, stdio};
 use crate::host::Host;
 use crate::router::Router;
@@ -50,8 +51,8 @@ pub async fn run(settings: Settings) -> Result<()> {
     let store = place.store(&settings)?;
     let traces = Traces::start(&place.name)?;
     let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
-    let router = Arc::new(Router::new(place.name.clone(), host.clone()));
-    let front = Arc::new(Front::new(router.clone(), settings.max_message, health::answer));
+    let router = Arc::new(Router::new(place.name.clone(), host.clone(), health::answer));
+    let front = Arc::new(Front::new(router.clone(), settings.max_message));
     let web = Arc::new(Web {
         front: front.clone(),
         is_front: place.has(Role::Front),
@@ -62,6 +63,7 @@ pub async fn run(settings: Settings) -> Result<()> {
             || !settings.allowed_hosts.is_empty(),
     });
 
+    let tickets = Tickets::new(ports.advertised.as_deref().unwrap_or_default(), settings.max_message);
     let (clients, peers) = (Server::new(workers.clone()), Server::new(workers.clone()));
     let pages = service_fn({
         let web = web.clone();
@@ -86,7 +88,7 @@ pub async fn run(settings: Settings) -> Result<()> {
             front: front.clone(),
             draining: draining.clone(),
         };
-        tokio::spawn(peers.clone().serve_tcp(listener, port.service(settings.max_message)));
+        tokio::spawn(peers.clone().serve_tcp(listener, port.service(&tickets, settings.max_message)));
     }
     let control =
         when(ports.control.as_ref().map(|socket| clients.clone().serve_unix(&socket.listener, pages)));
@@ -108,6 +110,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         host,
         router,
         web,
+        tickets,
         clients,
         peers,
     };

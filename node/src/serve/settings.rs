@@ -56,6 +56,10 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub drain_timeout: Duration,
 
+    /// Set by `hivemesh dev`, which is sent the node's URL once it is ready.
+    #[arg(skip)]
+    pub dev: Option<tokio::sync::watch::Sender<Option<String>>>,
+
     #[command(flatten, next_help_heading = "Cluster")]
     pub cluster: Cluster,
 }

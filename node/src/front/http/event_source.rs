@@ -12,7 +12,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{Body, Refusal, body};
 use crate::front::Front;
 use crate::front::relay::Relay;
-use crate::front::session::nonce;
+use crate::private::nonce;
 
 const PARAMETER: &str = "sessionId=";
 

@@ -1,5 +1,38 @@
-//! Whether a URI could have come from an RFC 6570 template. It takes time in proportion to their two lengths.
+//! Matches URIs against RFC 6570 templates.
 
+/// The values of a template's variables in a URI that [`matches()`] it, percent-decoded.
+/// Each value runs up to the first occurrence of the text that follows it in the template.
+pub fn variables<'a>(template: &'a str, mut uri: &'a str) -> impl Iterator<Item = (&'a str, String)> {
+    let mut parts = template.split('{');
+    uri = uri.strip_prefix(parts.next().unwrap_or_default()).unwrap_or(uri);
+    let (path, query) = uri.split_once('?').filter(|_| template.contains("{?")).unwrap_or((uri, ""));
+    let (mut rest, mut found) = (path, Vec::new());
+    let mut parts = parts
+        .filter_map(|part| part.split_once('}'))
+        .filter(|(it, _)| !it.starts_with(['?', '&']))
+        .peekable();
+    while let Some((expression, literal)) = parts.next() {
+        let split = if parts.peek().is_some() {
+            rest.split_once(literal)
+        } else {
+            rest.strip_suffix(literal).zip(Some(""))
+        };
+        let (value, after) = split.unwrap_or((rest, ""));
+        let name = expression.trim_start_matches(['+', '#', '/', '.', ';']).trim_end_matches('*');
+        found.push((
+            name,
+            value.strip_prefix(|c| expression.starts_with(c) && "#/.;".contains(c)).unwrap_or(value),
+        ));
+        rest = after;
+    }
+    // The path's variables come last, so that no query can replace one.
+    let all = query.split('&').filter_map(|pair| pair.split_once('=')).chain(found);
+    all.map(|(name, value)| {
+        (name, percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
+    })
+}
+
+/// Whether `uri` could have come from `template`. It takes time in proportion to their two lengths.
 pub fn matches(template: &str, uri: &str) -> bool {
     let uri = uri.as_bytes();
     // `ends[n]` says that the template so far can produce the first `n` bytes of the URI.
@@ -46,7 +79,17 @@ fn expand(expression: &str, uri: &[u8], ends: &mut [bool]) {
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::{matches, variables};
+
+    #[test]
+    fn variables_are_cut_out_and_decoded() {
+        let found: Vec<_> =
+            variables("db://{table}/rows/{+id}.json{?q}", "db://a%20b/rows/7/8.json.json?q=1").collect();
+        assert_eq!(
+            found,
+            [("q", "1"), ("table", "a b"), ("id", "7/8.json")].map(|(name, value)| (name, value.to_owned()))
+        );
+    }
 
     #[test]
     fn each_operator_matches_what_it_can_expand_to() {

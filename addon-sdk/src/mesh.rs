@@ -1,0 +1,144 @@
+//! How an addon uses other addons, wherever in the cluster they run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::questions::Rounds;
+use crate::{AddonId, Call, Delivery, Error, InputRequired, Json, Method, Object, Reply, Result};
+
+/// What the name of a nested call stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reach {
+    /// The tool that the caller's own tool of this name overrides.
+    Shadowed,
+    /// This addon's own tool, and not an override of it.
+    Tool(AddonId),
+    /// An extension function.
+    Function,
+    /// An extension value.
+    Value,
+    /// The merged data schema. The name is ignored.
+    DataSchema,
+}
+
+/// Carries nested calls. A node gives each addon one, and the test kit has its own.
+#[async_trait]
+pub trait Gateway: Send + Sync {
+    /// What is looked up comes back as `{"value": ...}`, or as `{}` if there is none.
+    async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply>;
+}
+
+/// The way to other addons. Inside a call, prefer the methods of [`Call`], which pass on its caller, deadline,
+/// cancellation and trace.
+#[derive(Clone, Default)]
+pub struct Mesh(Option<Arc<dyn Gateway>>);
+
+impl fmt::Debug for Mesh {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Mesh")
+    }
+}
+
+impl Mesh {
+    /// A mesh that is reached through `gateway`.
+    pub fn new(gateway: impl Gateway + 'static) -> Self {
+        Self(Some(Arc::new(gateway)))
+    }
+
+    /// Makes a nested call. Its failure is an answer of the calling addon, which has run whatever became of it.
+    pub async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply> {
+        let gateway =
+            self.0.as_ref().ok_or_else(|| Error::new("this addon runs alone, so it can reach no other"))?;
+        gateway.invoke(reach, call).await.map_err(|error| error.with_delivery(Delivery::Answered))
+    }
+
+    fn outside_any_call(&self) -> Call {
+        Call { mesh: self.clone(), ..Call::new(Method::CallTool, "") }
+    }
+
+    /// See [`Call::tool`].
+    pub async fn tool(&self, addon: &str, tool: &str, arguments: impl Serialize) -> Result<Reply> {
+        self.outside_any_call().tool(addon, tool, arguments).await
+    }
+
+    /// See [`Call::function`].
+    pub async fn function<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        input: impl Serialize,
+    ) -> Result<Option<T>> {
+        self.outside_any_call().function(name, input).await
+    }
+
+    /// The extension value with this name, or `None` if no addon publishes one.
+    pub async fn value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        found(self.invoke(Reach::Value, Call::new(Method::CallFunction, name)).await?)
+    }
+
+    /// The data attributes of every addon, merged in load order.
+    pub async fn data_schema(&self) -> Result<serde_json::Map<String, serde_json::Value>> {
+        Ok(found(self.invoke(Reach::DataSchema, Call::new(Method::CallFunction, "")).await?)?
+            .unwrap_or_default())
+    }
+}
+
+fn found<T: DeserializeOwned>(reply: Reply) -> Result<Option<T>> {
+    match reply {
+        Reply::Complete(result) => Ok(result.get("value").map(Json::parse).transpose()?),
+        Reply::InputRequired(input) => Err(input.into_error()),
+    }
+}
+
+impl Call {
+    /// Passes this call, unchanged, to the tool that this one overrides. Return the reply, or read it with
+    /// [`Reply::value`].
+    pub async fn shadowed(&self) -> Result<Reply> {
+        self.nest(Reach::Shadowed, Method::CallTool, &self.name, self.arguments.clone()).await
+    }
+
+    /// Like [`Call::shadowed`], with other arguments.
+    pub async fn shadowed_with(&self, arguments: impl Serialize) -> Result<Reply> {
+        self.nest(Reach::Shadowed, Method::CallTool, &self.name, Some(Json::try_of(&arguments)?)).await
+    }
+
+    /// Calls a tool of `addon`, which must be one of this addon's `dependencies`.
+    pub async fn tool(&self, addon: &str, tool: &str, arguments: impl Serialize) -> Result<Reply> {
+        self.nest(Reach::Tool(addon.parse()?), Method::CallTool, tool, Some(Json::try_of(&arguments)?)).await
+    }
+
+    /// Calls the extension function with this name. `None` if no addon publishes one.
+    pub async fn function<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        input: impl Serialize,
+    ) -> Result<Option<T>> {
+        found(self.nest(Reach::Function, Method::CallFunction, name, Some(Json::try_of(&input)?)).await?)
+    }
+
+    /// A nested call's questions go out as this call's, and their answers come back to that same nested call.
+    async fn nest(&self, reach: Reach, method: Method, name: &str, arguments: Option<Json>) -> Result<Reply> {
+        let (label, mut rounds) = (format!("{reach:?} {name}"), Rounds::of(self));
+        let resumed = rounds.nested.take().filter(|(asker, _)| *asker == label);
+        let (answers, state) = resumed.map(|(_, state)| (self.answers.clone(), state)).unwrap_or_default();
+        let nested = Call {
+            method,
+            name: name.to_owned(),
+            arguments,
+            params: Object::new(),
+            answers,
+            state,
+            ..self.clone()
+        };
+        Ok(match self.mesh.invoke(reach, nested).await? {
+            Reply::InputRequired(input) => {
+                rounds.nested = Some((label, input.state));
+                Reply::InputRequired(InputRequired { state: rounds.into_state(), ..input })
+            }
+            complete => complete,
+        })
+    }
+}

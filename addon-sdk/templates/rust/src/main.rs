@@ -1,0 +1,1 @@
+hivemesh_addon_sdk::main!(my_crate::Greeter);

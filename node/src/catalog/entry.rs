@@ -1,0 +1,55 @@
+//! One addon's claim on one name.
+
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::{AddonId, Json};
+use hivemesh_registry::Digest;
+
+use super::version::Checked;
+use super::{Composite, Definition};
+
+pub struct Entry {
+    pub name: Arc<str>,
+    pub owner: AddonId,
+    /// `None` for a name that is only reserved by `overrides`.
+    pub definition: Option<Checked>,
+    /// The owner's versions that have the name, if it has several.
+    pub versions: Vec<Digest>,
+    /// The claims that this one overrides, in load order.
+    pub shadowed: Vec<Entry>,
+    /// Set for a tool that is made of contributed commands.
+    pub composite: Option<Box<Composite>>,
+    /// The owner's place in load order.
+    pub place: usize,
+    pub(super) listed: bool,
+}
+
+impl Entry {
+    pub fn is_built_in(&self) -> bool {
+        self.place == 0
+    }
+
+    /// The definition that clients are shown.
+    pub fn listing(&self) -> Option<&Arc<Definition>> {
+        self.definition.as_ref()?.as_ref().ok().filter(|_| self.listed)
+    }
+
+    /// The addons that it overrides, in load order.
+    pub fn shadows(&self) -> Vec<AddonId> {
+        self.shadowed.iter().map(|entry| entry.owner.clone()).collect()
+    }
+
+    /// Every claim on the name, the owner's first.
+    pub fn stack(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.shadowed.iter().rev())
+    }
+
+    /// Adds parameters to every claim, so that an override can pass them on.
+    pub(super) fn extend(&mut self, properties: &Json) -> Result<(), String> {
+        if let Some(Ok(definition)) = &mut self.definition {
+            *definition = Arc::new(definition.extended(properties).map_err(|rejected| rejected.why)?);
+        }
+        let commands = self.composite.iter_mut().flat_map(|composite| composite.commands.entries_mut());
+        self.shadowed.iter_mut().chain(commands).try_for_each(|entry| entry.extend(properties))
+    }
+}

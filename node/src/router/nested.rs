@@ -1,0 +1,108 @@
+//! Calls from one addon to another: what each may reach, and how deep.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hivemesh_addon_sdk::{
+    AddonId, Call, Error, Gateway, InputRequired, Json, Manifest, Mesh, Object, Reach, Reply, Result,
+};
+use hivemesh_registry::NodeName;
+
+use super::{Among, Resolution, Resolver, Routed, Router, Target, View};
+use crate::catalog::Entry;
+use crate::mcp::List;
+
+/// Calls of a shadowed tool do not count: they lead down the load order, so they cannot loop.
+const DEEPEST: u32 = 16;
+
+/// One instance's way to the others.
+struct Nested {
+    router: Arc<Router>,
+    addon: AddonId,
+    dependencies: Vec<AddonId>,
+}
+
+/// Where a nested call's next round goes, around the state that the addon gave.
+type Resumption = (AddonId, NodeName, bool, Option<String>);
+
+impl Router {
+    pub fn mesh_for(self: &Arc<Self>, manifest: &Manifest) -> Mesh {
+        let identity = &manifest.identity;
+        Mesh::new(Nested {
+            router: self.clone(),
+            addon: identity.id.clone(),
+            dependencies: identity.dependencies.clone(),
+        })
+    }
+}
+
+fn found(value: Option<Json>) -> Resolution {
+    Break(Ok(Reply::Complete(value.map(|value| ("value", value)).into_iter().collect::<Object>())))
+}
+
+#[async_trait]
+impl Gateway for Nested {
+    async fn invoke(&self, reach: Reach, mut call: Call) -> Result<Reply> {
+        call.chain.push(self.addon.clone());
+        call.depth += u32::from(reach != Reach::Shadowed);
+        if call.depth > DEEPEST {
+            let last: Vec<_> =
+                call.chain[call.chain.len().saturating_sub(6)..].iter().map(AddonId::as_str).collect();
+            return Err(Error::new(format!(
+                "calls nest more than {DEEPEST} deep, most likely in a loop: … -> {}",
+                last.join(" -> ")
+            )));
+        }
+        let earlier: Option<Resumption> =
+            call.state.take().map(|state| serde_json::from_str(&state)).transpose()?;
+        call.state = earlier.as_ref().and_then(|(.., state)| state.clone());
+        let resolve = |view: &View, call: &Call| {
+            let target = self.resolve(view, &reach, call)?;
+            earlier
+                .iter()
+                .try_fold(target, |target, (addon, node, parked, _)| target.resumed(addon, node, *parked))
+        };
+        match self.router.call(&mut call, resolve).await {
+            Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some((addon, node)) } => {
+                let state = Some(Json::of(&(addon, node, input.parked, input.state)).to_string());
+                Ok(Reply::InputRequired(InputRequired { state, parked: false, ..input }))
+            }
+            routed => routed.outcome,
+        }
+    }
+}
+
+impl Nested {
+    fn resolve(&self, view: &View, reach: &Reach, call: &Call) -> Resolution {
+        let (catalog, name, own) = (&view.catalog, &call.name, &self.addon);
+        let refuse = |why: String| Break(Err(Error::invalid_params(why)));
+        let resolver = Resolver { view, built_in: self.router.built_in, commands: &|_| true };
+        let mut claims = catalog.table(List::Tools).get(name).into_iter().flat_map(Entry::stack);
+        match reach {
+            Reach::Value => found(catalog.shared.values.get(name).cloned()),
+            Reach::DataSchema => found(Some(catalog.shared.data_schema())),
+            Reach::Function => match catalog.shared.functions.get(name) {
+                Some(addon) => {
+                    Continue(Target { addon: addon.clone(), among: Among::All, repeatable: false })
+                }
+                None => found(None),
+            },
+            Reach::Shadowed => match claims.skip_while(|claim| claim.owner != *own).nth(1) {
+                Some(claim) => resolver.resolve(claim, call),
+                None => refuse(format!("{own} overrides no tool named {name:?}")),
+            },
+            Reach::Tool(addon) if addon != own && !self.dependencies.contains(addon) => {
+                refuse(format!("{own} may not call {addon}: add it to the `dependencies` in its manifest"))
+            }
+            Reach::Tool(addon) => match claims.find(|claim| claim.owner == *addon) {
+                Some(claim) => resolver.resolve(claim, call),
+                None if view.plan.standings.get(addon).is_some_and(|it| it.serves()) => {
+                    refuse(format!("{addon} has no tool {name:?}"))
+                }
+                None if addon == own => refuse(format!("{own} cannot call itself before it is ready")),
+                None => Continue(Target { addon: addon.clone(), among: Among::Nobody, repeatable: false }),
+            },
+        }
+    }
+}
