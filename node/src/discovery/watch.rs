@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hivemesh_addon_sdk::AddonId;
-use notify::event::{EventKind, ModifyKind};
+use notify::event::{AccessKind, AccessMode, EventKind, ModifyKind};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Inventory, Offering, locate, scan};
 use crate::wait::{Patience, when};
@@ -19,6 +19,8 @@ use crate::wait::{Patience, when};
 const GRACE: Duration = Duration::from_secs(2);
 /// Lets a burst of writes end before anything is read.
 const SETTLE: Duration = Duration::from_millis(30);
+/// How long a writer may keep a manifest open before it is read anyway. Only Linux tells when a file is closed.
+const WRITING: Duration = Duration::from_secs(if cfg!(target_os = "linux") { 10 } else { 0 });
 
 /// The paths' inventory now, and a task that keeps it current.
 pub fn watch(paths: Vec<PathBuf>) -> (watch::Receiver<Inventory>, impl Future<Output = ()>) {
@@ -37,8 +39,11 @@ pub fn watch(paths: Vec<PathBuf>) -> (watch::Receiver<Inventory>, impl Future<Ou
                 () = watcher.folders.changed.notified() => sleep(SETTLE).await,
                 () = when(wake.map(sleep_until)) => {}
             }
+            watcher.folders.written().await;
             let paths = paths.clone();
-            if let Ok(found) = tokio::task::spawn_blocking(move || scan(&paths)).await {
+            if let Ok(found) = tokio::task::spawn_blocking(move || scan(&paths)).await
+                && watcher.folders.writing.borrow().is_empty()
+            {
                 watcher.take(found);
             }
         }
@@ -88,31 +93,52 @@ impl Watcher {
     }
 }
 
+/// Keeps `writing` current, and returns whether `event` calls for a new scan.
+fn note(event: &notify::Event, writing: &watch::Sender<HashSet<PathBuf>>) -> bool {
+    let manifests = || event.paths.iter().filter(|path| locate::is_manifest(path));
+    match event.kind {
+        EventKind::Modify(ModifyKind::Data(_)) => {
+            writing.send_modify(|writing| writing.extend(manifests().cloned()));
+            return manifests().next().is_some();
+        }
+        EventKind::Access(AccessKind::Close(AccessMode::Write))
+        | EventKind::Modify(ModifyKind::Name(_))
+        | EventKind::Remove(_) => {
+            writing.send_modify(|writing| writing.retain(|path| !event.paths.contains(path)));
+        }
+        _ => {}
+    }
+    !event.kind.is_access()
+}
+
 struct Folders {
     watcher: Option<RecommendedWatcher>,
     watched: BTreeSet<PathBuf>,
     changed: Arc<Notify>,
+    /// Manifests that have been written to and not closed yet. Their first lines may be a valid manifest too.
+    writing: watch::Sender<HashSet<PathBuf>>,
 }
 
 impl Folders {
     fn new() -> Self {
         let changed = Arc::new(Notify::new());
-        let signal = changed.clone();
+        let writing = watch::Sender::new(HashSet::new());
+        let (signal, open) = (changed.clone(), writing.clone());
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-            let matters = event.map_or(true, |event| match event.kind {
-                EventKind::Access(_) => false,
-                EventKind::Modify(ModifyKind::Data(_)) => {
-                    event.paths.iter().any(|path| locate::is_manifest(path))
-                }
-                _ => true,
-            });
-            if matters {
+            if event.map_or(true, |event| note(&event, &open)) {
                 signal.notify_one();
             }
         });
         let watcher =
             watcher.inspect_err(|error| tracing::warn!("changes to manifests need a restart: {error}"));
-        Self { watcher: watcher.ok(), watched: BTreeSet::new(), changed }
+        Self { watcher: watcher.ok(), watched: BTreeSet::new(), changed, writing }
+    }
+
+    /// Waits until no manifest is being written.
+    async fn written(&self) {
+        if timeout(WRITING, self.writing.subscribe().wait_for(HashSet::is_empty)).await.is_err() {
+            self.writing.send_modify(HashSet::clear);
+        }
     }
 
     fn set(&mut self, folders: &BTreeSet<PathBuf>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hivemesh_addon_sdk::{Health, Notice};
 use hivemesh_registry::Blob;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
 use crate::wait::backoff;
@@ -62,20 +62,19 @@ async fn check_health(gate: &Gate, condition: &watch::Sender<Condition>) -> Stri
     };
     loop {
         timeout(gate.limits.health_interval, gate.doubt.notified()).await.ok();
-        let asked = Instant::now();
+        // Counted in rounds and not by the clock, so that a node that was frozen does not blame its addons.
+        let mut waited = Duration::ZERO;
         let mut check = std::pin::pin!(gate.mailbox.ask(|addon| async move { addon.health().await }));
         let health = loop {
             if let Ok(health) = timeout(SLOW, &mut check).await {
                 break health.unwrap_or_else(Health::Down);
             }
+            waited += SLOW;
             // A server that does one thing at a time may be busy with a call, for as long as that call is allowed.
             let patience =
                 if gate.calls.is_empty() { HUNG.min(gate.limits.timeout) } else { gate.limits.timeout };
-            if asked.elapsed() >= patience {
-                break Health::Down(format!(
-                    "it answered no health check for {} s",
-                    asked.elapsed().as_secs()
-                ));
+            if waited >= patience {
+                break Health::Down(format!("it answered no health check for {} s", waited.as_secs()));
             }
             report(Health::Degraded("it is slow to answer a health check".to_owned()));
         };

@@ -34,7 +34,7 @@ impl Slot {
             permit: Permit::Hold,
             may_overlap: true,
         });
-        let report = Report { state: InstanceState::Waiting, definitions: None, timeout: None };
+        let report = Report { state: InstanceState::Waiting, definitions: None, manifest: None };
         let (reporter, reports) = watch::channel(report.clone());
         tokio::spawn(Supervisor::new(instance.clone(), settings, told, reporter).run());
         let cap = offering.manifest.as_ref().ok().and_then(|manifest| manifest.instances);
@@ -100,12 +100,13 @@ impl Slot {
     }
 
     pub fn offer(&self, boot: Stamp) -> Offer {
-        let (identity, manifest) = (&self.offering.identity, self.offering.manifest.as_ref().ok());
-        let timeout = self.report.timeout.or(manifest.map(|manifest| manifest.limits.timeout));
+        let identity = &self.offering.identity;
+        let manifest = self.report.manifest.as_ref().or(self.offering.manifest.as_ref().ok());
+        let timeout = manifest.map(|manifest| manifest.limits.timeout);
         let instance = hivemesh_registry::Instance {
             boot,
             generation: self.generation,
-            version: identity.version.clone(),
+            version: manifest.map_or(&identity.version, |it| &it.identity.version).clone(),
             dependencies: identity.dependencies.clone(),
             cap: self.cap,
             timeout_ms: timeout.unwrap_or_default().as_millis() as u64,

@@ -2,11 +2,10 @@
 //! manifest only once that has started.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::Health;
+use hivemesh_addon_sdk::{Health, Manifest};
 use hivemesh_registry::{Blob, InstanceState, Stamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -43,8 +42,8 @@ pub struct Report {
     pub state: InstanceState,
     /// The last that it published.
     pub definitions: Option<Arc<Blob>>,
-    /// Of the manifest that runs.
-    pub timeout: Option<Duration>,
+    /// The one that runs, which an edit has not replaced yet.
+    pub manifest: Option<Arc<Manifest>>,
 }
 
 pub struct Supervisor {
@@ -243,8 +242,8 @@ impl Supervisor {
         }
         self.report.send_if_modified(|report| {
             let live = self.run.as_ref().map(|run| run.condition.borrow().definitions.clone());
-            let timeout = self.current.as_ref().map(|current| current.manifest.limits.timeout);
-            let new = Report { state, definitions: live.or_else(|| report.definitions.clone()), timeout };
+            let manifest = self.current.as_ref().map(|current| current.manifest.clone());
+            let new = Report { state, definitions: live.or_else(|| report.definitions.clone()), manifest };
             std::mem::replace(report, new) != *report
         });
     }

@@ -19,7 +19,7 @@ const WORK_MS: u64 = 100;
 const MARGIN: Duration = Duration::from_millis(500);
 
 pub struct Call {
-    pub token: u64,
+    pub token: String,
     pub tool: &'static str,
     pub sent: Instant,
     pub ended: Instant,
@@ -68,8 +68,8 @@ async fn send(
         let front = random.choice(open).unwrap().1.clone();
         let tool = random.choice(["read", "read", "write", "write", "covered", "solo"]).unwrap();
         calls.spawn(async move {
-            let (token, sent) = (TOKENS.fetch_add(1, Relaxed), Instant::now());
-            let outcome = front.call(tool, json!({"token": token.to_string(), "ms": WORK_MS})).await;
+            let (token, sent) = (format!("{tool}-{}", TOKENS.fetch_add(1, Relaxed)), Instant::now());
+            let outcome = front.call(tool, json!({"token": token, "ms": WORK_MS})).await;
             Call { token, tool, sent, ended: Instant::now(), outcome }
         });
         ticks.tick().await;

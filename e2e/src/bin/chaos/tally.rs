@@ -9,7 +9,7 @@ use crate::table::Table;
 pub struct Tally {
     pub calls: Vec<Call>,
     /// The hosts where each token ran.
-    runs: HashMap<u64, Vec<&'static str>>,
+    runs: HashMap<String, Vec<&'static str>>,
 }
 
 impl Tally {
@@ -18,7 +18,7 @@ impl Tally {
         for host in HOSTS {
             let journal = cluster.journal(host);
             let tokens = journal.lines().filter_map(|line| line.strip_prefix("call ")?.split_once(' '));
-            tokens.for_each(|(_, token)| runs.entry(token.parse().unwrap()).or_default().push(host));
+            tokens.for_each(|(_, token)| runs.entry(token.to_owned()).or_default().push(host));
         }
         Self { calls, runs }
     }

@@ -1,6 +1,7 @@
 //! Manifests that change under a running node.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
 
 use super::*;
@@ -70,12 +71,14 @@ async fn an_edit_that_is_invalid_or_cannot_start_leaves_the_old_one_serving_and_
         (web("v2").with("timeout", "soon").to_toml(&world), "timeout"),
         (web("v2").config("key", "${UNSET}").to_toml(&world), "UNSET"),
         (web("v2").with("command", ["no-such-program"]).to_toml(&world), "cannot be found"),
-        (web("v2").config("broken-by", "{world}/a").to_toml(&world), "it is broken"),
+        (web("v2").with("version", "2").config("broken-by", "{world}/a").to_toml(&world), "it is broken"),
         (web("v2").needs(&["absent"]).to_toml(&world), "waits for its dependencies"),
     ];
     for (text, cause) in edits {
         world.write("a/web.toml", text);
-        let reason = node.sees("web", "degraded").await["reason"].to_string();
+        let addon = node.sees("web", "degraded").await;
+        let reason = addon["reason"].to_string();
+        assert_eq!(addon["instances"][0]["version"], Value::Null);
         assert!(reason.contains("earlier manifest") && reason.contains(cause), "{reason}");
         assert_eq!(life(&node, "get").await, before);
         world.give("a", web("v1"));
@@ -111,6 +114,24 @@ async fn a_half_written_or_briefly_missing_file_removes_nothing() {
     fs::remove_file(witness).unwrap();
     node.forgets("witness").await;
     assert_eq!(life(&node, "get").await, before);
+}
+
+#[tokio::test]
+async fn a_file_is_not_read_while_its_writer_has_it_open() {
+    let world = World::default();
+    let node = serving(&world, web("v1")).await;
+    let text = web("v2").to_toml(&world);
+    let (config, valid): (Vec<_>, Vec<_>) =
+        text.split_inclusive('\n').partition(|it| it.starts_with("config"));
+    under_load(&node, "get", async {
+        let mut file = fs::File::create(world.path("a/web.toml")).unwrap();
+        file.write_all(valid.concat().as_bytes()).unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        file.write_all(config.concat().as_bytes()).unwrap();
+        drop(file);
+        answers(&node, "get", "v2").await;
+    })
+    .await;
 }
 
 /// Updates the folder `a` in the steps that the kubelet takes for a ConfigMap.

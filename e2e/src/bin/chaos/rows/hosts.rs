@@ -32,9 +32,12 @@ pub async fn kill(options: &Options, table: &mut Table) {
     table.fault("kill -9 of a host");
     let mut cluster = Cluster::start().await;
     let load = Load::start(&cluster, options.seed).await;
-    // Right after a call has arrived there, so that the kill finds one in flight.
+    // Right after a `write` has arrived there, so that the kill finds one in flight.
     let seen = cluster.journal("h0").len();
-    eventually("a call arrives", async || such_that(cluster.journal("h0").len(), |it| *it > seen)).await;
+    eventually("a call arrives", async || {
+        such_that(cluster.journal("h0").split_off(seen), |news| news.contains("write-"))
+    })
+    .await;
     let before = Instant::now();
     cluster.node("h0").kill();
     let dead = Instant::now();
@@ -88,21 +91,21 @@ async fn silence(
     let began = Instant::now();
     let noticed = noticed(&cluster).await;
     cluster.nodes["f0"].sees_ready("pair", 1).await;
-    sleep(Duration::from_secs(if options.short { 1 } else { 10 })).await;
+    sleep(Duration::from_secs(if options.short { 2 } else { 10 })).await;
     let (mended, seen) = (Instant::now(), cluster.journal("h0").len());
     set_away(cluster.node("h0"), false);
     cluster.whole().await;
     let whole = Instant::now();
     let mcp = cluster.nodes["f0"].mcp();
     eventually("it takes calls again", async || {
-        mcp.call("read", json!({"token": u64::MAX.to_string()})).await.ok();
-        such_that(cluster.journal("h0").split_off(seen), |news| news.contains(&u64::MAX.to_string()))
+        mcp.call("read", json!({"token": "back"})).await.ok();
+        such_that(cluster.journal("h0").split_off(seen), |news| news.contains("back"))
     })
     .await;
 
     let tally = load.finish(&cluster).await;
     table.within("fronts avoid it", noticed - began, AVOIDED);
-    let is_later = |call: &Call| call.sent > noticed && call.ended < mended;
+    let is_later = |call: &Call| call.sent > noticed && call.sent + Duration::from_secs(1) < mended;
     tally.none(table, "no later call goes there", is_later, |call| {
         tally.hosts(call) != ["h1"] && tally.hosts(call) != ["h2"]
     });
