@@ -77,7 +77,7 @@ def call(request: Message, line: str, send: Send) -> str | None:
             return text(given["token"])
         case "ask":
             form = {"message": given["token"], "requestedSchema": {"type": "object", "properties": {}}}
-            return ask(send, "elicitation/create", form)
+            return ask(send, "elicitation/create", given.get("instead", form))
         case "roots":
             return ask(send, "roots/list", {})
         case "log":
@@ -101,6 +101,8 @@ def page(cursor: str | None) -> str:
     entries += filter(None, [os.environ.get("TOOLS")])
     if cursor is None:
         return f'"result":{{"tools":[{",".join(entries[:3])}],"nextCursor":""}}'
+    if "blank" in HABITS:
+        return '"error":{"code":-32602,"message":"Invalid cursor"}'
     following = json.dumps(str(next(numbers)) if "endless" in HABITS else None)
     return f'"result":{{"tools":[{",".join(entries[3:])}],"nextCursor":{following}}}'
 
@@ -184,6 +186,11 @@ class Http(BaseHTTPRequestHandler):
         self.wfile.write(f": comment\r\n\r\ndata:\n\nevent: ping\ndata: 1\n\ndata: {line}\r\n\r\n".encode())
 
     def do_GET(self) -> None:
+        if "flaky" in HABITS:
+            self.begin(200)
+            note("stream")
+            # The stream breaks, and takes this message with it.
+            return note(f"lost {unsolicited.get()}")
         if TRANSPORT.startswith("streamable"):
             return self.begin(405)
         self.begin(200)

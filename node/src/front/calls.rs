@@ -98,9 +98,9 @@ impl Front {
                 state: input.state.clone(),
             };
             for (_, question) in input.questions.iter() {
-                call.client.require(mcp::capability_for(
-                    &question.object().unwrap_or_default().string("method").unwrap_or_default(),
-                ))?;
+                let question = question.object().unwrap_or_default();
+                let params = question.get("params").and_then(Json::object).unwrap_or_default();
+                mcp::require_support(&call.client, &question.string("method").unwrap_or_default(), &params)?;
             }
             if request.revision.is_modern() {
                 let state =

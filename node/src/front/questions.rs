@@ -13,7 +13,7 @@ use tokio::time::{sleep, sleep_until};
 
 use super::relay::Relay;
 use super::seal::Continuation;
-use super::{Front, Outbox, send};
+use super::{Front, Outbox, Outgoing, send};
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
 use crate::router::{Among, Router, Target};
@@ -31,17 +31,26 @@ impl Open {
         self.0.remove(&(client, id)).map(|(_, waiting)| waiting.send(answer));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The client can answer nothing more.
     pub fn give_up(&self, client: ClientId) {
         self.0.retain(|(asked, _), _| *asked != client);
     }
 }
 
-struct Waiting<'a>(&'a Open, (ClientId, String));
+/// A question that is dropped unanswered is withdrawn, so that the client can close its form.
+struct Waiting<'a>(&'a Open, (ClientId, String), &'a Outbox);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.0.remove(&self.1);
+        if let Some(((_, id), _)) = self.0.0.remove(&self.1) {
+            let params = Object::new().with("requestId", Json::of(&id));
+            let text = mcp::notification("notifications/cancelled", &params);
+            self.2.try_send(Outgoing { text, verdict: None }).ok();
+        }
     }
 }
 
@@ -105,7 +114,8 @@ impl Front {
             params.set("elicitationId", Json::of(&id));
         }
         let text = mcp::request(&Json::of(&id), &question.string("method").unwrap_or_default(), &params);
-        let ((answer, answered), waiting) = (oneshot::channel(), Waiting(&self.questions, (client, id)));
+        let ((answer, answered), waiting) =
+            (oneshot::channel(), Waiting(&self.questions, (client, id), outbox));
         self.questions.0.insert(waiting.1.clone(), answer);
         let gone = || Error::new("The client has gone without answering a question");
         if self.wishes.has_ended(client) || outbox.is_closed() {

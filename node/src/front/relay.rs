@@ -27,7 +27,7 @@ pub enum Relay {
     /// A message of an HTTP+SSE client, for the front that holds its stream.
     Post {
         connection: String,
-        message: String,
+        message: Json,
     },
     /// A new front asks for every client's wishes.
     CatchUp,
@@ -43,7 +43,7 @@ impl Front {
     pub async fn hear(self: &Arc<Self>, message: &Json) -> Result<Json> {
         Ok(match message.parse()? {
             Relay::Post { connection, message } => {
-                Json::of(&self.connections.post(&connection, message.into()).await)
+                Json::of(&self.connections.post(&connection, message.into_bytes()).await)
             }
             Relay::CatchUp => Json::of(&self.wishes.all()),
             relay => {

@@ -13,6 +13,7 @@ use crate::mcp::lines::{self, Lines};
 
 const MOST_AT_ONCE: usize = 64;
 /// Reading pauses at this many requests in flight, so a script that is piped in is queued, not shed.
+/// It goes on while a question is open, because the answer comes the same way.
 const MOST_IN_FLIGHT: usize = 512;
 
 /// The client's end of standard output.
@@ -30,10 +31,9 @@ impl Output {
 /// Returns once the input has ended and everything is answered, or the client has stopped reading for good.
 pub async fn serve(front: Arc<Front>, output: Output) {
     let (outbox, outgoing) = mpsc::channel(MOST_AT_ONCE);
-    let requests = &front.requests;
     let input = Lines::read(tokio::io::stdin(), front.max_message).take_until(front.closing.cancelled());
     let input = input.filter_map(async |line| {
-        while requests.len() > MOST_IN_FLIGHT {
+        while front.requests.len() > MOST_IN_FLIGHT && front.questions.is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
         line.ok()

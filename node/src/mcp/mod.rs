@@ -6,7 +6,7 @@ mod message;
 mod revision;
 pub mod sse;
 
-use hivemesh_addon_sdk::{Json, Method, json};
+use hivemesh_addon_sdk::{Client, Error, Json, Method, Object, Result, code, json};
 pub use message::{Invalid, Message, notification, request, response};
 pub use revision::Revision;
 
@@ -44,9 +44,23 @@ pub fn method_name(method: Method) -> &'static str {
     }
 }
 
-/// The client capability that a question needs: the part of its method before the slash.
-pub fn capability_for(question_method: &str) -> &str {
-    question_method.split('/').next().unwrap_or_default()
+/// Fails unless the client has declared what a question needs: the part of its method before the slash, and
+/// for an elicitation, its mode. A client that names no mode has forms only.
+pub fn require_support(client: &Client, method: &str, params: &Object) -> Result<()> {
+    let capability = method.split('/').next().unwrap_or_default();
+    client.require(capability)?;
+    if capability != "elicitation" {
+        return Ok(());
+    }
+    let modes =
+        client.capabilities.object().and_then(|all| all.get(capability)?.object()).unwrap_or_default();
+    let mode = params.string("mode").unwrap_or("form".into());
+    if modes.get(&mode).is_some() || (mode == "form" && modes.get("url").is_none()) {
+        return Ok(());
+    }
+    let message = format!("The call needs the client capability `elicitation.{mode}`");
+    Err(Error::coded(code::MISSING_CAPABILITY, message)
+        .with_data(json!({"requiredCapabilities": {capability: {mode: {}}}})))
 }
 
 /// One of the four things that MCP lists.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::mock::{self, NOTE, notes};
 use super::wire::{Session, Stream};
-use super::{LEGACY, MODERN, bridged_fixture, serving, two_fronts};
+use super::{LEGACY, MODERN, bridged_fixture, linked_fixture, serving, two_fronts};
 
 const UPDATED: &str = "notifications/resources/updated";
 
@@ -60,7 +60,21 @@ async fn a_modern_servers_updates_and_changes_reach_both_eras_on_another_node() 
     let world = World::default();
     let etcd = Etcd::start(&world, 1).await;
     let [front, _host] = two_fronts(&world, &etcd, bridged_fixture(&world, MODERN)).await;
-    let mut streams = listeners(&front, "test://watched-resource").await;
+    both_eras_hear_the_fixture(&front).await;
+}
+
+#[tokio::test]
+async fn an_http_servers_updates_and_changes_reach_both_eras_whichever_it_speaks() {
+    for revision in [MODERN, LEGACY] {
+        let (world, elsewhere) = (World::default(), World::default());
+        let server = serving(&elsewhere, linked_fixture()).await;
+        let bridge = Manifest::new("bridged", "mcp-bridge").with("url", server.mcp_url());
+        both_eras_hear_the_fixture(&serving(&world, bridge.with("protocol", revision)).await).await;
+    }
+}
+
+async fn both_eras_hear_the_fixture(front: &Node) {
+    let mut streams = listeners(front, "test://watched-resource").await;
     let (modern, legacy) = (streams[0].next().await, streams[1].next().await);
     assert_eq!(modern["params"]["_meta"], json!({"io.modelcontextprotocol/subscriptionId": 1}));
     assert_eq!(legacy["params"], json!({"uri": "test://watched-resource"}));

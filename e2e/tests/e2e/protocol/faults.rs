@@ -74,7 +74,7 @@ async fn definitions_arguments_results_and_errors_cross_two_nodes_byte_for_byte(
 #[tokio::test]
 async fn callers_with_the_same_ids_get_only_their_own_replies_progress_and_questions() {
     let world = World::default();
-    let (_server, bridge) = mock::http(&world, "streamable").await;
+    let (_server, bridge) = mock::http(&world, "streamable", &[]).await;
     let node = &serving(&world, bridge).await;
     join_all((0..12).map(async |caller| {
         let (token, session) = (caller.to_string(), Session::open(node, LEGACY).await);

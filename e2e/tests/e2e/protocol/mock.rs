@@ -13,10 +13,11 @@ pub fn stdio(id: &str, habits: &[&str]) -> Manifest {
 }
 
 /// The server on the transport `streamable` or `sse`, and a bridge to it.
-pub async fn http(world: &World, transport: &str) -> (Process, Manifest) {
+pub async fn http(world: &World, transport: &str, habits: &[&str]) -> (Process, Manifest) {
     let (script, host) = (source("e2e/mocks/server.py"), world.address());
-    let command =
+    let mut command =
         world.command("python3", &[script.to_str().unwrap(), "journal", &format!("{transport}={host}")]);
+    command.args(habits);
     let server = world.start("mock", command);
     server.logs("listening").await;
     (server, Manifest::new("mock", "mcp-bridge").with("url", format!("http://{host}:8000/mcp")))

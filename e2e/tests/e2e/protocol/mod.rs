@@ -5,6 +5,7 @@ mod conformance;
 mod faults;
 mod fronts;
 mod mock;
+mod questions;
 mod real_servers;
 mod transports;
 mod wire;

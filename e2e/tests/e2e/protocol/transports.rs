@@ -16,7 +16,7 @@ async fn mirrors(node: &Node) -> Result<(), Value> {
 async fn both_http_transports_are_detected_survive_comments_and_reconnect() {
     for transport in ["streamable", "sse"] {
         let world = World::default();
-        let (mut server, bridge) = mock::http(&world, transport).await;
+        let (mut server, bridge) = mock::http(&world, transport, &[]).await;
         let node = serving(&world, bridge).await;
         assert_eq!(node.mcp().tools().await.len(), 11);
         mirrors(&node).await.unwrap();
@@ -32,7 +32,7 @@ async fn both_http_transports_are_detected_survive_comments_and_reconnect() {
 #[tokio::test]
 async fn a_lost_session_is_replaced_with_its_subscriptions_and_no_call_fails() {
     let world = World::default();
-    let (_server, bridge) = mock::http(&world, "streamable").await;
+    let (_server, bridge) = mock::http(&world, "streamable", &[]).await;
     let node = serving(&world, bridge).await;
     let filter = json!({"notifications": {"resourceSubscriptions": [NOTE]}});
     let _listening = Stream::open(node.mcp().prepare("subscriptions/listen", filter)).await;
@@ -42,6 +42,23 @@ async fn a_lost_session_is_replaced_with_its_subscriptions_and_no_call_fails() {
         mirrors(&node).await.unwrap();
         assert_eq!(mock::count(&world, "initialize"), session + 1);
     }
+}
+
+#[tokio::test]
+async fn a_list_change_is_noticed_even_if_it_is_lost_with_the_servers_stream() {
+    let world = World::default();
+    let (_server, bridge) = mock::http(&world, "streamable", &["flaky"]).await;
+    let node = serving(&world, bridge).await;
+    notes(&world, "stream", 1).await;
+    node.mcp().call("change", json!({"add": ["added"]})).await.unwrap();
+    eventually("it is listed", async || node.mcp().call("added", json!({})).await).await;
+}
+
+#[tokio::test]
+async fn an_empty_cursor_that_the_server_then_refuses_ends_the_list() {
+    let world = World::default();
+    let node = serving(&world, mock::stdio("mock", &["blank"])).await;
+    assert_eq!(node.mcp().tools().await, ["mesh_health", "mirror", "line", "say"]);
 }
 
 #[tokio::test]

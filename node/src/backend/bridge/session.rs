@@ -125,15 +125,13 @@ impl Session {
         loop {
             match exchange.next().await {
                 Inbound::Response(outcome) => return self.reply(&call, outcome),
-                Inbound::Question(question) if call.client.can(mcp::capability_for(&question.method)) => {
-                    return self.parking.park(exchange, question);
-                }
                 Inbound::Question(question) => {
-                    let refusal = Error::coded(
-                        code::METHOD_NOT_FOUND,
-                        format!("The client does not support {}", question.method),
-                    );
-                    link.answer(&question.id, &Err(refusal));
+                    match mcp::require_support(&call.client, &question.method, &question.params) {
+                        Ok(()) => return self.parking.park(exchange, question),
+                        Err(why) => {
+                            link.answer(&question.id, &Err(Error::coded(code::METHOD_NOT_FOUND, why.message)))
+                        }
+                    }
                 }
             }
         }

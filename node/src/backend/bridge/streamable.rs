@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::{Delivery, Error, Result};
+use hivemesh_addon_sdk::{Delivery, Error, Object, Result};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::Response;
@@ -17,7 +17,7 @@ use super::address::{Connection, read_body, rejection};
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
 use crate::mcp::lines::Line;
-use crate::mcp::{Message, Revision, headers, sse};
+use crate::mcp::{Message, Revision, headers, notification, sse};
 use crate::wait::backoff;
 
 /// The pause before resuming a stream, where the server names none.
@@ -188,11 +188,16 @@ impl Shared {
 
     /// Keeps the stream of a legacy server's own messages open, if it has one.
     async fn listen(self: Arc<Self>) {
-        let (mut position, mut failures) = (Position::default(), 0);
+        let (mut position, mut failures, mut has_listened) = (Position::default(), 0, false);
         loop {
             failures += 1;
             match self.get(&position).await {
                 Ok(response) if response.status().is_success() && sse::is_stream(&response) => {
+                    // With nothing to resume from, a change since the last stream would go unnoticed.
+                    if std::mem::replace(&mut has_listened, true) && position.last_id.is_none() {
+                        let change = notification("notifications/tools/list_changed", &Object::new());
+                        self.inbox.deliver(Line::Whole(change.into()), None).await;
+                    }
                     let opened = tokio::time::Instant::now();
                     self.read(response, None, &mut position).await;
                     if opened.elapsed() > GOODBYE {

@@ -49,8 +49,9 @@ pub async fn post(
         connection.split_once('.').and_then(|(_, node)| front.router.view().peers.get(node).cloned());
     let is_delivered = match holder {
         Some(peer) => {
-            let message = String::from_utf8(text.into())
-                .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "The body is not UTF-8"))?;
+            let message = Json::from_text(text).map_err(|error| {
+                Refusal::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {error}"))
+            })?;
             peer.relay(Json::of(&Relay::Post { connection, message }))
                 .await
                 .is_ok_and(|reply| reply == Json::of(&true))
