@@ -16,7 +16,8 @@ pub(super) fn expand(value: &mut Value, lookup: Lookup, used: &mut Vec<String>) 
     Ok(())
 }
 
-fn expand_text(mut rest: &str, lookup: Lookup, used: &mut Vec<String>) -> Result<String, String> {
+/// Expands the variables in a text, and adds what they held to `used`. Fails with an unset name.
+pub fn expand_text(mut rest: &str, lookup: Lookup, used: &mut Vec<String>) -> Result<String, String> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {

@@ -8,20 +8,13 @@ use serde_json::Value;
 
 use super::document::{Document, Entry};
 use super::expand::{Lookup, expand};
+use super::keys::Key;
 use super::{Problem, Severity};
 
 /// The one of `known` that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.into_iter().map(|known| (strsim::jaro_winkler(word, known), known));
     scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
-}
-
-/// A key that a manifest may have.
-pub(super) struct Key {
-    pub name: &'static str,
-    pub example: &'static str,
-    /// A public key is stored in the registry, so variables are not expanded in it.
-    pub public: bool,
 }
 
 /// Reads a value, or says what it should have been.

@@ -3,6 +3,7 @@
 mod document;
 mod expand;
 mod fields;
+mod keys;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use document::Document;
+pub use expand::expand_text;
 pub use fields::nearest;
 pub use read::Reading;
 
@@ -35,6 +37,8 @@ pub struct Manifest {
     pub config: Json,
     /// The values of the variables that were expanded.
     pub expanded: Vec<String>,
+    /// It was made from an entry of a client's server list.
+    pub listed: bool,
 }
 
 impl Manifest {
@@ -48,6 +52,7 @@ impl Manifest {
             limits: Limits::default(),
             config: Json::EMPTY_OBJECT,
             expanded: Vec::new(),
+            listed: false,
         }
     }
 }
@@ -156,4 +161,11 @@ pub struct Problem {
     pub message: String,
     /// What to do about it.
     pub hint: String,
+}
+
+impl Problem {
+    /// A problem that stops the addon.
+    pub fn error(line: usize, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, line, message: message.into(), hint: hint.into() }
+    }
 }

@@ -1,50 +1,13 @@
-//! From a document to a manifest: which keys exist, and which go together.
+//! From a document to a manifest: which keys go together.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::fields::{Fields, Key, count, duration, flag, positive, table, text, text_table, texts};
+use super::fields::{Fields, count, duration, flag, positive, table, text, text_table, texts};
+use super::keys::KEYS;
 use super::{Bridge, Document, Limits, Manifest, Problem, Program, Server, Severity, Source};
 use crate::{AddonId, Identity, Json, Kind};
-
-const fn public(name: &'static str, example: &'static str) -> Key {
-    Key { name, example, public: true }
-}
-
-const fn private(name: &'static str, example: &'static str) -> Key {
-    Key { name, example, public: false }
-}
-
-const KEYS: &[Key] = &[
-    public("id", r#""acme.search""#),
-    public("type", r#""mcp-bridge""#),
-    public("version", r#""1.2.0""#),
-    public("description", r#""Searches the wiki""#),
-    public("author", r#""Acme""#),
-    public("license", r#""MIT""#),
-    public("capabilities", r#"["tools"]"#),
-    public("dependencies", r#"["acme.index"]"#),
-    public("overrides", r#"["search"]"#),
-    private("init-ns", r#""acme""#),
-    private("init-fn", r#""new""#),
-    private("command", r#"["npx", "-y", "acme-search"]"#),
-    private("env", r#"{ API_KEY = "${ACME_KEY}" }"#),
-    private("cwd", r#""data""#),
-    private("endpoint", r#""127.0.0.1:50051""#),
-    private("url", r#""https://example.com/mcp""#),
-    private("headers", r#"{ Authorization = "Bearer ${TOKEN}" }"#),
-    private("protocol", r#""2025-11-25""#),
-    private("roots", "true"),
-    private("prefix", r#""acme""#),
-    private("instances", "1"),
-    private("timeout", r#""5m""#),
-    private("start-timeout", r#""2m""#),
-    private("health-interval", r#""5s""#),
-    private("concurrency", "64"),
-    private("queue", "1024"),
-    private("config", r#"{ region = "eu" }"#),
-];
 
 /// What a document says.
 #[derive(Clone, Debug)]
@@ -110,11 +73,14 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
         config: fields.take("config", table).map_or(Json::EMPTY_OBJECT, |config| Json::of(&config)),
         expanded: std::mem::take(&mut fields.expanded),
         source: source?,
+        listed: false,
     })
 }
 
 fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
-    match kind {
+    // Every hive-mcp manifest names a constructor, whatever its type.
+    let is_linked = fields.has("init-ns") && !["command", "url"].iter().any(|key| fields.has(key));
+    match if is_linked { Kind::Native } else { kind } {
         Kind::Native => match one_of(&["command", "endpoint", "init-ns"], fields)? {
             "command" => program(folder, fields).map(Source::Process),
             "endpoint" => fields.take("endpoint", text).map(|address| match address.strip_prefix("unix:") {

@@ -4,6 +4,7 @@ mod alone;
 mod bridge;
 mod child;
 mod grpc;
+mod listed;
 mod output;
 mod prefixed;
 mod secrets;
@@ -69,6 +70,7 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String>
             Box::new(move || Box::new(bridge::Bridge::new(identity, settings, patience, context)))
         }
     };
+    let build: Build = if manifest.listed { Box::new(|| Box::new(listed::Listed(build()))) } else { build };
     let build: Build = match prefix {
         Some(prefix) => Box::new(move || Box::new(prefixed::Prefixed::new(prefix, build()))),
         None => build,
@@ -115,15 +117,16 @@ pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
     }
 }
 
+const WAYS_FORWARD: &str = "link its crate into a node, or run it as a process and give its `command`; \
+    Clojure code cannot run here, so port it, or keep it in hive-mcp and add that as an `mcp-bridge`";
+
 fn constructor(namespace: &str, function: &str) -> Result<&'static Constructor, Flaw> {
     Constructor::all().find(|it| (it.namespace, it.function) == (namespace, function)).ok_or_else(|| {
         let wanted = format!("{namespace}/{function}");
         let linked: Vec<_> =
             Constructor::all().map(|it| format!("{}/{}", it.namespace, it.function)).collect();
-        let hint = nearest(&wanted, linked.iter().map(String::as_str)).map_or_else(
-            || "link its crate into a node, or run it as a process and give its `command`".to_owned(),
-            |near| format!("did you mean {near}?"),
-        );
+        let hint = nearest(&wanted, linked.iter().map(String::as_str))
+            .map_or_else(|| WAYS_FORWARD.to_owned(), |near| format!("did you mean {near}?"));
         Flaw::error("init-ns", format!("the constructor {wanted} is not linked into this node"), hint)
     })
 }

@@ -20,7 +20,7 @@ use crate::discovery::{self, Inventory, Problem};
 
 #[derive(Args)]
 pub struct Check {
-    /// Manifests, or folders of them
+    /// Manifests, server lists, archives, or folders
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
 

@@ -15,7 +15,7 @@ use crate::discovery::read_text;
 
 const PATHS: &str = "addons";
 
-fn key(flag: &Arg) -> String {
+pub fn key(flag: &Arg) -> String {
     flag.get_id().as_str().replace('_', "-")
 }
 

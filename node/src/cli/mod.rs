@@ -9,6 +9,7 @@ mod dev;
 mod graph;
 mod new;
 mod print;
+mod schema;
 mod status;
 mod verify;
 mod why;
@@ -19,6 +20,7 @@ use anyhow::Result;
 use clap::{FromArgMatches, Parser};
 
 use self::client::{Connection, Unreachable};
+use crate::discovery::ThisNode;
 use crate::serve;
 
 /// A distributed addon mesh for the Model Context Protocol
@@ -49,16 +51,26 @@ enum Command {
     Dev(Box<serve::Settings>),
     /// Test an addon against the contract
     Verify(verify::Verify),
+    /// Print the JSON Schema of manifests or of the node's config
+    Schema(schema::Schema),
 }
 
 impl Command {
     async fn run(self) -> Result<ExitCode> {
+        if let Self::Serve(settings) | Self::Dev(settings) = &self {
+            let node = ThisNode { state_dir: settings.state_dir.clone(), listen: settings.listen };
+            node.will_serve(&settings.paths)?;
+        }
         match self {
             Self::Check(check) => return check.run().await,
             Self::Call(call) => return call.run().await,
             Self::Verify(verify) => return verify.run().await,
             Self::New(new) => new.run(),
             Self::Dev(settings) => dev::run(*settings).await,
+            Self::Schema(schema) => {
+                schema.run();
+                Ok(())
+            }
             Self::Serve(settings) => serve::run(*settings).await,
             Self::Status(connection) => status::status(&connection).await,
             Self::Tools(connection) => status::tools(&connection).await,

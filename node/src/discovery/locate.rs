@@ -9,8 +9,8 @@ use hivemesh_addon_sdk::manifest::Severity;
 
 use super::{Inventory, Problem};
 
-const PROJECT_FILE: &str = "addon.toml";
-const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];
+pub const PROJECT_FILE: &str = "addon.toml";
+pub const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];
 
 pub struct File {
     pub path: PathBuf,
@@ -20,8 +20,34 @@ pub struct File {
     pub folder: PathBuf,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Toml,
+    Edn,
+    ServerList,
+    Archive,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "toml" => Some(Self::Toml),
+            "edn" => Some(Self::Edn),
+            "json" | "jsonc" => Some(Self::ServerList),
+            "jar" | "zip" => Some(Self::Archive),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a file of this name can describe addons.
 pub fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    Format::of(path).is_some()
+}
+
+/// Whether a file of this name is the text of one manifest.
+pub fn is_document(path: &Path) -> bool {
+    matches!(Format::of(path), Some(Format::Toml | Format::Edn))
 }
 
 pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<File> {
@@ -46,11 +72,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// A server list counts only as a PATH of its own: JSON beside manifests is more often their data.
     fn folder(&mut self, folder: &Path) {
         for entry in self.entries(folder) {
             if entry.is_dir() {
                 self.project(&entry);
-            } else if is_manifest(&entry) {
+            } else if is_document(&entry) || Format::of(&entry) == Some(Format::Archive) {
                 self.add(&entry);
             }
         }
@@ -65,7 +92,7 @@ impl Search<'_> {
         for inner in
             PROJECT_FOLDERS.map(|inner| folder.join(inner)).into_iter().filter(|inner| inner.is_dir())
         {
-            manifests.extend(self.entries(&inner).into_iter().filter(|path| is_manifest(path)));
+            manifests.extend(self.entries(&inner).into_iter().filter(|path| is_document(path)));
             is_project = true;
         }
         manifests.iter().for_each(|path| self.add(path));
@@ -106,7 +133,7 @@ impl Search<'_> {
 
     fn failed(&mut self, path: &Path, error: &io::Error) {
         self.inventory.unreadable.any |= error.kind() != ErrorKind::NotFound;
-        let hint = "a PATH is a manifest, or a folder of manifests";
+        let hint = "a PATH is a manifest, a server list, an archive or a folder";
         self.inventory.problems.push(Problem::new(
             Severity::Error,
             path,

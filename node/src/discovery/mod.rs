@@ -1,11 +1,15 @@
 //! From paths to manifests: finds the files, reads them, and follows their changes.
 
+mod archive;
+mod edn;
 mod locate;
 mod problem;
 mod read;
 mod saves;
+mod server_list;
 #[cfg(test)]
 mod tests;
+mod this_node;
 mod watch;
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,6 +22,7 @@ use hivemesh_registry::Unreadable;
 pub use problem::Problem;
 pub use read::read_text;
 pub use saves::counting_saves;
+pub use this_node::ThisNode;
 pub use watch::watch;
 
 /// An addon that this node can offer.

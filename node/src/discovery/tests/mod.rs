@@ -1,3 +1,7 @@
+mod archives;
+mod edn_manifests;
+mod server_lists;
+
 use std::fs;
 use std::path::Path;
 
@@ -66,4 +70,16 @@ fn a_file_saved_as_utf16_reads_like_a_clean_one() {
     let saved = scan(&[root.path().to_owned()]);
     write(root.path(), "a.toml", manifest("a"));
     assert_eq!(saved, scan(&[root.path().to_owned()]));
+}
+
+/// The inventory of a file that is the only PATH.
+fn scan_file(root: &Path, name: &str, content: impl AsRef<[u8]>) -> Inventory {
+    write(root, name, content);
+    scan(&[root.join(name)])
+}
+
+#[track_caller]
+fn assert_only_problem(inventory: &Inventory, expected: &str) {
+    let problems: Vec<_> = inventory.problems.iter().map(ToString::to_string).collect();
+    assert!(problems.len() == 1 && problems[0].contains(expected), "{expected:?} in {problems:?}");
 }

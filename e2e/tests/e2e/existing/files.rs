@@ -1,0 +1,98 @@
+//! Server lists, hive-mcp's manifests and archives, served as they are.
+
+use hivemesh_e2e::harness::*;
+use serde_json::json;
+
+use super::web_server::WebServer;
+
+#[tokio::test]
+async fn a_clients_list_is_served_and_no_entry_starts_a_loop() {
+    let world = World::default();
+    let (web, address) = (WebServer::start(&world).await, world.address());
+    let other = world.node("other", &[]);
+    other.ready().await;
+    let script = tool("npm/node_modules/@modelcontextprotocol/server-everything/dist/index.js");
+    let again =
+        ["-c", "exec \"$0\" serve --stdio mcp.json", binary("hivemesh").to_str().unwrap()].map(String::from);
+    let servers = json!({
+        "all": {"command": "node", "args": [script], "env": {"GREETING": "${env:WORD}"}},
+        "off": {"command": "node", "disabled": true},
+        "Needs Login": {"type": "http", "url": format!("{}/status/401", web.url)},
+        "direct": {"command": binary("hivemesh"), "args": ["serve", "--stdio", "mcp.json"]},
+        "own-port": {"url": format!("http://{address}:7700/mcp")},
+        "wrapped": {"command": "sh", "args": again},
+        "by-any-address": {"url": other.mcp_url()},
+    });
+    world.write("mcp.json", format!("// mine\n{{\"mcpServers\": {servers:#},}}"));
+    let (listen, mesh) = (format!("{address}:7700"), format!("{address}:7701"));
+    let mut serve = world
+        .command(binary("hivemesh"), &["serve", "mcp.json", "--listen", &listen, "--mesh-listen", &mesh]);
+    serve.env("WORD", "hello");
+    let _node = world.start("node", serve);
+    let ask = async |words: &[&str]| {
+        world.hivemesh(&[words, &["--url", &format!("http://{listen}")]].concat()).await
+    };
+
+    for (words, expected) in [
+        (["call", "all__get-env"], r#""GREETING": "hello""#),
+        (["why", "Needs-Login"], "for a browser login, bridge `npx mcp-remote URL`"),
+        (["why", "Needs-Login"], "down"),
+        (["why", "wrapped"], "has started hivemesh itself on that list"),
+        (["why", "by-any-address"], "it is hivemesh itself"),
+    ] {
+        eventually(expected, async || such_that(ask(&words).await, |it| it.stdout.contains(expected))).await;
+    }
+    let order = &ask(&["status", "--json"]).await.json()["order"];
+    assert_eq!(order, &json!(["Needs-Login", "all", "by-any-address", "wrapped"]));
+}
+
+#[tokio::test]
+async fn hive_mcp_manifests_are_ordered_and_clojure_code_fails_alone() {
+    let world = World::default();
+    let manifest = |id: &str, kind: &str, namespace: &str, needs: &str| {
+        format!(
+            "{{:addon/id {id:?} :addon/kind :addon :addon/type :{kind} :addon/init-ns {namespace:?} \
+             :addon/init-fn \"new\" :addon/dependencies #{{{needs}}} :addon/config {{:label {id:?} :tools [{id:?}]}}}}"
+        )
+    };
+    world.write("node/a.edn", manifest("a", "native", "probe", "\"b\""));
+    world.write("node/app/resources/META-INF/hive-addons/b.edn", manifest("b", "native", "probe", ""));
+    world.write("node/app/deps.edn", "{:paths [\"src\"]}");
+    world.write("jar/META-INF/hive-addons/c.edn", manifest("c", "mcp-bridge", "acme.wiki.init", ""));
+    run(world.command("python3", &["-m", "zipfile", "-c", "node/c.jar", "jar/META-INF"]), "").await.text();
+
+    let node = world.node("node", &[]);
+    assert_eq!(node.ready().await.report("status").await["order"], json!(["b", "a", "c"]));
+    node.sees("a", "ready").await;
+    let reason = node.sees("c", "down").await["reason"].to_string();
+    assert!(
+        reason.contains("acme.wiki.init/new is not linked") && reason.contains("keep it in hive-mcp"),
+        "{reason}"
+    );
+}
+
+#[tokio::test]
+async fn a_program_in_an_archive_runs_from_the_state_folder_and_check_leaves_nothing() {
+    let world = World::default();
+    world.write(
+        "app/addon.toml",
+        Probe::process("packed", &["packed"]).with("command", ["bin/start"]).to_toml(&world),
+    );
+    world.write(
+        "app/bin/start",
+        format!("#!/bin/sh\npwd > ~/ran-in\nexec {:?} addon probe\n", binary("fixture")),
+    );
+    world.write("node/.keep", "");
+    run(world.command("python3", &["-m", "zipfile", "-c", "node/app.zip", "app"]), "").await.text();
+
+    std::fs::create_dir(world.path("tmp")).unwrap();
+    let mut check = world.command(binary("hivemesh"), &["check", "node"]);
+    check.env("TMPDIR", world.path("tmp"));
+    assert_eq!(run(check, "").await.text(), "Load order:\n   1. packed\nNo problems.\n");
+    assert!(world.path("tmp").read_dir().unwrap().next().is_none() && !world.path(".local").exists());
+
+    let node = world.node("node", &["--state-dir", "state"]);
+    node.sees("packed", "ready").await;
+    assert_eq!(node.mcp().who("packed").await.unwrap(), "packed");
+    assert!(std::fs::read_to_string(world.path("ran-in")).unwrap().contains("/state/archives/"));
+}

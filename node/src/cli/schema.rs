@@ -1,0 +1,99 @@
+//! `hivemesh schema`: JSON Schemas for editors, made from the same tables that the files are read with.
+
+use clap::{Arg, ArgAction, Args, CommandFactory, ValueEnum};
+use hivemesh_addon_sdk::{Manifest, Value, json};
+
+use super::{Command, config, print};
+
+#[derive(Args)]
+pub struct Schema {
+    /// The kind of file
+    of: File,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum File {
+    Manifest,
+    Config,
+}
+
+impl Schema {
+    pub fn run(self) {
+        print::json(&self.of.schema());
+    }
+}
+
+impl File {
+    fn schema(self) -> Value {
+        let (title, mut schema) = match self {
+            Self::Manifest => ("hivemesh addon manifest", Manifest::schema()),
+            Self::Config => ("hivemesh node config", config_schema()),
+        };
+        schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+        schema["title"] = json!(title);
+        schema
+    }
+}
+
+fn config_schema() -> Value {
+    let command = Command::command();
+    let flags = command.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
+    let keys = flags.map(|flag| (config::key(flag), key_schema(flag))).filter(|(key, _)| key != "config");
+    json!({"type": "object", "properties": keys.collect::<Value>(), "additionalProperties": false})
+}
+
+fn key_schema(flag: &Arg) -> Value {
+    let choices: Vec<_> = flag.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
+    let mut one = json!({"type": ["string", "number"]});
+    if !choices.is_empty() {
+        one["examples"] = json!(choices);
+    }
+    let mut schema = match flag.get_action() {
+        ArgAction::SetTrue => json!({"type": "boolean"}),
+        ArgAction::Append => json!({"type": ["array", "string"], "items": one}),
+        _ => one,
+    };
+    schema["description"] = json!(flag.get_help().map(ToString::to_string).unwrap_or_default());
+    if let [default] = flag.get_default_values() {
+        schema["default"] = json!(default.to_string_lossy());
+    }
+    schema
+}
+
+#[cfg(test)]
+mod tests {
+    use hivemesh_addon_sdk::manifest::Document;
+
+    use super::*;
+
+    fn accepts(file: File, toml: &str) -> bool {
+        let document = Document::from_toml(toml).unwrap();
+        let keys: Value = document.iter().map(|(key, _, value)| (key, value.clone())).collect();
+        jsonschema::is_valid(&file.schema(), &keys)
+    }
+
+    #[test]
+    fn the_published_schemas_are_those_of_the_code() {
+        for (file, name, published) in [
+            (File::Manifest, "manifest", include_str!("../../../schemas/manifest.json")),
+            (File::Config, "config", include_str!("../../../schemas/config.json")),
+        ] {
+            assert!(
+                serde_json::from_str::<Value>(published).is_ok_and(|it| it == file.schema()),
+                "a key has changed: run `cargo run -q -- schema {name} > schemas/{name}.json`"
+            );
+        }
+    }
+
+    #[test]
+    fn the_schemas_accept_good_files_and_refuse_mistakes() {
+        let manifest =
+            "id = 'a'\ntype = 'mcp-bridge'\ncommand = ['a']\nqueue = '${QUEUE}'\nconcurrency = 2\n";
+        assert!(accepts(File::Manifest, manifest));
+        assert!(!accepts(File::Manifest, &manifest.replace("mcp-bridge", "bridge")));
+        assert!(!accepts(File::Manifest, &manifest.replace("['a']", "'a'")));
+        assert!(!accepts(File::Manifest, &manifest.replace("id = 'a'", "")));
+        assert!(accepts(File::Config, "addons = ['a']\nstdio = true\nroles = ['host']\nlease = '5s'"));
+        assert!(!accepts(File::Config, "lisen = 'localhost:80'"));
+    }
+}

@@ -1,0 +1,68 @@
+//! What reading files needs to know of the node that reads them: where archives go, and how to recognise itself.
+
+use std::env;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail};
+use hivemesh_registry::Digest;
+use reqwest::Url;
+
+use crate::http_client::is_loopback;
+use crate::private;
+
+/// Names the server lists whose entries have led to this process.
+pub const LISTS_ABOVE: &str = "HIVEMESH_LISTS_ABOVE";
+
+/// Unset under `check`, where there is no node.
+static THIS: OnceLock<ThisNode> = OnceLock::new();
+
+pub struct ThisNode {
+    pub state_dir: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+}
+
+impl ThisNode {
+    /// Fails if one of `paths` is a server list whose own entry, by any wrapper, has started this process.
+    pub fn will_serve(self, paths: &[PathBuf]) -> Result<()> {
+        let above = env::var(LISTS_ABOVE).unwrap_or_default();
+        if let Some(list) = paths.iter().find(|path| above.contains(mark(path).as_str())) {
+            bail!(
+                "an entry of {} has started hivemesh itself on that list: disable the entry",
+                list.display()
+            );
+        }
+        THIS.get_or_init(|| self);
+        Ok(())
+    }
+}
+
+fn mark(list: &Path) -> Digest {
+    Digest::of(list.canonicalize().as_deref().unwrap_or(list).as_os_str().as_encoded_bytes())
+}
+
+/// The value of [`LISTS_ABOVE`] for the servers of `list`.
+pub fn lists_down_to(list: &Path) -> String {
+    format!("{}{}", env::var(LISTS_ABOVE).unwrap_or_default(), mark(list))
+}
+
+/// Where archives are unpacked, if this process is a node.
+pub fn archives() -> Option<Result<PathBuf>> {
+    let state = THIS.get()?.state_dir.clone().map_or_else(private::state_home, Ok);
+    Some(state.and_then(|folder| Ok(std::path::absolute(folder.join("archives"))?)))
+}
+
+/// Whether a command, or a URL, plainly leads to hivemesh.
+pub fn is_named_by(words: impl Iterator<Item = String>) -> bool {
+    let listen = THIS.get().and_then(|node| node.listen).unwrap_or(([127, 0, 0, 1], 7700).into());
+    let is_here = |host: &str| {
+        let is_local = listen.ip().is_unspecified() || listen.ip().is_loopback();
+        host.trim_matches(['[', ']']) == listen.ip().to_string()
+            || (is_local && is_loopback(host) && !host.starts_with("127."))
+    };
+    words.enumerate().any(|(place, word)| match Url::parse(&word) {
+        Ok(url) => url.port() == Some(listen.port()) && url.host_str().is_some_and(is_here),
+        Err(_) => place == 0 && Path::new(&word).file_stem().is_some_and(|name| name == "hivemesh"),
+    })
+}
