@@ -45,6 +45,8 @@ pub struct Client {
     pub capabilities: Json,
     /// MCP's `clientInfo`, as the client gave it.
     pub info: Option<Json>,
+    /// Whether the same `id` will come with this client's later calls.
+    pub lasts: bool,
     /// The client is on the standard input of this very process.
     pub local: bool,
 }
@@ -56,6 +58,7 @@ impl Default for Client {
             caller: None,
             capabilities: Json::EMPTY_OBJECT,
             info: None,
+            lasts: false,
             local: false,
         }
     }
@@ -94,7 +97,8 @@ pub struct Call {
     pub method: Method,
     /// The tool, prompt, URI or template, as the addon published it.
     pub name: String,
-    /// The arguments of a tool or prompt. A tool's have been checked against its input schema.
+    /// The arguments of a tool or prompt. A tool's have been checked against its input schema, which counts an
+    /// optional parameter that is `null` as absent.
     pub arguments: Option<Json>,
     /// The request's other parameters.
     pub params: Object,

@@ -28,6 +28,8 @@ pub struct Definitions {
     pub extensions: Vec<Extension>,
     /// An object from the names of data attributes to anything. See [`Mesh::data_schema`](crate::Mesh::data_schema).
     pub data_schema: Option<Json>,
+    /// Instances keep state for their callers, so each caller should stay with one of them.
+    pub stateful: bool,
 }
 
 impl Definitions {

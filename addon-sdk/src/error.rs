@@ -24,6 +24,8 @@ pub mod code {
     pub const MISSING_CAPABILITY: i64 = -32021;
     /// The revision is not supported.
     pub const UNSUPPORTED_VERSION: i64 = -32022;
+    /// A limit on load or rate is reached. The call has not run, and may be made again later.
+    pub const OVERLOADED: i64 = -32010;
     /// Not a failure, and never sent to a client: a handler stops to ask a question. See [`Call::ask`](crate::Call::ask).
     pub const QUESTION: i64 = -31000;
 }

@@ -6,6 +6,7 @@
 use std::process::ExitCode;
 
 use hivemesh_e2e::fixtures;
+use hivemesh_toolbox as _;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

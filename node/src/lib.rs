@@ -13,6 +13,7 @@
 //! call      front -> catalog -> router -> [gRPC to a peer] -> host -> backend
 //! ```
 
+mod access;
 mod admin;
 mod backend;
 mod catalog;
@@ -22,7 +23,9 @@ mod discovery;
 mod front;
 mod host;
 mod http_client;
+mod limits;
 mod mcp;
+mod pattern;
 mod private;
 mod router;
 mod serve;

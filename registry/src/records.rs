@@ -78,6 +78,8 @@ pub struct Node {
     /// It is shutting down, so what it no longer offers is not missing.
     pub draining: bool,
     pub unreadable: Unreadable,
+    /// Name patterns, each with an addon that may own them. They hold on every front while this node lives.
+    pub protected: BTreeSet<(String, AddonId)>,
 }
 
 /// Manifests that a node has but cannot read. They are not missing.

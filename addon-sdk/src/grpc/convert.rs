@@ -92,6 +92,7 @@ impl From<Call> for proto::CallRequest {
             chain: call.chain.iter().map(ToString::to_string).collect(),
             depth: call.depth,
             ticket: None,
+            client_lasts: call.client.lasts,
         }
     }
 }
@@ -115,6 +116,7 @@ impl TryFrom<proto::CallRequest> for Call {
                 caller: non_empty(request.caller).map(Into::into),
                 capabilities: capabilities.unwrap_or(Json::EMPTY_OBJECT),
                 info: optional_json("client_info", request.client_info)?,
+                lasts: request.client_lasts,
                 local: false,
             },
             wants_progress: request.wants_progress,
@@ -205,6 +207,7 @@ impl From<Definitions> for proto::Definitions {
                 .map(|it| proto::Extension { name: it.name, value: json_bytes(it.value) })
                 .collect(),
             data_schema: json_bytes(definitions.data_schema),
+            stateful: definitions.stateful,
         }
     }
 }
@@ -227,6 +230,7 @@ impl TryFrom<proto::Definitions> for Definitions {
             commands: definitions.commands.into_iter().map(command).collect::<Result<_>>()?,
             extensions: definitions.extensions.into_iter().map(shared).collect::<Result<_>>()?,
             data_schema: optional_json("data_schema", definitions.data_schema)?,
+            stateful: definitions.stateful,
             tools: list("tools", definitions.tools)?,
             prompts: list("prompts", definitions.prompts)?,
             resources: list("resources", definitions.resources)?,

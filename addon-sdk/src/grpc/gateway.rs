@@ -10,12 +10,12 @@ use hivemesh_proto::{CallEvent, InvokeRequest, Ticket};
 use tonic::transport::Channel;
 
 use super::convert::{self, json_bytes, optional_json};
-use super::{node_endpoint, status_error};
+use super::{Certificates, Holder, node_endpoint, status_error};
 use crate::{Call, Error, Gateway, Mesh, Method, Object, Reach, Reply, Result, Step, TraceContext};
 
 /// An addon's connections to the nodes that host it.
-#[derive(Clone, Default)]
-pub(super) struct Gateways(Arc<Mutex<Known>>);
+#[derive(Clone)]
+pub(super) struct Gateways(Arc<Mutex<Known>>, Certificates);
 
 #[derive(Default)]
 struct Known {
@@ -28,6 +28,10 @@ struct Known {
 struct Remote(Gateways, Option<Ticket>);
 
 impl Gateways {
+    pub fn new(certificates: Certificates) -> Self {
+        Self(Arc::default(), certificates)
+    }
+
     pub fn standing(&self, ticket: Option<Ticket>) -> Mesh {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
             Known { standing: ticket, channels: HashMap::new() };
@@ -46,11 +50,10 @@ impl Remote {
             self.1.clone().or_else(|| known.standing.clone()).filter(|ticket| !ticket.gateway.is_empty());
         let Ticket { gateway, secret } =
             ticket.ok_or_else(|| Error::new("its node has no mesh port, so it can reach no other addon"))?;
-        let channel = known
-            .channels
-            .get(&gateway)
-            .cloned()
-            .map_or_else(|| node_endpoint(&gateway).map(|it| it.connect_lazy()), Ok)?;
+        let channel = known.channels.get(&gateway).cloned().map_or_else(
+            || node_endpoint(&gateway).map(|it| self.0.1.towards(&gateway).connect(&it, Holder::Node)),
+            Ok,
+        )?;
         known.channels.insert(gateway, channel.clone());
         Ok((channel, secret))
     }

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use hivemesh_proto::{JoinRequest, mesh_client::MeshClient};
 
-use super::{node_endpoint, status_error};
+use super::{Certificates, Holder, node_endpoint, status_error};
 use crate::Result;
 
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// Joins the first of `nodes` that answers, and the next whenever that one is lost. It never returns.
-pub(super) async fn stay_joined(nodes: &str, own_address: &str) {
+pub(super) async fn stay_joined(nodes: &str, request: &JoinRequest, certificates: &Certificates) {
     let mut reported = Vec::new();
     for node in nodes.split(',').map(str::trim).cycle() {
         // Counted from the try's start, so that the loss of a node costs no pause.
         let pause = tokio::time::sleep(PAUSE);
-        let problem = match join(node, own_address).await {
+        let problem = match join(node, request.clone(), certificates).await {
             Ok(()) => {
                 reported.clear();
                 format!("no longer joined to {node}")
@@ -30,9 +30,8 @@ pub(super) async fn stay_joined(nodes: &str, own_address: &str) {
     }
 }
 
-async fn join(node: &str, own_address: &str) -> Result<()> {
-    let mut mesh = MeshClient::new(node_endpoint(node)?.connect_lazy());
-    let request = JoinRequest { endpoint: own_address.to_owned() };
+async fn join(node: &str, request: JoinRequest, certificates: &Certificates) -> Result<()> {
+    let mut mesh = MeshClient::new(certificates.connect(&node_endpoint(node)?, Holder::Node));
     let mut events = mesh.join(request).await.map_err(status_error)?.into_inner();
     while let Ok(Some(joined)) = events.message().await {
         eprintln!("joined node {} at {node}", joined.node);

@@ -5,14 +5,17 @@ mod convert;
 mod gateway;
 mod join;
 mod process;
+mod reloading;
 mod service;
 mod stream;
+mod tls;
 
 use std::time::Duration;
 
 pub use gateway::{nested_call, outcome_event};
 pub use process::{LISTEN_VARIABLE, serve};
 pub use stream::{CallEvents, receive, respond, status_error};
+pub use tls::{Acceptor, Certificates, Holder, Presented};
 use tonic::transport::Endpoint;
 
 use crate::{Error, Result};

@@ -1,20 +1,27 @@
 //! The `main` of an addon that runs as its own process.
 
-use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::{env, io};
 
-use futures_util::stream;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use hivemesh_proto::JoinRequest;
 use hivemesh_proto::addon_server::AddonServer;
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::TcpIncoming};
 
-use super::{CONNECTION_WINDOW, EARLY_CANCELLATIONS, STREAM_WINDOW, join::stay_joined, service::Service};
+use super::{
+    Acceptor, CONNECTION_WINDOW, Certificates, EARLY_CANCELLATIONS, Holder, STREAM_WINDOW, join::stay_joined,
+    service::Service,
+};
 use crate::{Addon, Error, Result};
 
 /// The variable that tells an addon where to serve.
 pub const LISTEN_VARIABLE: &str = "HIVEMESH_ADDON_LISTEN";
+
+const UNGUARDED: &str = "HIVEMESH_ALLOW_UNAUTHENTICATED";
 
 /// Serves an addon over gRPC until SIGTERM or SIGINT. `build` makes a fresh one for each start.
 ///
@@ -23,12 +30,15 @@ pub const LISTEN_VARIABLE: &str = "HIVEMESH_ADDON_LISTEN";
 /// | `HIVEMESH_ADDON_LISTEN` | `HOST:PORT` or `unix:PATH` to serve on. A node sets it for an addon that it starts |
 /// | `HIVEMESH_JOIN` | Mesh addresses of nodes to join, separated by commas |
 /// | `HIVEMESH_ADDON_ADVERTISE` | Where those nodes reach this addon, if not where it listens |
+/// | `HIVEMESH_CERTS` | The addon's folder from `hivemesh certs`, for mutual TLS. Only nodes can then call it |
 ///
 /// With none of them set, the addon joins the node at `127.0.0.1:7701`.
 pub fn serve<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> ExitCode {
-    let service = Arc::new(Service::new(build));
     let outcome = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(service));
+        let certificates = env::var_os("HIVEMESH_CERTS").map(|folder| Certificates::load(folder.as_ref()));
+        let certificates = certificates.transpose()?.unwrap_or_default();
+        let outcome =
+            runtime.block_on(run(Arc::new(Service::new(build, certificates.clone())), &certificates));
         runtime.shutdown_background();
         outcome
     });
@@ -41,10 +51,10 @@ pub fn serve<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> ExitCod
     )
 }
 
-async fn run(service: Arc<Service>) -> Result<()> {
+async fn run(service: Arc<Service>, certificates: &Certificates) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
-        outcome = listen(service.clone()) => outcome?,
+        outcome = listen(service.clone(), certificates) => outcome?,
         _ = terminate.recv() => {}
         _ = tokio::signal::ctrl_c() => {}
     }
@@ -52,15 +62,20 @@ async fn run(service: Arc<Service>) -> Result<()> {
     Ok(())
 }
 
-async fn listen(service: Arc<Service>) -> Result<()> {
+async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()> {
     let given = env::var(LISTEN_VARIABLE).ok();
     let nodes =
         env::var("HIVEMESH_JOIN").ok().or_else(|| given.is_none().then(|| "127.0.0.1:7701".to_owned()));
     let address = given.unwrap_or_else(|| "127.0.0.1:0".to_owned());
     let cannot_listen = |error| Error::new(format!("cannot listen on {address}: {error}"));
-    let join = async |bound: String| match &nodes {
-        Some(nodes) => stay_joined(nodes, &env::var("HIVEMESH_ADDON_ADVERTISE").unwrap_or(bound)).await,
-        None => std::future::pending().await,
+    let id = service.id().to_string();
+    let join = async |bound: String| {
+        let request =
+            JoinRequest { endpoint: env::var("HIVEMESH_ADDON_ADVERTISE").unwrap_or(bound), id: id.clone() };
+        match &nodes {
+            Some(nodes) => stay_joined(nodes, &request, certificates).await,
+            None => std::future::pending().await,
+        }
     };
 
     // The node has already held each message to its own limit.
@@ -79,11 +94,40 @@ async fn listen(service: Arc<Service>) -> Result<()> {
     } else {
         let listener = TcpListener::bind(&address).await.map_err(cannot_listen)?;
         let bound = listener.local_addr()?;
+        let is_guarded = bound.ip().is_loopback()
+            || certificates.acceptor().is_some()
+            || env::var_os(UNGUARDED).is_some_and(|it| it == "true");
+        if !is_guarded {
+            return Err(Error::new(format!(
+                "anyone who can reach {bound} could call this addon: set HIVEMESH_CERTS, or {UNGUARDED}=true behind a sidecar"
+            )));
+        }
         eprintln!("listening on {bound}");
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let serve = match certificates.acceptor().cloned() {
+            None => server.serve_with_incoming(service, incoming).left_future(),
+            Some(acceptor) => {
+                server.serve_with_incoming(service, from_nodes(incoming, acceptor)).right_future()
+            }
+        };
         tokio::select! {
-            outcome = server.serve_with_incoming(service, incoming) => Ok(outcome?),
+            outcome = serve => Ok(outcome?),
             () = join(bound.to_string()) => Ok(()),
         }
     }
+}
+
+/// The connections whose other end proves to be a node. Another addon's certificate is not enough.
+fn from_nodes(
+    incoming: TcpIncoming,
+    acceptor: Acceptor,
+) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let greet = move |stream: io::Result<TcpStream>| {
+        let acceptor = acceptor.clone();
+        async move {
+            let (stream, presented) = acceptor.accept(stream.ok()?).await.ok()?;
+            presented?.is(Holder::Node).then_some(Ok(stream))
+        }
+    };
+    incoming.map(greet).buffer_unordered(1024).filter_map(std::future::ready)
 }

@@ -10,8 +10,8 @@ use tokio::sync::{RwLock, mpsc, watch};
 use tonic::{Request, Response, Status};
 
 use super::gateway::Gateways;
-use super::{CallEvents, convert, respond};
-use crate::{Addon, Call, Error, Health, Host, Json, Notice, unwound};
+use super::{CallEvents, Certificates, convert, respond};
+use crate::{Addon, AddonId, Call, Error, Health, Host, Json, Notice, unwound};
 
 pub(super) struct Service {
     build: Box<dyn Fn() -> Box<dyn Addon> + Send + Sync>,
@@ -29,12 +29,19 @@ struct Running {
 }
 
 impl Service {
-    pub(super) fn new<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> Self {
+    pub(super) fn new<A: Addon>(
+        build: impl Fn() -> A + Send + Sync + 'static,
+        certificates: Certificates,
+    ) -> Self {
         Self {
             build: Box::new(move || Box::new(build())),
             running: RwLock::default(),
-            gateways: Gateways::default(),
+            gateways: Gateways::new(certificates),
         }
+    }
+
+    pub(super) fn id(&self) -> AddonId {
+        (self.build)().identity().id
     }
 
     pub(super) async fn stop(&self) {

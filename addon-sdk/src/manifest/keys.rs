@@ -43,6 +43,8 @@ pub(super) const KEYS: &[Key] = &[
     private("headers", r#"{ Authorization = "Bearer ${TOKEN}" }"#, "Sent with every request"),
     private("protocol", r#""2025-11-25""#, "The MCP revision to speak, instead of detecting it"),
     private("roots", "true", "Whether remote clients' roots reach the server"),
+    private("sharing", r#""shared""#, "Whether callers use one session with the server, or one each: per-caller"),
+    private("oauth", r#"{ token-url = "https://id.example.com/token", client-id = "mesh", client-secret = "${SECRET}" }"#, "OAuth client credentials for the server"),
     private("prefix", r#""acme""#, "Tools and prompts become PREFIX__NAME"),
     private("instances", "1", "The most instances in the cluster"),
     private("timeout", r#""5m""#, "For one call, waiting included"),

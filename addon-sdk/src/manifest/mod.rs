@@ -84,6 +84,27 @@ pub struct Bridge {
     pub protocol: Option<String>,
     /// Whether remote clients' roots may reach it.
     pub roots: bool,
+    /// Whether all callers use one session, or for stdio one process.
+    pub shared: bool,
+    /// How to get a token for an HTTP server.
+    pub oauth: Option<ClientCredentials>,
+}
+
+/// What OAuth's client credentials grant takes.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct ClientCredentials {
+    /// The authorization server's token endpoint.
+    #[serde(alias = "token_url")]
+    pub token_url: String,
+    /// Who asks.
+    #[serde(alias = "client_id")]
+    pub client_id: String,
+    /// Its password.
+    #[serde(alias = "client_secret")]
+    pub client_secret: String,
+    /// What to ask for, separated by spaces.
+    pub scope: Option<String>,
 }
 
 /// How an MCP server is reached.

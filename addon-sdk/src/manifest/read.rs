@@ -102,7 +102,10 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
             };
             let (protocol, roots) =
                 (fields.take("protocol", text), fields.take("roots", flag).unwrap_or(false));
-            Some(Source::Bridge(Bridge { server, protocol, roots }))
+            let shared = fields.take("sharing", sharing).unwrap_or(false);
+            let oauth =
+                matches!(server, Server::Http { .. }).then(|| fields.take("oauth", credentials)).flatten();
+            Some(Source::Bridge(Bridge { server, protocol, roots, shared, oauth }))
         }
         Kind::External => {
             let message = "this version of hivemesh cannot run `external` addons".to_owned();
@@ -110,6 +113,19 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
             None
         }
     }
+}
+
+fn sharing(value: Value) -> Result<bool, String> {
+    match text(value)?.trim().to_lowercase().as_str() {
+        "shared" => Ok(true),
+        "per-caller" => Ok(false),
+        _ => Err("must be per-caller or shared".to_owned()),
+    }
+}
+
+fn credentials(value: Value) -> Result<super::ClientCredentials, String> {
+    serde_json::from_value(text_table(value)?.into_iter().collect())
+        .map_err(|error| format!("is wrong: {error}"))
 }
 
 /// The one of `keys` that the manifest has.

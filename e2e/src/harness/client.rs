@@ -4,8 +4,12 @@ use serde_json::{Value, json};
 
 use super::PATIENCE;
 
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE)
+}
+
 pub(super) fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
+    builder().build().unwrap()
 }
 
 /// Clones share their connections.
@@ -18,6 +22,15 @@ pub struct Mcp {
 impl Mcp {
     pub fn new(url: String) -> Self {
         Self { http: http(), url }
+    }
+
+    /// The same endpoint, for a client that sends a bearer token.
+    pub fn with_token(&self, token: &str) -> Self {
+        let header = (reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap());
+        Self {
+            http: builder().default_headers([header].into_iter().collect()).build().unwrap(),
+            url: self.url.clone(),
+        }
     }
 
     /// A POST with the headers that every revision needs, and any body.

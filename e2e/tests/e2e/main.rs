@@ -11,5 +11,6 @@ mod existing;
 mod overrides;
 mod protocol;
 mod registry_contract;
+mod security;
 mod supervision;
 mod traces;

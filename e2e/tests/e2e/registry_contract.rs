@@ -110,6 +110,7 @@ async fn member(store: &Arc<dyn Store>, name: &str, addons: &[&str], definitions
         group: "g".into(),
         draining: false,
         unreadable: Unreadable::default(),
+        protected: [].into(),
     };
     let (presence, wanted) =
         watch::channel(Presence { name: name.into(), node, offers: addons.iter().map(offer).collect() });

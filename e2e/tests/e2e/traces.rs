@@ -56,6 +56,10 @@ impl Collector {
         collector
     }
 
+    pub fn everything(&self) -> String {
+        format!("{:?}", self.0.lock().unwrap())
+    }
+
     /// Has a node export to this collector.
     pub fn export(&self, mut serve: Command) -> Command {
         serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.1).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");

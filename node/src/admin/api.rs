@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
-use hivemesh_addon_sdk::{AddonId, Identity, Json};
+use hivemesh_addon_sdk::{AddonId, Identity, Json, json};
 use hivemesh_registry::Registry;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -12,16 +12,18 @@ use serde::{Deserialize, Serialize};
 
 use super::preview::{Change, Preview};
 use super::report::{Status, Tools};
+use crate::access::Caller;
 use crate::coordinator::State;
 use crate::front::http::{self as web, Body, Refusal};
+use crate::front::{Front, sight};
 use crate::host::Host;
 use crate::router::Router;
-
-const LARGEST_REQUEST: usize = 16 << 20;
+use crate::telemetry::audit;
 
 pub struct Api {
     pub router: Arc<Router>,
     pub host: Arc<Host>,
+    pub front: Arc<Front>,
     /// Set once the registry has been reached.
     pub registry: OnceLock<Arc<Registry>>,
 }
@@ -36,30 +38,47 @@ pub struct Edit {
     pub force: bool,
 }
 
-async fn body<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Refusal> {
-    let (_, text) = web::read(request, LARGEST_REQUEST).await?;
-    serde_json::from_slice(&text).map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))
-}
-
 fn list(ids: impl IntoIterator<Item = impl ToString>) -> String {
     ids.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 impl Api {
-    pub async fn serve(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    async fn body<T: DeserializeOwned>(&self, request: Request<Incoming>) -> Result<T, Refusal> {
+        let (_, text) = self.front.read(request).await?;
+        serde_json::from_slice(&text)
+            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))
+    }
+
+    pub async fn serve(
+        &self,
+        caller: &Caller,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
         let answer = match (request.method().clone(), request.uri().path()) {
             (Method::GET, "/api/status") => Json::of(&self.status().await),
             (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.router.view(), None)),
             (Method::POST, "/api/tool") => Json::of(&{
-                let name: String = body(request).await?;
-                Tools::new(&self.router.view(), Some(&name))
+                let name: String = self.body(request).await?;
+                let view = self.router.view();
+                let mut found = Tools::new(&view, Some(&name));
+                // `hivemesh call` needs the schema, which is all that any caller may know.
+                found.tools.retain_mut(|tool| {
+                    caller.is_operator || {
+                        (tool.definition, tool.shadows) =
+                            (sight::tool(caller, &view.catalog, &name), Vec::new());
+                        tool.definition.is_some()
+                    }
+                });
+                found
             }),
             (Method::POST, "/api/preview") => Json::of(&{
-                let identities: Vec<Identity> = body(request).await?;
+                let identities: Vec<Identity> = self.body(request).await?;
                 Preview::new(&self.router.view(), &Change::Offer(&identities))
             }),
-            (Method::POST, "/api/promote") => Json::of(&self.promote(body(request).await?).await?),
-            (Method::POST, "/api/remove") => Json::of(&self.remove(body(request).await?).await?),
+            (Method::POST, "/api/promote") => {
+                Json::of(&self.promote(caller, self.body(request).await?).await?)
+            }
+            (Method::POST, "/api/remove") => Json::of(&self.remove(caller, self.body(request).await?).await?),
             _ => {
                 return Err(Refusal::new(
                     StatusCode::NOT_FOUND,
@@ -102,16 +121,16 @@ impl Api {
         self.registry.get().map(|it| &**it).ok_or_else(|| unavailable("it has not been reached yet"))
     }
 
-    async fn promote(&self, edit: Edit) -> Result<Preview, Refusal> {
+    async fn promote(&self, caller: &Caller, edit: Edit) -> Result<Preview, Refusal> {
         let preview = self.preview(&edit.addon, &Change::Promote(&edit.addon))?;
         let done = !edit.dry_run && self.registry()?.promote(&edit.addon).await.map_err(unavailable)?;
         if done {
-            tracing::info!("an operator has promoted {}", edit.addon);
+            record(caller, "promote", &edit.addon);
         }
         Ok(Preview { done, ..preview })
     }
 
-    async fn remove(&self, edit: Edit) -> Result<Preview, Refusal> {
+    async fn remove(&self, caller: &Caller, edit: Edit) -> Result<Preview, Refusal> {
         let (addon, preview) = (&edit.addon, self.preview(&edit.addon, &Change::Remove(&edit.addon))?);
         if edit.dry_run {
             return Ok(preview);
@@ -132,9 +151,17 @@ impl Api {
         if !self.registry()?.remove(addon).await.map_err(unavailable)? {
             return refuse(format!("{addon} has just been offered again, or removed by someone else"));
         }
-        tracing::info!("an operator has removed {addon}");
+        record(caller, "remove", addon);
         Ok(Preview { done: true, ..preview })
     }
+}
+
+fn record(operator: &Caller, action: &str, addon: &AddonId) {
+    tracing::info!("an operator has {action}d {addon}");
+    audit::record(
+        action,
+        || json!({"caller": operator.name().map_or("anonymous", |name| name), "addon": addon}),
+    );
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Refusal {

@@ -19,18 +19,28 @@ pub fn publisher() -> Publisher {
         "annotations": {"readOnlyHint": true, "openWorldHint": false},
     })]);
     let versions = vec![Arc::new(Version::new(Blob::new(&definitions).digest, definitions))];
-    Publisher { id: Identity::native("hivemesh").id, versions, overrides: Vec::new(), listed: true }
+    Publisher {
+        id: Identity::native("hivemesh").id,
+        versions,
+        overrides: Vec::new(),
+        listed: true,
+        barred: Vec::new(),
+    }
 }
 
-/// Callers get states and causes. Addresses and children's output are for operators.
-pub fn answer(view: &View) -> Reply {
+/// Which addons there are, and why they fail, is for operators.
+pub fn answer(view: &View, is_operator: bool) -> Reply {
     let status = Status::new(view);
     let is_well =
         status.registry_error.is_none() && status.addons.iter().all(|addon| addon.state == State::Ready);
+    let verdict = if is_well { "ok" } else { "degraded" };
+    if !is_operator {
+        return Reply::structured(&json!({"status": verdict}));
+    }
     let addons =
         status.addons.iter().map(|it| json!({"id": it.identity.id, "state": it.state, "reason": it.reason}));
     Reply::structured(&json!({
-        "status": if is_well { "ok" } else { "degraded" },
+        "status": verdict,
         "registry": if status.registry_error.is_none() { "connected" } else { "away" },
         "nodes": status.nodes.len(),
         "addons": addons.collect::<Vec<_>>(),

@@ -7,7 +7,7 @@ use hivemesh_addon_sdk::{AddonId, Identity};
 use hivemesh_registry::{Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Catalog, Publisher};
+use crate::catalog::{Catalog, Publisher, barred};
 use crate::coordinator::Plan;
 use crate::mcp::List;
 use crate::router::View;
@@ -81,6 +81,7 @@ impl Preview {
                 versions,
                 overrides: snapshot.records[id].identity.overrides.clone(),
                 listed: true,
+                barred: barred(&snapshot, id),
             }
         });
         let after = Catalog::new(built_in.iter().cloned().chain(publishers).collect());

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hivemesh_addon_sdk::grpc::{LISTEN_VARIABLE, endpoint, receive, status_error};
+use hivemesh_addon_sdk::grpc::{Certificates, Holder, LISTEN_VARIABLE, endpoint, receive, status_error};
 use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::{
-    Addon, Call, Definitions, Delivery, Error, Health, Host, Identity, Method, Reply, Result,
+    Addon, AddonId, Call, Definitions, Delivery, Error, Health, Host, Identity, Method, Reply, Result,
 };
 use hivemesh_proto::addon_client::AddonClient;
 use hivemesh_proto::{
@@ -54,14 +54,14 @@ struct Connected {
 }
 
 /// Who the addon at `address` says it is.
-pub async fn describe(address: &str) -> Result<Identity> {
-    identify(&mut AddonClient::new(endpoint(address)?.connect_lazy())).await
+pub async fn describe(address: &str, id: &AddonId, certificates: &Certificates) -> Result<Identity> {
+    identify(&mut AddonClient::new(certificates.connect(&endpoint(address)?, Holder::Addon(id)))).await
 }
 
 async fn identify(client: &mut AddonClient<Channel>) -> Result<Identity> {
     let description = client.describe(DescribeRequest {}).await.map_err(status_error);
     description
-        .map_err(|error| Error::new(format!("it does not answer Describe: {error}")))?
+        .map_err(|error| Error { message: format!("it cannot be reached: {error}"), ..error })?
         .into_inner()
         .try_into()
 }
@@ -92,24 +92,20 @@ impl Grpc {
         host: &Host,
         ticket: &proto::Ticket,
     ) -> Result<(AddonClient<Channel>, Streaming<proto::Definitions>)> {
-        let endpoint = endpoint(address)?;
-        let mut pause = Duration::from_millis(2);
-        let channel = loop {
-            match endpoint.connect().await {
-                Ok(channel) => break channel,
-                Err(_) if matches!(self.place, Place::Child(_)) => sleep(pause).await,
-                Err(error) => {
-                    return Err(Error::new(format!(
-                        "its endpoint cannot be reached: {}",
-                        Error::from(error)
-                    )));
-                }
-            }
-            pause = Duration::from_millis(50).min(pause * 2);
-        };
+        let node = &self.context.node;
+        let channel =
+            node.certificates.towards(address).connect(&endpoint(address)?, Holder::Addon(&self.identity.id));
         let mut client =
-            AddonClient::new(channel).max_decoding_message_size(self.context.node.max_message + ENVELOPE);
-        identify(&mut client).await?;
+            AddonClient::new(channel).max_decoding_message_size(node.limits.max_message + ENVELOPE);
+        let mut pause = Duration::from_millis(2);
+        while let Err(error) = identify(&mut client).await {
+            // A child takes a while to open its socket.
+            if error.delivery != Delivery::Refused || matches!(self.place, Place::At(_)) {
+                return Err(error);
+            }
+            sleep(pause).await;
+            pause = Duration::from_millis(50).min(pause * 2);
+        }
         let config = host.config::<hivemesh_addon_sdk::Json>()?.into_bytes();
         client
             .initialize(InitializeRequest { config, ticket: Some(ticket.clone()) })
@@ -158,7 +154,8 @@ impl Addon for Grpc {
             Place::At(address) => (address.clone(), None),
         };
         let node = &self.context.node;
-        let private = child.as_ref().map(|(_, folder)| Tickets::private(folder.path(), node.max_message));
+        let private =
+            child.as_ref().map(|(_, folder)| Tickets::private(folder.path(), node.limits.max_message));
         let (tickets, gateway) = private.transpose()?.unzip();
         let tickets = tickets.unwrap_or_else(|| node.tickets.clone());
         let standing = tickets.issue(Call { mesh: host.mesh().clone(), ..Call::new(Method::CallTool, "") });

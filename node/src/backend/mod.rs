@@ -13,12 +13,15 @@ mod tickets;
 pub use alone::alone;
 pub use grpc::contract::Contract;
 pub use grpc::{ENVELOPE, describe};
+use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_addon_sdk::manifest::{Program, Server, Severity, Source, nearest};
 use hivemesh_addon_sdk::{Addon, Constructor, Manifest};
 pub use output::Output;
 pub use secrets::Secrets;
 pub use tickets::Tickets;
 
+use crate::http_client::is_private;
+use crate::limits::Limits;
 use crate::mcp::Revision;
 
 /// Builds a fresh addon, on the thread where it will run.
@@ -35,15 +38,22 @@ pub struct Backend {
 pub struct NodeSettings {
     /// Served on the mesh port, for addons that this node did not start.
     pub tickets: Tickets,
-    pub max_message: usize,
+    pub certificates: Certificates,
+    pub limits: Limits,
     /// The node has a client on its standard input.
     pub serves_stdio: bool,
 }
 
 impl NodeSettings {
     /// For an addon that runs outside any node.
-    pub fn alone(max_message: usize) -> Self {
-        Self { tickets: Tickets::new("", max_message), max_message, serves_stdio: false }
+    pub fn alone() -> Self {
+        let limits = Limits::default();
+        Self {
+            tickets: Tickets::new("", limits.max_message),
+            certificates: Certificates::default(),
+            limits,
+            serves_stdio: false,
+        }
     }
 }
 
@@ -108,6 +118,18 @@ pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
                 "protocol",
                 "`protocol` is not a revision of MCP",
                 format!("use one of {}", Revision::names().join(", ")),
+            ))
+        }
+        Source::Bridge(bridge)
+            if bridge
+                .oauth
+                .as_ref()
+                .is_some_and(|it| !it.token_url.parse().is_ok_and(|url| is_private(&url))) =>
+        {
+            Some(Flaw::error(
+                "oauth",
+                "`token-url` would send the secret in the clear",
+                "start it with https://",
             ))
         }
         Source::Bridge(bridge) => match &bridge.server {

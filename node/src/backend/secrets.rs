@@ -20,18 +20,23 @@ impl Secrets {
         strings_in(manifest.config.parse().unwrap_or_default(), &mut values);
         match &manifest.source {
             Source::Process(program) => values.extend(of_program(program)),
-            Source::Bridge(bridge) => match &bridge.server {
-                Server::Stdio(program) => values.extend(of_program(program)),
-                Server::Http { url, headers } => {
-                    values.extend(
-                        headers
-                            .values()
-                            .flat_map(|it| [&**it].into_iter().chain(it.rsplit(' ').next()))
-                            .map(String::from),
-                    );
-                    values.extend(of_url(url));
+            Source::Bridge(bridge) => {
+                match &bridge.server {
+                    Server::Stdio(program) => values.extend(of_program(program)),
+                    Server::Http { url, headers } => {
+                        values.extend(
+                            headers
+                                .values()
+                                .flat_map(|it| [&**it].into_iter().chain(it.rsplit(' ').next()))
+                                .map(String::from),
+                        );
+                        values.extend(of_url(url));
+                        values.extend(bridge.oauth.iter().flat_map(|it| {
+                            of_url(&it.token_url).into_iter().chain([it.client_secret.clone()])
+                        }));
+                    }
                 }
-            },
+            }
             Source::Linked { .. } | Source::Endpoint(_) => {}
         }
         // Output is scrubbed a line at a time, and a key file has many.

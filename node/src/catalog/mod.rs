@@ -17,13 +17,14 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use composite::Composite;
 pub use definition::Definition;
 pub use entry::Entry;
-use hivemesh_addon_sdk::{AddonId, Method, uri_template};
-pub use publisher::{Publisher, Versions};
+use hivemesh_addon_sdk::{AddonId, Method, SchemaExtension, json, uri_template};
+pub use publisher::{Publisher, Versions, barred};
 use shared::Shared;
 pub use table::Table;
 pub use version::Version;
 
 use crate::mcp::List;
+use crate::telemetry::audit;
 
 /// A longer URI is matched against no template.
 const LONGEST_URI: usize = 64 << 10;
@@ -47,26 +48,33 @@ pub struct Owner<'a> {
 
 impl Catalog {
     pub fn new(publishers: Vec<Publisher>) -> Self {
-        let mut tables = List::ALL.map(Table::empty);
+        let (mut tables, mut problems) = (List::ALL.map(Table::empty), Vec::new());
+        let mut composites = Some(composites(&publishers, &mut problems));
         for (place, publisher) in publishers.iter().enumerate() {
             for (list, table) in List::ALL.into_iter().zip(&mut tables) {
-                table.publish(place, publisher, |version| version.entries(list));
+                table.publish(
+                    place,
+                    publisher,
+                    |version| version.entries(list),
+                    |name| may_claim(publisher, name, &mut problems),
+                );
                 table.reserve(place, publisher);
             }
-            if place == 0 {
-                composites(&publishers)
-                    .for_each(|composite| tables[List::Tools as usize].compose(composite, publisher));
-            }
+            composites
+                .take()
+                .into_iter()
+                .flatten()
+                .for_each(|it| tables[List::Tools as usize].compose(it, publisher));
         }
-        let mut problems = Vec::new();
-        for (id, version) in publishers.iter().filter_map(|it| Some((&it.id, it.versions.first()?))) {
-            problems.extend(version.problems.iter().map(|problem| (id.clone(), problem.clone())));
-            for extension in &version.rest.schema_extensions {
-                if let Err(why) = tables[List::Tools as usize].extend(&extension.tool, &extension.properties)
+        for (publisher, version) in publishers.iter().filter_map(|it| Some((it, it.versions.first()?))) {
+            problems.extend(version.problems.iter().map(|problem| (publisher.id.clone(), problem.clone())));
+            for SchemaExtension { tool, properties } in &version.rest.schema_extensions {
+                if may_claim(publisher, tool, &mut problems)
+                    && let Err(why) = tables[List::Tools as usize].extend(tool, properties)
                 {
                     problems.push((
-                        id.clone(),
-                        format!("its extension of {:?} is left out: {why}", extension.tool),
+                        publisher.id.clone(),
+                        format!("its extension of {tool:?} is left out: {why}"),
                     ));
                 }
             }
@@ -95,7 +103,9 @@ impl Catalog {
     /// By exact match, then by the template of the addon that is last in load order.
     fn resource(&self, uri: &str) -> Option<&Entry> {
         let templates = self.table(List::Templates).entries().iter().filter(|_| uri.len() <= LONGEST_URI);
-        let matching = templates.filter(|entry| uri_template::matches(&entry.name, uri));
+        let matching = templates.filter(|entry| {
+            uri_template::matches(&entry.name, uri) && self.publishers[entry.place].may_claim(uri)
+        });
         self.table(List::Resources).get(uri).or_else(|| matching.max_by_key(|entry| entry.place))
     }
 
@@ -105,7 +115,7 @@ impl Catalog {
         let listed =
             [List::Resources, List::Templates].into_iter().flat_map(|list| self.table(list).entries());
         listed
-            .filter(|entry| entry.name.starts_with(scheme))
+            .filter(|entry| entry.name.starts_with(scheme) && self.publishers[entry.place].may_claim(uri))
             .max_by_key(|entry| entry.place)
             .map(|entry| &entry.owner)
     }
@@ -114,6 +124,7 @@ impl Catalog {
     pub fn log_news_since(&self, before: &Self) {
         for (addon, problem) in self.problems.iter().filter(|problem| !before.problems.contains(problem)) {
             tracing::warn!("{addon}: {problem}");
+            audit::record("left_out", || json!({"addon": addon, "reason": problem}));
         }
         for list in List::ALL {
             for entry in self.table(list).entries() {
@@ -125,6 +136,10 @@ impl Catalog {
                     .map(|it| &it.owner)
                     .filter(|_| !before.table(list).get(&entry.name).is_some_and(is_old))
                 {
+                    audit::record(
+                        "override",
+                        || json!({"addon": entry.owner, "kind": list.noun(), "name": entry.name, "shadows": entry.shadows()}),
+                    );
                     tracing::info!(
                         "{} overrides the {} {:?} of {shadowed}",
                         entry.owner,
@@ -137,21 +152,40 @@ impl Catalog {
     }
 
     /// Every addon's advice for the model, in load order.
-    pub fn instructions(&self) -> Option<String> {
+    pub fn instructions(&self, wanted: impl Fn(&AddonId) -> bool) -> Option<String> {
         let listed = self.publishers.iter().filter(|publisher| publisher.listed);
-        let all: Vec<_> = listed.filter_map(|it| it.versions.first()?.rest.instructions.as_deref()).collect();
+        let all: Vec<_> = listed
+            .filter_map(|it| it.versions.first()?.rest.instructions.as_deref().filter(|_| wanted(&it.id)))
+            .collect();
         (!all.is_empty()).then(|| all.join("\n\n"))
     }
 }
 
-fn composites(publishers: &[Publisher]) -> impl Iterator<Item = Composite> {
+fn may_claim(publisher: &Publisher, name: &str, problems: &mut Vec<(AddonId, String)>) -> bool {
+    let may = publisher.may_claim(name);
+    problems.extend(
+        (!may).then(|| {
+            (publisher.id.clone(), format!("{name:?} is protected, so it may not own or extend that"))
+        }),
+    );
+    may
+}
+
+fn composites(publishers: &[Publisher], problems: &mut Vec<(AddonId, String)>) -> Vec<Composite> {
     let mut tables = BTreeMap::new();
     for (place, publisher) in publishers.iter().enumerate() {
-        let tools: BTreeSet<_> = publisher.versions.iter().flat_map(|it| it.commands.keys()).collect();
-        for tool in tools {
-            let commands = tables.entry(tool.clone()).or_insert_with(|| Table::empty(List::Tools));
-            commands.publish(place, publisher, |version| version.commands.get(tool).map_or(&[], |all| all));
+        for tool in publisher.versions.iter().flat_map(|it| it.commands.keys()).collect::<BTreeSet<_>>() {
+            if may_claim(publisher, tool, problems) {
+                let commands = tables.entry(tool.clone()).or_insert_with(|| Table::empty(List::Tools));
+                let may = |command: &str| may_claim(publisher, &format!("{tool}/{command}"), problems);
+                commands.publish(
+                    place,
+                    publisher,
+                    |version| version.commands.get(tool).map_or(&[], |all| all),
+                    may,
+                );
+            }
         }
     }
-    tables.into_iter().map(|(tool, commands)| Composite { tool, commands })
+    tables.into_iter().map(|(tool, commands)| Composite { tool, commands }).collect()
 }

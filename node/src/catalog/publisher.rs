@@ -1,13 +1,14 @@
 //! What a catalog is made from: each addon's versions and reservations, in load order.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Digest, Snapshot};
 
 use super::Version;
+use crate::pattern::Pattern;
 
 #[derive(Clone, PartialEq)]
 pub struct Publisher {
@@ -17,6 +18,21 @@ pub struct Publisher {
     pub overrides: Vec<String>,
     /// `false` once it has been down for long. Its names stay reserved.
     pub listed: bool,
+    /// Names that are protected for other addons.
+    pub barred: Vec<Pattern>,
+}
+
+impl Publisher {
+    pub fn may_claim(&self, name: &str) -> bool {
+        !self.barred.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
+/// The names that some live node protects, and not for `addon`.
+pub fn barred(snapshot: &Snapshot, addon: &AddonId) -> Vec<Pattern> {
+    let all: BTreeSet<_> = snapshot.nodes.values().flat_map(|node| &node.protected).collect();
+    let others = all.iter().filter(|(name, _)| !all.contains(&(name.clone(), addon.clone())));
+    others.map(|(name, _)| name.clone().into()).collect()
 }
 
 /// The versions that were in use last time, so that only new ones are parsed.
@@ -55,6 +71,7 @@ impl Versions {
                 versions,
                 overrides: record.identity.overrides.clone(),
                 listed: listed(id),
+                barred: barred(snapshot, id),
             }
         };
         order.iter().map(publisher).collect()

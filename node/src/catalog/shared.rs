@@ -18,11 +18,11 @@ impl Shared {
     /// Later addons replace what earlier ones have published.
     pub fn new(publishers: &[Publisher]) -> Self {
         let mut shared = Self::default();
-        for (id, version) in publishers.iter().filter_map(|it| Some((&it.id, it.versions.first()?))) {
-            for extension in &version.rest.extensions {
+        for (publisher, version) in publishers.iter().filter_map(|it| Some((it, it.versions.first()?))) {
+            for extension in version.rest.extensions.iter().filter(|it| publisher.may_claim(&it.name)) {
                 match &extension.value {
                     Some(value) => drop(shared.values.insert(extension.name.clone(), value.clone())),
-                    None => drop(shared.functions.insert(extension.name.clone(), id.clone())),
+                    None => drop(shared.functions.insert(extension.name.clone(), publisher.id.clone())),
                 }
             }
             let attributes = version.rest.data_schema.as_ref().and_then(Json::object).unwrap_or_default();

@@ -1,7 +1,6 @@
 //! The names of one list, each with its owner: the last publisher in load order.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
@@ -18,7 +17,7 @@ pub struct Table {
     entries: Vec<Entry>,
     positions: HashMap<Arc<str>, usize>,
     /// For legacy and for modern clients.
-    first_page: [OnceLock<Object>; 2],
+    first_page: [OnceLock<Result<Object>>; 2],
 }
 
 impl Table {
@@ -27,9 +26,15 @@ impl Table {
     }
 
     /// Lets the publisher at `place` claim the names that `of` picks from each of its versions.
-    pub(super) fn publish(&mut self, place: usize, publisher: &Publisher, of: impl Fn(&Version) -> &Entries) {
+    pub(super) fn publish(
+        &mut self,
+        place: usize,
+        publisher: &Publisher,
+        of: impl Fn(&Version) -> &Entries,
+        mut may_claim: impl FnMut(&str) -> bool,
+    ) {
         for version in &publisher.versions {
-            for (name, checked) in of(version) {
+            for (name, checked) in of(version).iter().filter(|(name, _)| may_claim(name)) {
                 let entry = self.claim(name, publisher, place);
                 entry.definition.get_or_insert_with(|| checked.clone());
                 entry.versions.extend((publisher.versions.len() > 1).then(|| version.digest.clone()));
@@ -39,7 +44,11 @@ impl Table {
 
     pub(super) fn reserve(&mut self, place: usize, publisher: &Publisher) {
         let list = self.list;
-        for name in publisher.overrides.iter().filter(|name| reserves(publisher, name, list)) {
+        for name in publisher
+            .overrides
+            .iter()
+            .filter(|name| publisher.may_claim(name) && reserves(publisher, name, list))
+        {
             self.claim(&name.as_str().into(), publisher, place);
         }
     }
@@ -95,33 +104,31 @@ impl Table {
         &self.entries
     }
 
-    /// Changes exactly when what clients are shown does.
-    pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.entries.iter().filter_map(Entry::listing).for_each(|it| hasher.write_u64(it.fingerprint));
-        hasher.finish()
-    }
-
-    /// The members of a list result. A cursor works on any front, and after the list has changed.
+    /// The members of a list result, for a caller who may see everything.
     pub fn page(&self, cursor: Option<&str>, revision: Revision) -> Result<Object> {
-        let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else {
-            return Ok(self.first_page[usize::from(revision.is_modern())]
-                .get_or_init(|| self.render(0, revision))
-                .clone());
-        };
-        let (position, name) = cursor
-            .split_once(':')
-            .and_then(|(position, name)| Some((position.parse().ok()?, name)))
-            .ok_or_else(|| Error::invalid_params("Invalid cursor"))?;
-        Ok(self.render(self.positions.get(name).copied().unwrap_or(position), revision))
+        let page = || self.page_of(cursor, |entry| Some(entry.listing()?.text_for(revision).clone()));
+        match cursor {
+            None => self.first_page[usize::from(revision.is_modern())].get_or_init(page).clone(),
+            Some(_) => page(),
+        }
     }
 
-    fn render(&self, from: usize, revision: Revision) -> Object {
-        let mut listed =
-            self.entries.iter().enumerate().skip(from).filter_map(|(at, it)| Some((at, it.listing()?)));
-        let page = Json::array_of(listed.by_ref().take(PAGE).map(|(_, it)| it.text_for(revision)));
-        let next = listed.next().map(|(at, it)| ("nextCursor", Json::of(&format!("{at}:{}", it.name))));
-        [(self.list.member(), page)].into_iter().chain(next).collect()
+    /// A page of what `shown` gives. A cursor works on any front, and after the list has changed.
+    pub fn page_of(&self, cursor: Option<&str>, shown: impl Fn(&Entry) -> Option<Json>) -> Result<Object> {
+        let from = cursor.filter(|cursor| !cursor.is_empty()).map_or(Some(0), |cursor| {
+            let (position, name) = cursor.split_once(':')?;
+            let known = self.positions.get(name).filter(|at| shown(&self.entries[**at]).is_some());
+            known.copied().or(position.parse().ok())
+        });
+        let rest = self
+            .entries
+            .iter()
+            .enumerate()
+            .skip(from.ok_or_else(|| Error::invalid_params("Invalid cursor"))?);
+        let mut listed = rest.filter_map(|(at, entry)| Some((at, &entry.name, shown(entry)?)));
+        let page: Vec<_> = listed.by_ref().take(PAGE).map(|(.., text)| text).collect();
+        let next = listed.next().map(|(at, name, _)| ("nextCursor", Json::of(&format!("{at}:{name}"))));
+        Ok([(self.list.member(), Json::array_of(&page))].into_iter().chain(next).collect())
     }
 }
 

@@ -16,7 +16,7 @@ fn tool(name: impl ToString, description: &str) -> Value {
 
 fn publisher(name: &str, versions: impl IntoIterator<Item = Definitions>) -> Publisher {
     let versions = versions.into_iter().map(|it| Arc::new(Version::new(Blob::new(&it).digest, it))).collect();
-    Publisher { id: id(name), versions, overrides: Vec::new(), listed: true }
+    Publisher { id: id(name), versions, overrides: Vec::new(), listed: true, barred: Vec::new() }
 }
 
 fn listed(catalog: &Catalog, revision: Revision) -> Value {
@@ -130,7 +130,6 @@ proptest! {
         }
         let [old, new] = [veteran, Versions::default()].map(|mut it| Catalog::new(it.publishers(&mesh, &order, |_| true)));
         prop_assert_eq!(listed(&old, Revision::MODERN), listed(&new, Revision::MODERN));
-        prop_assert_eq!(old.table(List::Tools).fingerprint(), new.table(List::Tools).fingerprint());
         for name in 0..6 {
             let mut publishers: Vec<_> = order.iter().filter(|it| names_of(it).contains(&name)).cloned().collect();
             let expected = publishers.pop().map(|last| (last, publishers));

@@ -14,6 +14,8 @@ use crate::mcp::Message;
 use crate::serve::ControlSocket;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7700";
+/// A variable and not a flag, which would show in the process list.
+const TOKEN: &str = "HIVEMESH_TOKEN";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
@@ -64,6 +66,13 @@ impl Client {
         let scheme = if root.contains("://") { "" } else { "http://" };
         let base = Url::parse(&format!("{scheme}{root}/")).context("--url is not a URL")?;
         let builder = http_client::builder(&base).connect_timeout(Duration::from_secs(5));
+        let token = std::env::var(TOKEN)
+            .ok()
+            .filter(|token| !token.is_empty())
+            .map(|token| format!("Bearer {}", token.trim()).parse());
+        let token = token.transpose().with_context(|| format!("{TOKEN} is not a token"))?;
+        let builder = builder
+            .default_headers(token.map(|token| (http::header::AUTHORIZATION, token)).into_iter().collect());
         let builder = if let Some(socket) = socket { builder.unix_socket(socket) } else { builder };
         Ok(Self { http: builder.build()?, base })
     }
@@ -98,7 +107,8 @@ impl Client {
         if !status.is_success()
             && let Ok(Message::Response { outcome: Err(error), .. }) = Message::parse(&body)
         {
-            return Err(anyhow!(error.message));
+            let hint = (status == http::StatusCode::UNAUTHORIZED).then(|| format!(" (set {TOKEN})"));
+            return Err(anyhow!("{}{}", error.message, hint.unwrap_or_default()));
         }
         serde_json::from_slice(&body)
             .map_err(|_| anyhow!("{} does not answer like a hivemesh node (HTTP {status})", self.base))

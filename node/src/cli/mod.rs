@@ -5,6 +5,7 @@ mod change;
 mod check;
 mod client;
 mod config;
+mod credentials;
 mod dev;
 mod graph;
 mod new;
@@ -53,6 +54,10 @@ enum Command {
     Verify(verify::Verify),
     /// Print the JSON Schema of manifests or of the node's config
     Schema(schema::Schema),
+    /// Make the certificates for mutual TLS on the mesh
+    Certs(credentials::Certs),
+    /// Make an API key, and print its entry for the access file
+    Key(credentials::Key),
 }
 
 impl Command {
@@ -65,6 +70,8 @@ impl Command {
             Self::Check(check) => return check.run().await,
             Self::Call(call) => return call.run().await,
             Self::Verify(verify) => return verify.run().await,
+            Self::Certs(certs) => certs.run(),
+            Self::Key(key) => key.run(),
             Self::New(new) => new.run(),
             Self::Dev(settings) => dev::run(*settings).await,
             Self::Schema(schema) => {

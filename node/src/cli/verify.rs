@@ -16,7 +16,6 @@ use crate::backend::{self, Context, Contract, NodeSettings, Output, Secrets};
 use crate::catalog::Version;
 use crate::discovery;
 
-const MAX_MESSAGE: usize = 16 << 20;
 /// For any step but a start or a call, which have the manifest's own limits.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -64,7 +63,7 @@ impl Verify {
             .collect();
         for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
             let output = Output::new(manifest.identity.id.clone()).scrubbing(Secrets::of(manifest));
-            let context = Context { node: NodeSettings::alone(MAX_MESSAGE), output };
+            let context = Context { node: NodeSettings::alone(), output };
             Trial { manifest, context, checks: &mut checks }.run(self.call.as_chunks().0).await;
         }
         anyhow::ensure!(!checks.is_empty(), "there is no manifest in {}", self.path.display());

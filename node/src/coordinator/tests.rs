@@ -18,7 +18,15 @@ pub fn id(name: impl ToString) -> AddonId {
 
 fn node() -> Node {
     let (roles, unreadable) = ([Role::Host, Role::Coordinator].into(), Unreadable::default());
-    Node { boot: Stamp(1), address: None, roles, group: "g".into(), draining: false, unreadable }
+    Node {
+        boot: Stamp(1),
+        address: None,
+        roles,
+        group: "g".into(),
+        draining: false,
+        unreadable,
+        protected: [].into(),
+    }
 }
 
 /// Registers `addon` if it is new, and has `host` offer it.

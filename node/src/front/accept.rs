@@ -13,9 +13,8 @@ use super::relay::Relay;
 use super::request::Request;
 use super::session::Session;
 use super::{Front, Outbox, Outgoing, Verdict};
+use crate::limits::Limits;
 use crate::mcp::{self, Invalid, Message};
-
-const LONGEST_BATCH: usize = 100;
 
 /// What a transport must know of a message that it has handed in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,10 +51,18 @@ impl Front {
         http: Option<&HeaderMap>,
         outbox: Outbox,
     ) -> Accepted {
+        let Limits { max_depth, max_batch, .. } = self.limits;
+        if mcp::depth::exceeds(text, max_depth.get()) {
+            let error = Error::coded(
+                code::INVALID_REQUEST,
+                format!("Invalid request: it nests deeper than {max_depth} levels (--max-depth)"),
+            );
+            return self.reject(Invalid { id: mcp::lines::id_at_ends(text, text), error }, outbox);
+        }
         match Message::batch(text) {
             None => self.accept_one(text, session, http, outbox),
             Some(batch)
-                if session.revision.allows_batches() && (1..=LONGEST_BATCH).contains(&batch.len()) =>
+                if session.revision.allows_batches() && (1..=max_batch.get()).contains(&batch.len()) =>
             {
                 let (inner, answers) = mpsc::channel(1);
                 let accepted =
@@ -65,7 +72,7 @@ impl Front {
             }
             Some(_) => {
                 let why = format!(
-                    "Invalid request: only revision 2025-03-26 has batches, of 1 to {LONGEST_BATCH} messages"
+                    "Invalid request: only revision 2025-03-26 has batches, of 1 to {max_batch} messages (--max-batch)"
                 );
                 self.reject(Invalid { id: None, error: Error::coded(code::INVALID_REQUEST, why) }, outbox)
             }
@@ -94,7 +101,7 @@ impl Front {
                     });
                 match request {
                     Ok((request, accepted)) => {
-                        self.start(request, session.is_lasting, outbox);
+                        self.start(request, outbox);
                         accepted
                     }
                     Err(error) => self.reject(Invalid { id: Some(id), error }, outbox),
@@ -130,8 +137,8 @@ impl Front {
     }
 
     /// A request of a lasting client runs until it is cancelled by name. Any other ends when its client hangs up.
-    fn start(self: &Arc<Self>, request: Request, is_lasting: bool, outbox: Outbox) {
-        let front = self.clone();
+    fn start(self: &Arc<Self>, request: Request, outbox: Outbox) {
+        let (front, is_lasting) = (self.clone(), request.client.lasts);
         let (key, (handle, registration)) =
             (is_lasting.then(|| (request.client.id, request.id.clone())), AbortHandle::new_pair());
         key.clone().and_then(|key| self.in_flight.0.insert(key, handle));

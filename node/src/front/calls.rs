@@ -1,18 +1,16 @@
-//! A request that reaches an addon: finds the owner, checks the arguments, and relays notifications and questions.
-
-use std::ops::ControlFlow::{Break, Continue};
+//! A request that reaches an addon: makes the call, and relays its notifications and questions.
 
 use futures_util::StreamExt;
 use hivemesh_addon_sdk::{
     Call, ClientId, Error, Event, InputRequired, Json, Method, Object, Reply, Result, Step, Steps,
 };
-use http::HeaderMap;
 
+use super::admission::Admission;
 use super::request::Request;
 use super::seal::Continuation;
 use super::{Front, Outbox, results, send};
 use crate::mcp::{self, meta};
-use crate::router::{Among, Resolution, Resolver, Routed, Target, View};
+use crate::router::Routed;
 use crate::telemetry::Span;
 
 impl Front {
@@ -23,10 +21,23 @@ impl Front {
         mut request: Request,
         outbox: &Outbox,
     ) -> Result<Object> {
-        let (mut call, continuation) = self.prepare(method, name, &mut request)?;
+        let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
+        let mut call = self.prepare(method, name, &mut request)?;
         let span = Span::request(&mut call, &request.id, request.revision);
-        let outcome = self.converse(&mut call, continuation, &request, outbox).await;
+        let mut admission = Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), &call);
+        let outcome =
+            match sealed.map(|sealed| Continuation::open(&sealed, &call, &self.router.view())).transpose() {
+                Ok(continuation) => {
+                    if let Some(earlier) = &continuation {
+                        (call.state, call.client.id) = (earlier.state.clone(), ClientId(earlier.client));
+                    }
+                    admission.continuation = continuation;
+                    self.converse(&mut call, &mut admission, &request, outbox).await
+                }
+                Err(error) => Err(admission.refuse("invalid requestState", error)),
+            };
         span.end(&outcome);
+        admission.end(&outcome);
         match outcome {
             Ok(Reply::InputRequired(input)) => Ok(input_required(input)),
             Ok(Reply::Complete(result)) => results::of_call(method, Ok(result), request.revision),
@@ -34,12 +45,7 @@ impl Front {
         }
     }
 
-    fn prepare(
-        &self,
-        method: Method,
-        name: String,
-        request: &mut Request,
-    ) -> Result<(Call, Option<Continuation>)> {
+    fn prepare(&self, method: Method, name: String, request: &mut Request) -> Result<Call> {
         let mut object = |key: &str| match request.params.remove(key).filter(|value| !value.is_null()) {
             Some(value) if !value.is_object() => {
                 Err(Error::invalid_params(format!("`{key}` must be an object")))
@@ -47,11 +53,10 @@ impl Front {
             value => Ok(value),
         };
         let (arguments, answers) = (object("arguments")?, object("inputResponses")?);
-        let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
         // Tasks are not declared, and a server that is not told of one answers the call directly.
         request.params.remove("task");
         let is_modern = request.revision.is_modern();
-        let mut call = Call {
+        Ok(Call {
             arguments,
             answers: answers.filter(|_| is_modern),
             params: std::mem::take(&mut request.params),
@@ -65,26 +70,19 @@ impl Front {
             },
             trace: request.trace.take(),
             ..Call::new(method, name)
-        };
-        let continuation =
-            sealed.map(|sealed| Continuation::open(&sealed, &call, &self.router.view())).transpose()?;
-        if let Some(continuation) = &continuation {
-            (call.state, call.client.id) = (continuation.state.clone(), ClientId(continuation.client));
-        }
-        Ok((call, continuation))
+        })
     }
 
     /// A modern client is handed the addon's questions. A legacy client is asked them, and the addon is called again.
     async fn converse(
         &self,
         call: &mut Call,
-        mut continuation: Option<Continuation>,
+        admission: &mut Admission<'_>,
         request: &Request,
         outbox: &Outbox,
     ) -> Result<Reply> {
         loop {
-            let (input, (addon, node)) = match self.round(call, continuation.as_ref(), request, outbox).await
-            {
+            let (input, (addon, node)) = match self.round(call, admission, request, outbox).await {
                 Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some(instance) } => {
                     (input, instance)
                 }
@@ -109,21 +107,20 @@ impl Front {
             }
             call.answers = Some(Box::pin(self.ask(&input.questions, &next, call, outbox)).await?);
             call.state = input.state;
-            continuation = Some(next);
+            admission.continuation = Some(next);
         }
     }
 
     async fn round(
         &self,
         call: &mut Call,
-        continuation: Option<&Continuation>,
+        admission: &mut Admission<'_>,
         request: &Request,
         outbox: &Outbox,
     ) -> Routed {
         let mut steps = Steps::new(|events| {
             call.events = events;
-            self.router
-                .call(call, |view, call| self.resolve(view, call, continuation, request.mirrored.as_deref()))
+            self.router.call(call, |view, call| admission.resolve(view, call))
         });
         loop {
             let text = match (steps.next().await, &request.progress_token) {
@@ -139,42 +136,6 @@ impl Front {
             };
             send(outbox, text).await;
         }
-    }
-
-    /// Finds the call's owner in the catalog, or settles a call that must not reach it.
-    pub(super) fn resolve(
-        &self,
-        view: &View,
-        call: &Call,
-        continuation: Option<&Continuation>,
-        mirrored: Option<&HeaderMap>,
-    ) -> Resolution {
-        let Some(owner) = view.catalog.owner(call.method, &call.name) else {
-            return Break(Err(unknown(call)));
-        };
-        let target = match owner.entry {
-            None => Target { addon: owner.addon.clone(), among: Among::All, repeatable: true },
-            Some(entry) => {
-                let marks = entry.definition.iter().flatten().flat_map(|definition| &definition.mirrored);
-                let mut checks =
-                    marks.filter_map(|mark| Some(mark.verify(call.arguments.as_ref(), mirrored?)));
-                checks.find_map(Result::err).map_or(Continue(()), |error| Break(Err(error)))?;
-                Resolver { view, built_in: self.router.built_in, commands: &|_| true }.resolve(entry, call)?
-            }
-        };
-        continuation
-            .iter()
-            .try_fold(target, |target, earlier| target.resumed(&earlier.addon, &earlier.node, earlier.parked))
-    }
-}
-
-fn unknown(call: &Call) -> Error {
-    match call.method {
-        Method::CompletePrompt => Error::invalid_params(format!("Unknown prompt: {}", call.name)),
-        Method::CompleteResource => {
-            Error::invalid_params(format!("Unknown resource template: {}", call.name))
-        }
-        _ => call.unknown(),
     }
 }
 

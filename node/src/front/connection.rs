@@ -5,17 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dashmap::DashMap;
 use futures_util::{Stream, StreamExt};
-use hivemesh_addon_sdk::{Client, ClientId, Error, code};
+use hivemesh_addon_sdk::{ClientId, Error, code};
 use tokio::sync::mpsc;
 
 use super::accept::Accepted;
 use super::session::Session;
 use super::wishes::Wish;
 use super::{Front, Outbox};
+use crate::access::Caller;
 use crate::mcp::lines::{Line, id_at_ends};
 use crate::mcp::{Invalid, Revision};
 
-/// The HTTP+SSE connections that this front holds, by the token in their POST address.
+/// The HTTP+SSE connections that this front holds, by their caller and the token in their POST address.
 #[derive(Default)]
 pub struct Table(pub DashMap<String, mpsc::Sender<Line>>);
 
@@ -33,13 +34,16 @@ impl Front {
         self: Arc<Self>,
         mut input: impl Stream<Item = Line> + Unpin,
         outbox: Outbox,
+        caller: Arc<Caller>,
         local: bool,
     ) -> ClientId {
-        let client = Client { id: ClientId(fastrand::u64(..)), local, ..Client::default() };
-        let mut session = Session { client, revision: Revision::LAST_LEGACY, is_lasting: true };
+        let mut session = Session::stranger(Revision::LAST_LEGACY, caller);
+        (session.client.lasts, session.client.local) = (true, local);
         let (id, mut is_listening) = (session.client.id, false);
         let _known = self.wishes.of(id).subscribe();
         while let Some(line) = input.next().await {
+            let Some(caller) = self.access.renew(&session.caller).await else { break };
+            session.caller = caller;
             let accepted = match line {
                 Line::Whole(text) if text.trim_ascii().is_empty() => continue,
                 Line::Whole(text) => self.accept(&text, &mut session, None, outbox.clone()),
@@ -49,8 +53,8 @@ impl Front {
                 ),
             };
             if accepted == Accepted::Initialized && !std::mem::replace(&mut is_listening, true) {
-                let (front, client, outbox) = (self.clone(), session.client.clone(), outbox.clone());
-                tokio::spawn(async move { front.listen_legacy(&client, &outbox).await });
+                let (front, session, outbox) = (self.clone(), session.clone(), outbox.clone());
+                tokio::spawn(async move { front.listen_legacy(&session, &outbox).await });
             }
             // Lets the request start, so that a long script is not all admitted at once.
             tokio::task::consume_budget().await;
@@ -63,7 +67,7 @@ impl Front {
     pub(super) fn too_large(&self) -> Error {
         let why = format!(
             "Invalid request: the message is over the limit of {} bytes (--max-message)",
-            self.max_message
+            self.limits.max_message
         );
         Error::coded(code::INVALID_REQUEST, why)
     }

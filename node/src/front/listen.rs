@@ -1,6 +1,8 @@
 //! Tells a client of changes: to the lists, and to the resources that it has subscribed to.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures_util::StreamExt;
 use hivemesh_addon_sdk::{
@@ -10,11 +12,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_stream::StreamMap;
 
+use super::admission::Admission;
 use super::request::Request;
+use super::session::Session;
 use super::wishes::{MOST_SUBSCRIPTIONS, Wishes};
-use super::{Front, Outbox, results, send};
+use super::{Front, Outbox, results, send, sight};
+use crate::access::Caller;
 use crate::mcp::{self, List, meta};
-use crate::wait::backoff;
+use crate::wait::{backoff, when};
 
 const URIS: &str = "resourceSubscriptions";
 
@@ -59,22 +64,21 @@ impl Front {
         let agreed = Object::new().with("notifications", agreed.collect::<Value>());
 
         let wishes = watch::Sender::new(Wishes { uris: uris.unwrap_or_default(), ..Wishes::default() });
-        let seen = *self.lists.borrow();
+        let (seen, _room) = (self.fingerprints(&request.caller), self.room_for_a_stream()?);
         listener.notify("notifications/subscriptions/acknowledged", agreed).await;
-        self.listen(&listener, seen, wishes.subscribe()).await;
+        self.listen(&listener, request.caller.clone(), seen, wishes.subscribe()).await;
         let about = Object::new().with(meta::SUBSCRIPTION, request.id.clone());
         Ok(results::complete(Object::new().with("_meta", about), request.revision))
     }
 
     /// Returns when the client's session or this node ends.
-    pub(super) async fn listen_legacy(&self, client: &Client, outbox: &Outbox) {
+    pub(super) async fn listen_legacy(&self, Session { client, caller, .. }: &Session, outbox: &Outbox) {
         let listener =
             Listener { client, outbox, lists: List::ALL.map(List::capability).into(), subscription: None };
         let wishes = self.wishes.of(client.id).subscribe();
         let listen = async {
             self.settled.cancelled().await;
-            let seen = *self.lists.borrow();
-            self.listen(&listener, seen, wishes).await;
+            self.listen(&listener, caller.clone(), self.fingerprints(caller), wishes).await;
         };
         tokio::select! {
             () = listen => {}
@@ -82,17 +86,43 @@ impl Front {
         }
     }
 
-    async fn listen(&self, listener: &Listener<'_>, mut seen: [u64; 4], mut wishes: watch::Receiver<Wishes>) {
+    fn fingerprints(&self, caller: &Caller) -> [u64; 4] {
+        if caller.is_restricted() {
+            sight::fingerprints(caller, &self.router.view().catalog)
+        } else {
+            *self.lists.borrow()
+        }
+    }
+
+    /// It ends when the caller's token does, and follows the rules as they change.
+    async fn listen(
+        &self,
+        listener: &Listener<'_>,
+        mut caller: Arc<Caller>,
+        mut seen: [u64; 4],
+        mut wishes: watch::Receiver<Wishes>,
+    ) {
         let (mut lists, mut resources) = (self.lists.subscribe(), StreamMap::new());
         let mut session = std::pin::pin!(self.wishes.end_of(listener.client.id));
+        let mut rules = self.access.changes();
         lists.mark_changed();
         wishes.mark_changed();
         loop {
+            let left =
+                caller.principal.expires.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
+                () = when(left.map(sleep)) => return,
+                Ok(()) = rules.changed() => {
+                    let Some(renewed) = self.access.renew(&caller).await else { return };
+                    caller = renewed;
+                    resources.clear();
+                    lists.mark_changed();
+                    wishes.mark_changed();
+                }
                 () = self.closing.cancelled() => return,
                 () = &mut session => return,
                 Ok(()) = lists.changed() => {
-                    let before = std::mem::replace(&mut seen, *lists.borrow_and_update());
+                    let before = std::mem::replace(&mut seen, self.fingerprints(&caller));
                     let changed = List::ALL.into_iter().filter(|list| before[*list as usize] != seen[*list as usize]);
                     for capability in &changed.map(List::capability).collect::<BTreeSet<_>>() & &listener.lists {
                         listener.notify(&format!("notifications/{capability}/list_changed"), Object::new()).await;
@@ -102,7 +132,7 @@ impl Front {
                     let (wanted, followed) = (wishes.borrow_and_update().uris.clone(), resources.keys().cloned().collect());
                     for uri in wanted.symmetric_difference(&followed).cloned().collect::<Vec<String>>() {
                         if resources.remove(&uri).is_none() {
-                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener.client, events)));
+                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener.client, caller.clone(), events)));
                         }
                     }
                 }
@@ -114,7 +144,7 @@ impl Front {
     }
 
     /// Stays subscribed to whichever addon owns `uri`, through restarts and changes of owner.
-    async fn follow(&self, uri: String, client: &Client, events: Events) {
+    async fn follow(&self, uri: String, client: &Client, caller: Arc<Caller>, events: Events) {
         let mut call = Call { client: client.clone(), events, ..Call::new(Method::Subscribe, uri.clone()) };
         let owner =
             || self.router.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone());
@@ -122,8 +152,8 @@ impl Front {
         loop {
             let (since, first_owner) = (Instant::now(), owner());
             let subscribe = async {
-                let routed =
-                    self.router.call(&mut call, |view, call| self.resolve(view, call, None, None)).await;
+                let mut admission = Admission::new(&self.router, &caller, None, &call);
+                let routed = self.router.call(&mut call, |view, call| admission.resolve(view, call)).await;
                 // An addon that has no subscriptions is not asked again.
                 if routed.outcome.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {
                     std::future::pending::<()>().await;

@@ -4,7 +4,8 @@ use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 
 use super::request::{Request, parse_level};
 use super::wishes::Wish;
-use super::{Front, Outbox, results};
+use super::{Front, Outbox, results, sight};
+use crate::access::Caller;
 use crate::mcp::{self, List, Revision, meta};
 
 impl Front {
@@ -27,14 +28,19 @@ impl Front {
     /// The methods that reach no addon.
     async fn answer_itself(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
         let revision = request.revision;
+        // A shared cache must not hand one caller's answer to someone who has not authenticated, or has other rules.
+        let scope =
+            if self.access.is_required || request.caller.is_restricted() { "private" } else { "public" };
         let wish = match (request.method.as_str(), revision.is_modern()) {
             ("server/discover", true) => {
-                let result = self.greeting().with("supportedVersions", json!(Revision::names()));
+                let result =
+                    self.greeting(&request.caller).with("supportedVersions", json!(Revision::names()));
                 let about = Object::new().with(meta::SERVER_INFO, mcp::implementation());
-                return Ok(results::cacheable(result.with("_meta", about), revision, "public"));
+                return Ok(results::cacheable(result.with("_meta", about), revision, scope));
             }
             ("initialize", false) => {
-                let result = self.greeting().with("protocolVersion", Json::of(revision.as_str()));
+                let result =
+                    self.greeting(&request.caller).with("protocolVersion", Json::of(revision.as_str()));
                 return Ok(result.with("serverInfo", mcp::implementation()));
             }
             ("ping", false) => return Ok(Object::new()),
@@ -48,6 +54,7 @@ impl Front {
                     .view()
                     .catalog
                     .owner(Method::Subscribe, &uri)
+                    .filter(|owner| request.caller.may(owner.addon, &uri))
                     .ok_or_else(|| Error::resource_not_found(&uri))?;
                 Wish::Subscribe(uri)
             }
@@ -57,20 +64,22 @@ impl Front {
                 let list = list.ok_or_else(|| {
                     Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
                 })?;
-                let page = self
-                    .router
-                    .view()
-                    .catalog
-                    .table(list)
-                    .page(request.params.string("cursor").as_deref(), revision)?;
-                return Ok(results::cacheable(page, revision, "public"));
+                let cursor = request.params.string("cursor");
+                let page = sight::page(
+                    &request.caller,
+                    &self.router.view().catalog,
+                    list,
+                    cursor.as_deref(),
+                    revision,
+                )?;
+                return Ok(results::cacheable(page, revision, scope));
             }
         };
         self.grant(&request.client, wish).await.map(|()| Object::new())
     }
 
     /// Every capability is declared, because an addon that has it may arrive at any time.
-    fn greeting(&self) -> Object {
+    fn greeting(&self, caller: &Caller) -> Object {
         let capabilities = json!({
             "tools": {"listChanged": true},
             "prompts": {"listChanged": true},
@@ -78,8 +87,8 @@ impl Front {
             "completions": {},
             "logging": {},
         });
-        let instructions =
-            self.router.view().catalog.instructions().map(|text| ("instructions", Json::of(&text)));
+        let instructions = sight::instructions(caller, &self.router.view().catalog)
+            .map(|text| ("instructions", Json::of(&text)));
         [("capabilities", capabilities.into())].into_iter().chain(instructions).collect()
     }
 }

@@ -1,9 +1,12 @@
 //! A client's request, with what its era puts in different places brought together.
 
+use std::sync::Arc;
+
 use hivemesh_addon_sdk::{Client, Error, Json, Level, Object, Result, TraceContext, code, json};
 use http::HeaderMap;
 
 use super::session::Session;
+use crate::access::Caller;
 use crate::mcp::{Revision, headers, meta};
 
 pub struct Request {
@@ -15,6 +18,7 @@ pub struct Request {
     pub meta: Object,
     pub revision: Revision,
     pub client: Client,
+    pub caller: Arc<Caller>,
     pub progress_token: Option<Json>,
     /// As a modern request gives it.
     pub log_level: Option<Level>,
@@ -53,6 +57,7 @@ impl Request {
             meta,
             revision,
             client,
+            caller: session.caller.clone(),
             progress_token,
             log_level: None,
             trace,

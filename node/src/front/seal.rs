@@ -30,9 +30,9 @@ fn key(view: &View) -> Result<hmac::Key> {
     Ok(hmac::Key::new(hmac::HMAC_SHA256, mesh.seal_key.as_bytes()))
 }
 
-/// The signature covers the method and name, so that one call's state is no good for another.
+/// The signature covers the method, the name and the caller, so that the state is no good for another call or to anyone else.
 fn signed_text(call: &Call, payload: &str) -> Json {
-    Json::of(&(mcp::method_name(call.method), &call.name, payload))
+    Json::of(&(mcp::method_name(call.method), &call.name, &call.client.caller, payload))
 }
 
 impl Continuation {
@@ -53,6 +53,8 @@ impl Continuation {
                 serde_json::from_slice(&BASE64.decode(payload).ok()?).ok()?;
             (expiry > SystemTime::now()).then_some(continuation)
         };
-        open().ok_or_else(|| Error::invalid_params("`requestState` is altered, expired or from another call"))
+        open().ok_or_else(|| {
+            Error::invalid_params("`requestState` is altered, expired or from another call or caller")
+        })
     }
 }

@@ -1,10 +1,14 @@
 //! What a legacy client said in its handshake. Over HTTP all of it travels in the session id, so a session works
 //! on any front and outlives any restart.
 
+use std::sync::Arc;
+
+use aws_lc_rs::digest;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hivemesh_addon_sdk::{Client, ClientId, Error, Json, Object, Result};
 
+use crate::access::Caller;
 use crate::mcp::Revision;
 use crate::private::nonce;
 
@@ -15,24 +19,26 @@ const LONGEST_PART: usize = 1024;
 pub struct Session {
     pub client: Client,
     pub revision: Revision,
-    /// Whether later messages can come from this same client.
-    pub is_lasting: bool,
+    pub caller: Arc<Caller>,
 }
 
-/// Addons see a client's id, so it must not give away the nonce.
-pub fn client_id(nonce: &str) -> ClientId {
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, nonce.as_bytes());
-    ClientId(u64::from_le_bytes(*digest.as_ref().first_chunk().expect("a digest has 32 bytes")))
+/// A client's id, and a tag that ties its session id to its caller. Addons see the first, so it must not give
+/// away the nonce. Forging the second gains nothing: another caller's id would still differ.
+fn derive(nonce: &str, caller: &Caller) -> (ClientId, u32) {
+    let mut digest = digest::Context::new(&digest::SHA256);
+    [nonce, ".", caller.name().map_or("", |name| name)]
+        .iter()
+        .for_each(|part| digest.update(part.as_bytes()));
+    let number = u128::from_le_bytes(*digest.finish().as_ref().first_chunk().expect("a digest has 32 bytes"));
+    (ClientId(number as u64), (number >> 64) as u32)
 }
 
 impl Session {
-    /// A client of which nothing is known.
-    pub fn stranger(revision: Revision) -> Self {
-        Self {
-            client: Client { id: ClientId(fastrand::u64(..)), ..Client::default() },
-            revision,
-            is_lasting: false,
-        }
+    /// A client of which nothing is known but its caller.
+    pub fn stranger(revision: Revision, caller: Arc<Caller>) -> Self {
+        let client =
+            Client { id: ClientId(fastrand::u64(..)), caller: caller.name().cloned(), ..Client::default() };
+        Self { client, revision, caller }
     }
 
     /// Takes in the params of `initialize`. A revision that is not known is answered with the latest that is.
@@ -57,30 +63,26 @@ impl Session {
     /// A new session id that holds this session.
     pub fn issue_id(&self) -> String {
         let info = self.client.info.as_ref().map(|info| BASE64.encode(info.as_bytes())).unwrap_or_default();
-        format!(
-            "{:032x}.{}.{}.{info}",
-            nonce(),
-            self.revision.as_str(),
-            BASE64.encode(self.client.capabilities.as_bytes())
-        )
+        let (nonce, capabilities) =
+            (format!("{:032x}", nonce()), BASE64.encode(self.client.capabilities.as_bytes()));
+        format!("{nonce}.{}.{}.{capabilities}.{info}", derive(&nonce, &self.caller).1, self.revision.as_str())
     }
 
-    pub fn from_id(id: &str) -> Option<Self> {
+    /// `None` for an id that is malformed, or was issued to another caller.
+    pub fn from_id(id: &str, caller: Arc<Caller>) -> Option<Self> {
         let mut parts = id.split('.');
-        let (nonce, revision, capabilities, info) =
-            (parts.next()?, parts.next()?, parts.next()?, parts.next()?);
-        let object = |part| Json::from_text(BASE64.decode(part).ok()?).ok().filter(Json::is_object);
+        let ((id, expected), tag) = (derive(parts.next()?, &caller), parts.next()?.parse().ok());
+        let revision =
+            Revision::parse(parts.next()?).filter(|it| !it.is_modern() && tag == Some(expected))?;
+        let mut object = || Json::from_text(BASE64.decode(parts.next()?).ok()?).ok().filter(Json::is_object);
         let client = Client {
-            id: client_id(nonce),
-            caller: None,
-            capabilities: object(capabilities)?,
-            info: object(info),
+            id,
+            caller: caller.name().cloned(),
+            capabilities: object()?,
+            info: object(),
+            lasts: true,
             local: false,
         };
-        Some(Self {
-            client,
-            revision: Revision::parse(revision).filter(|it| !it.is_modern())?,
-            is_lasting: true,
-        })
+        Some(Self { client, revision, caller })
     }
 }

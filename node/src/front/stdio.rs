@@ -31,7 +31,8 @@ impl Output {
 /// Returns once the input has ended and everything is answered, or the client has stopped reading for good.
 pub async fn serve(front: Arc<Front>, output: Output) {
     let (outbox, outgoing) = mpsc::channel(MOST_AT_ONCE);
-    let input = Lines::read(tokio::io::stdin(), front.max_message).take_until(front.closing.cancelled());
+    let input =
+        Lines::read(tokio::io::stdin(), front.limits.max_message).take_until(front.closing.cancelled());
     let input = input.filter_map(async |line| {
         while front.requests.len() > MOST_IN_FLIGHT && front.questions.is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
@@ -39,7 +40,7 @@ pub async fn serve(front: Arc<Front>, output: Output) {
         line.ok()
     });
     let read = async {
-        front.clone().converse_on(std::pin::pin!(input), outbox, true).await;
+        front.clone().converse_on(std::pin::pin!(input), outbox, front.access.anonymous(), true).await;
         std::future::pending().await
     };
     tokio::select! {

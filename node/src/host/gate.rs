@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hivemesh_addon_sdk::manifest::Limits;
-use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Method, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Method, Reply, Result, code};
 use humantime::format_duration;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep_until};
@@ -74,7 +74,7 @@ impl Gate {
         let Limits { concurrency, queue, timeout, .. } = self.limits;
         if self.calls.len() > concurrency.get() as usize + queue as usize {
             let load = format!("is overloaded: it runs {concurrency} calls, and {queue} more are waiting");
-            return Err(self.error(Delivery::Refused, load));
+            return Err(Error { code: code::OVERLOADED, ..self.error(Delivery::Refused, load) });
         }
         // One of the turns that it would wait for is held by its own caller.
         if self.turns.available_permits() == 0 && call.chain.contains(&self.id) {
@@ -113,7 +113,7 @@ impl Gate {
         });
         match work.await {
             Ok(Err(error)) if error.delivery != Delivery::Answered => {
-                Err(self.error(error.delivery, format!("failed: {error}")))
+                Err(Error { code: error.code, ..self.error(error.delivery, format!("failed: {error}")) })
             }
             Ok(outcome) => outcome,
             // Not repeated elsewhere: the same call would crash the other replicas too.

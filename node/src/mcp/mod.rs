@@ -1,5 +1,6 @@
 //! MCP on the wire: messages, revisions, framing and headers. The front and the bridge share all of it.
 
+pub mod depth;
 pub mod headers;
 pub mod lines;
 mod message;

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result, code};
 use hivemesh_registry::NodeName;
-pub use peer::Peer;
+pub use peer::{Dialing, Peer};
 use route::InFlight;
 pub use target::{Among, Resolution, Resolver, Target};
 use tokio::sync::watch;
@@ -38,8 +38,8 @@ const HANDOVER: Duration = Duration::from_secs(10);
 
 pub struct Router {
     pub node: NodeName,
-    /// Answers the built-in tool.
-    pub built_in: fn(&View) -> Reply,
+    /// Answers the built-in tool, for an operator or for anyone else.
+    pub built_in: fn(&View, bool) -> Reply,
     host: Arc<Host>,
     view: ArcSwap<View>,
     changes: watch::Sender<()>,
@@ -76,7 +76,7 @@ impl History {
 }
 
 impl Router {
-    pub fn new(node: NodeName, host: Arc<Host>, built_in: fn(&View) -> Reply) -> Self {
+    pub fn new(node: NodeName, host: Arc<Host>, built_in: fn(&View, bool) -> Reply) -> Self {
         Self {
             node,
             built_in,
@@ -102,7 +102,7 @@ impl Router {
 
     /// `resolve` finds the target in a view, or settles the call itself. It is asked again before each further try.
     /// A call with no deadline is given its target's.
-    pub async fn call(&self, call: &mut Call, resolve: impl Fn(&View, &Call) -> Resolution) -> Routed {
+    pub async fn call(&self, call: &mut Call, mut resolve: impl FnMut(&View, &Call) -> Resolution) -> Routed {
         let mut history = History::default();
         loop {
             let next = {
@@ -171,16 +171,23 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
     if may_wait && route.awaits_handover() && history.waiting_since.is_none_or(|it| it.elapsed() < HANDOVER) {
         return Continue(Next::Wait(format!("nothing has taken over from {addon}")));
     }
+    let affinity = route.affinity(&call.client);
+    // Another replica has room, but not this caller's state.
+    if let Some((_, full)) =
+        history.failures.iter().find(|(_, error)| affinity.is_some() && error.code == code::OVERLOADED)
+    {
+        return Break(Err(full.clone()));
+    }
     let untried = |node: &NodeName| history.failures.iter().all(|(tried, _)| tried != node);
     let replica = match &target.among {
-        Among::All => route.pick(|it| untried(&it.node)),
-        Among::Versions(all) => {
-            route.pick(|it| untried(&it.node) && it.digest.as_ref().is_some_and(|own| all.contains(own)))
-        }
-        Among::Only(node) => route.pick(|it| untried(&it.node) && it.node == *node),
+        Among::All => route.pick(affinity, |it| untried(&it.node)),
+        Among::Versions(all) => route.pick(affinity, |it| {
+            untried(&it.node) && it.digest.as_ref().is_some_and(|own| all.contains(own))
+        }),
+        Among::Only(node) => route.pick(affinity, |it| untried(&it.node) && it.node == *node),
         Among::Preferably(node) => route
-            .pick(|it| untried(&it.node) && it.node == *node)
-            .or_else(|| route.pick(|it| untried(&it.node))),
+            .pick(affinity, |it| untried(&it.node) && it.node == *node)
+            .or_else(|| route.pick(affinity, |it| untried(&it.node))),
         Among::Nobody => None,
     };
     if let Some(replica) = replica.map(InFlight::new) {

@@ -77,7 +77,7 @@ impl Nested {
     fn resolve(&self, view: &View, reach: &Reach, call: &Call) -> Resolution {
         let (catalog, name, own) = (&view.catalog, &call.name, &self.addon);
         let refuse = |why: String| Break(Err(Error::invalid_params(why)));
-        let resolver = Resolver { view, built_in: self.router.built_in, commands: &|_| true };
+        let resolver = Resolver { built_in: &|| (self.router.built_in)(view, false), commands: &|_| true };
         let mut claims = catalog.table(List::Tools).get(name).into_iter().flat_map(Entry::stack);
         match reach {
             Reach::Value => found(catalog.shared.values.get(name).cloned()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hivemesh_addon_sdk::grpc::{node_endpoint, receive, status_error};
+use hivemesh_addon_sdk::grpc::{Certificates, Holder, node_endpoint, receive, status_error};
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Json, Reply, Result};
 use hivemesh_proto::peer_client::PeerClient;
 use hivemesh_proto::{OutputRequest, PeerCall, PingRequest, RelayRequest};
@@ -21,11 +21,18 @@ use crate::telemetry::Span;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_millis(1500);
 
+/// How this node connects to others.
+#[derive(Clone)]
+pub struct Dialing {
+    pub certificates: Certificates,
+    pub max_message: usize,
+}
+
 pub struct Peer {
     pub name: NodeName,
     pub boot: Stamp,
     endpoint: Endpoint,
-    max_message: usize,
+    dialing: Dialing,
     /// A connection for each thread, so that a call never waits for another thread.
     clients: ThreadLocal<PeerClient<Channel>>,
     answers: AtomicBool,
@@ -34,15 +41,15 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(name: NodeName, boot: Stamp, address: &str, max_message: usize) -> Result<Self> {
+    pub fn new(name: NodeName, boot: Stamp, address: &str, dialing: Dialing) -> Result<Self> {
         let (clients, answers, refuses) = (ThreadLocal::new(), AtomicBool::new(true), AtomicBool::new(false));
-        Ok(Self { name, boot, endpoint: node_endpoint(address)?, max_message, clients, answers, refuses })
+        Ok(Self { name, boot, endpoint: node_endpoint(address)?, dialing, clients, answers, refuses })
     }
 
     fn client(&self) -> PeerClient<Channel> {
         let connect = || {
-            PeerClient::new(self.endpoint.connect_lazy())
-                .max_decoding_message_size(self.max_message + ENVELOPE)
+            PeerClient::new(self.dialing.certificates.connect(&self.endpoint, Holder::Node))
+                .max_decoding_message_size(self.dialing.max_message + ENVELOPE)
         };
         self.clients.get_or(connect).clone()
     }

@@ -1,9 +1,11 @@
 //! The instances of one addon, and the choice among them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use hivemesh_addon_sdk::Client;
 use hivemesh_registry::{Digest, NodeName};
 
 use super::Peer;
@@ -16,6 +18,8 @@ pub struct Route {
     pub has_standby: bool,
     /// Its manifest has gone, so its names are about to fall to the addons that it shadows.
     pub is_departing: bool,
+    /// Its instances keep state for their callers.
+    pub is_stateful: bool,
 }
 
 pub struct Replica {
@@ -40,11 +44,23 @@ pub enum Grade {
 }
 
 impl Route {
+    /// What keeps a client with one replica, on every front: its caller, or else its session, or else its name.
+    pub fn affinity(&self, client: &Client) -> Option<u64> {
+        (self.is_stateful && self.replicas.len() > 1).then(|| match &client.caller {
+            Some(caller) => hash(caller),
+            None if client.lasts => client.id.0,
+            None => hash(&client.info),
+        })
+    }
+
     /// The healthiest of the `allowed`, then the least loaded, then the local one, then any.
-    pub fn pick(&self, allowed: impl Fn(&Replica) -> bool) -> Option<&Arc<Replica>> {
-        self.replicas.iter().filter(|replica| allowed(replica)).min_by_key(|replica| {
-            let load = replica.load.load(Relaxed);
-            (replica.is_silent(), replica.grade, load, replica.peer.is_some(), fastrand::u16(..))
+    /// With an `affinity`, the same one for as long as that serves.
+    pub fn pick(&self, affinity: Option<u64>, allowed: impl Fn(&Replica) -> bool) -> Option<&Arc<Replica>> {
+        self.replicas.iter().filter(|replica| allowed(replica)).min_by_key(|it| match affinity {
+            Some(affinity) => {
+                (it.is_silent(), it.grade.max(Grade::Degraded), 0, false, hash((affinity, &it.node)))
+            }
+            None => (it.is_silent(), it.grade, it.load.load(Relaxed), it.peer.is_some(), fastrand::u64(..)),
         })
     }
 
@@ -54,6 +70,10 @@ impl Route {
         let is_lost = || !self.replicas.is_empty() && self.replicas.iter().all(|it| it.is_silent());
         self.is_departing || (self.has_standby && is_lost())
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 impl Replica {

@@ -5,7 +5,6 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Reply, Result};
 use hivemesh_registry::{Digest, NodeName};
 
-use super::View;
 use crate::catalog::{Composite, Entry, composite};
 
 /// Where a call must go.
@@ -34,9 +33,8 @@ pub type Resolution = ControlFlow<Result<Reply>, Target>;
 
 /// What a resolution needs beside the catalog.
 pub struct Resolver<'a> {
-    pub view: &'a View,
     /// Answers the built-in tool.
-    pub built_in: fn(&View) -> Reply,
+    pub built_in: &'a dyn Fn() -> Reply,
     /// Which commands of a composite tool the caller may know of.
     pub commands: &'a dyn Fn(&Entry) -> bool,
 }
@@ -63,7 +61,7 @@ impl Resolver<'_> {
             return Break(Ok(Reply::failure(format!("Invalid arguments for {name}: {why}"))));
         }
         if entry.is_built_in() {
-            return Break(Ok((self.built_in)(self.view)));
+            return Break(Ok((self.built_in)()));
         }
         let among =
             if entry.versions.is_empty() { Among::All } else { Among::Versions(entry.versions.clone()) };

@@ -12,7 +12,7 @@ use tokio::time::sleep_until;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::route::{Grade, Replica, Route};
-use super::{Peer, Router, View, lapsed};
+use super::{Dialing, Peer, Router, View, lapsed};
 use crate::catalog::{Catalog, Publisher, Versions};
 use crate::coordinator::{Plan, is_departing};
 use crate::wait::{Patience, when};
@@ -23,7 +23,7 @@ const LISTED_WHILE_DOWN: Duration = Duration::from_secs(30);
 pub struct Viewer {
     router: Arc<Router>,
     built_in: Publisher,
-    max_message: usize,
+    dialing: Dialing,
     versions: Versions,
     down: Patience<AddonId>,
     monitors: HashMap<NodeName, (Arc<Peer>, AbortOnDropHandle<()>)>,
@@ -31,12 +31,12 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub fn new(router: Arc<Router>, built_in: Publisher, max_message: usize) -> Self {
+    pub fn new(router: Arc<Router>, built_in: Publisher, dialing: Dialing) -> Self {
         let (versions, down) = (Versions::default(), Patience::new(LISTED_WHILE_DOWN));
         Self {
             router,
             built_in,
-            max_message,
+            dialing,
             versions,
             down,
             monitors: HashMap::new(),
@@ -68,11 +68,16 @@ impl Viewer {
             .order
             .iter()
             .map(|id| (id.clone(), self.route(id, &snapshot, &lapsed, before.routes.get(id))));
-        let routes = routes.collect();
+        let mut routes: HashMap<_, _> = routes.collect();
 
         let out_of_service = plan.standings.iter().filter(|(_, it)| !it.serves() && !it.is_pending());
         let unlisted = self.down.overdue(out_of_service.map(|(id, _)| id));
         let mut publishers = self.versions.publishers(&snapshot, &plan.order, |id| !unlisted.contains(id));
+        for publisher in
+            publishers.iter().filter(|it| it.versions.iter().any(|version| version.rest.stateful))
+        {
+            routes.entry(publisher.id.clone()).and_modify(|route| route.is_stateful = true);
+        }
         publishers.insert(0, self.built_in.clone());
         let mut catalog = before.catalog.clone();
         if catalog.publishers != publishers {
@@ -87,8 +92,10 @@ impl Viewer {
             .retain(|name, (peer, _)| snapshot.nodes.get(name).is_some_and(|node| node.boot == peer.boot));
         for (name, node) in snapshot.nodes.iter().filter(|(name, _)| **name != self.router.node) {
             if !self.monitors.contains_key(name)
-                && let Some(Ok(peer)) =
-                    node.address.as_deref().map(|at| Peer::new(name.clone(), node.boot, at, self.max_message))
+                && let Some(Ok(peer)) = node
+                    .address
+                    .as_deref()
+                    .map(|at| Peer::new(name.clone(), node.boot, at, self.dialing.clone()))
             {
                 let peer = Arc::new(peer);
                 let monitor = tokio::spawn(peer.clone().monitor(self.peer_changed.clone()));
@@ -128,6 +135,7 @@ impl Viewer {
             && snapshot.instances_of(addon).any(|(_, instance)| instance.state == InstanceState::Waiting);
         Route {
             has_standby,
+            is_stateful: false,
             is_departing: snapshot.is_live() && is_departing(snapshot, addon),
             replicas: replicas.collect(),
             timeout: longest.map_or(Limits::default().timeout, Duration::from_millis),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_registry::store::Store;
 use hivemesh_registry::{Presence, Registry, Role, Stamp, Unreadable};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +20,7 @@ use crate::admin::health;
 use crate::backend::{NodeSettings, Tickets};
 use crate::host::{self, Host, Roster};
 use crate::mcp::List;
-use crate::router::{Router, Viewer};
+use crate::router::{Dialing, Router, Viewer};
 use crate::wait::when;
 use crate::workers::Workers;
 use crate::{coordinator, discovery};
@@ -40,6 +41,7 @@ pub struct Node {
     pub router: Arc<Router>,
     pub web: Arc<Web>,
     pub tickets: Tickets,
+    pub certificates: Certificates,
     pub clients: Server,
     pub peers: Server,
 }
@@ -71,7 +73,11 @@ impl Node {
             registry.snapshots(),
             presence.clone(),
         );
-        let viewer = Viewer::new(self.router.clone(), health::publisher(), self.settings.max_message);
+        let dialing = Dialing {
+            certificates: self.certificates.clone(),
+            max_message: self.settings.limits.max_message,
+        };
+        let viewer = Viewer::new(self.router.clone(), health::publisher(), dialing);
         let coordinate = self
             .place
             .has(Role::Coordinator)
@@ -127,6 +133,7 @@ impl Node {
             group,
             draining: false,
             unreadable: Unreadable::default(),
+            protected: self.settings.security.protect.iter().cloned().collect(),
         };
         Presence { name: self.place.name.clone(), node, offers: Vec::new() }
     }
@@ -134,7 +141,8 @@ impl Node {
     fn host_settings(&self) -> host::Settings {
         let backend = NodeSettings {
             tickets: self.tickets.clone(),
-            max_message: self.settings.max_message,
+            certificates: self.certificates.clone(),
+            limits: self.settings.limits,
             serves_stdio: self.settings.stdio,
         };
         let router = self.router.clone();

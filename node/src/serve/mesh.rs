@@ -6,9 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use hivemesh_addon_sdk::grpc::{CallEvents, respond};
+use hivemesh_addon_sdk::grpc::{CallEvents, Certificates, Holder, Presented, respond};
 use hivemesh_addon_sdk::manifest::Source;
-use hivemesh_addon_sdk::{Json, Manifest};
+use hivemesh_addon_sdk::{AddonId, Json, Manifest, json};
 use hivemesh_proto::mesh_server::{Mesh, MeshServer};
 use hivemesh_proto::peer_server::{Peer, PeerServer};
 use hivemesh_proto::{
@@ -18,13 +18,16 @@ use hivemesh_proto::{
 use hivemesh_registry::{NodeName, Stamp};
 use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
+use tonic::service::{Routes, interceptor::InterceptedService};
 use tonic::{Request, Response, Status};
 
 use super::server::Shared;
 use crate::backend::{self, ENVELOPE, Tickets};
+use crate::catalog;
 use crate::front::Front;
 use crate::host::Host;
+use crate::router::Router;
+use crate::telemetry::audit;
 
 const DESCRIBE: Duration = Duration::from_secs(10);
 
@@ -35,6 +38,8 @@ pub struct MeshPort {
     pub host: Arc<Host>,
     pub is_host: bool,
     pub front: Arc<Front>,
+    pub router: Arc<Router>,
+    pub certificates: Certificates,
     /// Cancelled at the first sign of shutdown, which sends joined addons to another node.
     pub draining: CancellationToken,
 }
@@ -43,10 +48,24 @@ impl MeshPort {
     pub fn service(self, tickets: &Tickets, max_message: usize) -> impl Shared {
         // A relayed message is JSON inside a JSON string.
         let peer = PeerServer::new(self.clone()).max_decoding_message_size(2 * max_message + ENVELOPE);
+        let peer = InterceptedService::new(peer, |request: Request<()>| {
+            require(&request, Holder::Node).map(|()| request)
+        });
         TowerToHyperService::new(
             Routes::new(peer).add_service(tickets.service()).add_service(MeshServer::new(self)).prepare(),
         )
     }
+}
+
+fn refuse(why: String) -> Status {
+    audit::record("refusal", || json!({"path": "mesh", "reason": why}));
+    Status::permission_denied(why)
+}
+
+/// Under mutual TLS every connection has a certificate. Without it, the port is open to whoever can reach it.
+fn require<T>(request: &Request<T>, holder: Holder) -> Result<(), Status> {
+    let is_other = request.extensions().get::<Presented>().is_some_and(|presented| !presented.is(holder));
+    if is_other { Err(refuse(format!("this takes the certificate of {}", holder.name()))) } else { Ok(()) }
 }
 
 #[async_trait]
@@ -81,12 +100,27 @@ impl Mesh for MeshPort {
         if !self.is_host || self.draining.is_cancelled() {
             return Err(Status::unavailable(format!("node {} hosts no addons, or is stopping", self.name)));
         }
+        let id: AddonId =
+            request.get_ref().id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
+        require(&request, Holder::Addon(&id))?;
         let endpoint = request.into_inner().endpoint;
-        let identity =
-            tokio::time::timeout(DESCRIBE, backend::describe(&endpoint)).await.map_err(Into::into).flatten();
+        if self.certificates.acceptor().is_some() && self.certificates.towards(&endpoint).acceptor().is_none()
+        {
+            return Err(refuse("under mutual TLS, the endpoint is HOST:PORT".to_owned()));
+        }
+        let identity = tokio::time::timeout(DESCRIBE, backend::describe(&endpoint, &id, &self.certificates))
+            .await
+            .map_err(Into::into)
+            .flatten();
         let identity = identity
             .map_err(|error| Status::failed_precondition(format!("the addon at {endpoint}: {error}")))?;
-        let id = identity.id.clone();
+        if identity.id != id {
+            return Err(refuse(format!("{id} describes itself as {}", identity.id)));
+        }
+        let barred = catalog::barred(&self.router.view().snapshot, &id);
+        if let Some(name) = identity.overrides.iter().find(|name| barred.iter().any(|it| it.matches(name))) {
+            return Err(refuse(format!("{name:?} is protected, so {id} may not override it")));
+        }
         let membership = self.host.join(Manifest::new(identity, Source::Endpoint(endpoint)));
         let membership = membership
             .ok_or_else(|| Status::already_exists(format!("node {} already has an addon {id}", self.name)))?;

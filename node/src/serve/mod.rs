@@ -5,19 +5,19 @@ mod lifecycle;
 mod mesh;
 mod place;
 mod ports;
+mod security;
 mod server;
 mod settings;
 mod settle;
+mod stall;
 mod web;
 
-use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 pub use control_socket::ControlSocket;
 use futures_util::FutureExt;
 use hivemesh_registry::{Role, Stamp};
-use hyper::service::service_fn;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use settings::Settings;
 use tokio::sync::oneshot;
@@ -27,8 +27,8 @@ use self::lifecycle::Node;
 use self::mesh::MeshPort;
 use self::place::Place;
 use self::ports::Ports;
-use self::server::Server;
-use self::web::Web;
+use self::server::{Protocol, Server};
+use self::web::{Reach, Web};
 use crate::admin::api::Api;
 use crate::admin::health;
 use crate::backend::Tickets;
@@ -47,36 +47,47 @@ pub async fn run(settings: Settings) -> Result<()> {
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 
-    let (place, ports, boot) = (Place::new(&settings)?, Ports::bind(&settings)?, Stamp::now());
+    let (security, limits, credentials) = (&settings.security, settings.limits, settings.security.load()?);
+    let (place, ports, boot) = (Place::new(&settings)?, Ports::bind(&settings, &credentials)?, Stamp::now());
+    let _audit = security
+        .audit_log
+        .as_ref()
+        .map(|path| telemetry::audit::start(path, &place.name, security.audit_arguments))
+        .transpose()?;
+    security.access.clone().map(|path| tokio::spawn(credentials.access.clone().follow(path)));
     let store = place.store(&settings)?;
     let traces = Traces::start(&place.name)?;
     let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
     let router = Arc::new(Router::new(place.name.clone(), host.clone(), health::answer));
-    let front = Arc::new(Front::new(router.clone(), settings.max_message));
+    let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
     let web = Arc::new(Web {
         front: front.clone(),
         is_front: place.has(Role::Front),
-        api: Api { router: router.clone(), host: host.clone(), registry: OnceLock::new() },
+        api: Api {
+            router: router.clone(),
+            host: host.clone(),
+            front: front.clone(),
+            registry: OnceLock::new(),
+        },
+        access: credentials.access.clone(),
         draining: draining.clone(),
-        allowed_hosts: settings.allowed_hosts.clone(),
+        allowed_hosts: security.allowed_hosts.clone(),
         checks_host: settings.listen.is_none_or(|it| it.ip().is_loopback())
-            || !settings.allowed_hosts.is_empty(),
+            || !security.allowed_hosts.is_empty(),
     });
 
-    let tickets = Tickets::new(ports.advertised.as_deref().unwrap_or_default(), settings.max_message);
-    let (clients, peers) = (Server::new(workers.clone()), Server::new(workers.clone()));
-    let pages = service_fn({
-        let web = web.clone();
-        move |request| web.clone().serve(request).map(Ok::<_, Infallible>)
-    });
+    let tickets = Tickets::new(ports.advertised.as_deref().unwrap_or_default(), limits.max_message);
+    let scheme = if credentials.front.is_some() { "https" } else { "http" };
     let url = ports
         .http
         .as_ref()
         .map(|listener| listener.local_addr())
         .transpose()?
-        .map(|at| format!("http://{at}"));
+        .map(|at| format!("{scheme}://{at}"));
+    let clients = Server::new(workers.clone(), Protocol::Http1, credentials.front, limits);
+    let peers = Server::new(workers.clone(), Protocol::Grpc, credentials.mesh.acceptor().cloned(), limits);
     if let Some(listener) = ports.http {
-        tokio::spawn(clients.clone().serve_tcp(listener, pages.clone()));
+        tokio::spawn(clients.clone().serve_tcp(listener, web.service(Reach::Anyone)));
     }
     if let Some(listener) = ports.mesh {
         let (name, is_host) = (place.name.clone(), place.has(Role::Host));
@@ -85,13 +96,19 @@ pub async fn run(settings: Settings) -> Result<()> {
             boot,
             host: host.clone(),
             is_host,
+            certificates: credentials.mesh.clone(),
+            router: router.clone(),
             front: front.clone(),
             draining: draining.clone(),
         };
-        tokio::spawn(peers.clone().serve_tcp(listener, port.service(&tickets, settings.max_message)));
+        tokio::spawn(peers.clone().serve_tcp(listener, port.service(&tickets, limits.max_message)));
     }
-    let control =
-        when(ports.control.as_ref().map(|socket| clients.clone().serve_unix(&socket.listener, pages)));
+    let control = when(
+        ports
+            .control
+            .as_ref()
+            .map(|socket| clients.clone().serve_unix(&socket.listener, web.service(Reach::Owner))),
+    );
     let stdio = output.map(|output| {
         let (front, (done, finished)) = (front.clone(), oneshot::channel());
         workers
@@ -111,6 +128,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         router,
         web,
         tickets,
+        certificates: credentials.mesh,
         clients,
         peers,
     };

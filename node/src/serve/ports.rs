@@ -8,6 +8,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use super::Settings;
 use super::control_socket::ControlSocket;
+use super::security::Credentials;
 
 const HTTP_PORT: u16 = 7700;
 const MESH_PORT: u16 = 7701;
@@ -26,27 +27,45 @@ fn loopback(port: u16) -> SocketAddr {
 }
 
 impl Ports {
-    pub fn bind(settings: &Settings) -> Result<Self> {
+    pub fn bind(settings: &Settings, credentials: &Credentials) -> Result<Self> {
         let cluster = &settings.cluster;
-        let (http, mesh) = match settings.stdio {
-            true => {
-                (settings.listen, cluster.mesh_listen.or((!cluster.etcd.is_empty()).then(|| loopback(0))))
-            }
-            false => (
-                settings.listen.or(Some(loopback(HTTP_PORT))),
-                cluster.mesh_listen.or(Some(loopback(MESH_PORT))),
-            ),
-        };
-        let bind = |address: Option<SocketAddr>, flag: &str| -> Result<_> {
-            let Some(address) = address else { return Ok(None) };
+        let (is_alone, is_excused) = (cluster.etcd.is_empty(), settings.security.allow_unauthenticated);
+        let (has_callers, has_certificates) =
+            (credentials.access.is_required, credentials.mesh.acceptor().is_some());
+        let http = settings.listen.or((!settings.stdio).then(|| loopback(HTTP_PORT)));
+        // A node that is alone needs its mesh port only for joining addons, so it does without rather than refuse.
+        let goes_without = is_alone && (settings.stdio || (has_callers && !has_certificates));
+        let mesh = cluster
+            .mesh_listen
+            .or((!goes_without).then(|| loopback(if settings.stdio { 0 } else { MESH_PORT })));
+
+        const EXCUSE: &str =
+            "or, if a sidecar or the network authenticates for this node, pass --allow-unauthenticated";
+        if let Some(address) = http.filter(|address| !address.ip().is_loopback() && !is_excused) {
             ensure!(
-                address.ip().is_loopback() || settings.allow_unauthenticated,
-                "{flag} {address} would let anyone who can reach it in, with no credentials. Use a loopback address \
-                 or, if a sidecar or the network authenticates for this node, pass --allow-unauthenticated"
+                has_callers,
+                "--listen {address} would let in anyone who can reach it. Run `hivemesh key NAME > access.toml` and pass --access access.toml; {EXCUSE}"
             );
-            listen(address)
-                .map(Some)
-                .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
+            if credentials.front.is_none() {
+                tracing::warn!(
+                    "tokens cross the network in the clear, unless a proxy adds TLS: see --tls-cert"
+                );
+            }
+        }
+        if let Some(address) =
+            mesh.filter(|address| (has_callers || !address.ip().is_loopback()) && !is_excused)
+        {
+            ensure!(
+                has_certificates,
+                "the mesh port {address} would let in anyone who can reach it, past every rule. Run `hivemesh certs certs` and pass --mesh-certs certs/node; {EXCUSE}"
+            );
+        }
+        let bind = |address: Option<SocketAddr>, flag: &str| {
+            address
+                .map(|at| {
+                    listen(at).with_context(|| format!("cannot listen on {at} (choose another with {flag})"))
+                })
+                .transpose()
         };
         let (http, mesh) = (bind(http, "--listen")?, bind(mesh, "--mesh-listen")?);
         let advertised = match (mesh.as_ref().map(TcpListener::local_addr).transpose()?, &cluster.advertise) {

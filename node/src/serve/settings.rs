@@ -10,6 +10,9 @@ use hivemesh_addon_sdk::{AddonId, Json};
 use hivemesh_registry::Role;
 use tracing::level_filters::LevelFilter;
 
+use super::security::Security;
+use crate::limits::Limits;
+
 #[derive(Args, Clone)]
 pub struct Settings {
     /// Manifests, or folders of them [env: HIVEMESH_ADDONS, a list like PATH]
@@ -27,18 +30,6 @@ pub struct Settings {
     /// HTTP address for /mcp, /healthz and /readyz [default: 127.0.0.1:7700, or none with --stdio]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
-
-    /// Host names, beside those of loopback, that clients may use in Host and Origin
-    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
-    pub allowed_hosts: Vec<String>,
-
-    /// Allow listeners off loopback with no credentials, for a node behind a sidecar that authenticates
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    pub allow_unauthenticated: bool,
-
-    /// The largest message, in either direction
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size)]
-    pub max_message: usize,
 
     /// The node's own files [default: a folder for these PATHs under ~/.local/state/hivemesh]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -62,6 +53,12 @@ pub struct Settings {
 
     #[command(flatten, next_help_heading = "Cluster")]
     pub cluster: Cluster,
+
+    #[command(flatten, next_help_heading = "Security")]
+    pub security: Security,
+
+    #[command(flatten, next_help_heading = "Limits")]
+    pub limits: Limits,
 }
 
 #[derive(Args, Clone)]
@@ -142,12 +139,4 @@ fn lease(text: &str) -> Result<Duration, String> {
         .contains(&lease.as_secs())
         .then_some(lease)
         .ok_or_else(|| "a lease lasts from 2s to 1h".to_owned())
-}
-
-fn size(text: &str) -> Result<usize, String> {
-    let bytes = text.parse::<bytesize::ByteSize>()?.as_u64();
-    (1 << 10..=1 << 30)
-        .contains(&bytes)
-        .then_some(bytes as usize)
-        .ok_or_else(|| "give a size from 1KiB to 1GiB".to_owned())
 }

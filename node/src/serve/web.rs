@@ -1,23 +1,29 @@
 //! The node's HTTP port: who may use it, and which path is whose.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use hivemesh_addon_sdk::json;
-use http::header::{HOST, ORIGIN};
+use http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
-use http::{Request, Response, StatusCode, Uri};
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
+use super::server::Shared;
+use crate::access::{Access, METADATA_PATH};
 use crate::admin::api::Api;
 use crate::front::Front;
 use crate::front::http::{self as mcp, Body, Refusal};
 use crate::http_client::is_loopback;
+use crate::telemetry::audit;
 
 pub struct Web {
     pub front: Arc<Front>,
     pub is_front: bool,
     pub api: Api,
+    pub access: Arc<Access>,
     /// Cancelled at the first sign of shutdown.
     pub draining: CancellationToken,
     pub allowed_hosts: Vec<String>,
@@ -25,56 +31,110 @@ pub struct Web {
     pub checks_host: bool,
 }
 
+/// Who can reach a listener.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Anyone,
+    /// Only the node's own user, who needs no token.
+    Owner,
+}
+
 impl Web {
-    pub async fn serve(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
-        let probe = |is_fine: bool| {
-            let status = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            Ok(mcp::json(status, json!({"ok": is_fine}).to_string()))
-        };
-        let outcome = match (request.uri().path(), self.admit(&request)) {
-            ("/healthz", _) => probe(true),
-            ("/readyz", _) => probe(self.front.settled.is_cancelled() && !self.draining.is_cancelled()),
-            (_, Err(refusal)) => Err(refusal),
-            ("/mcp" | "/mcp/", _) if self.is_front => mcp::serve(&self.front, request).await,
-            ("/mcp" | "/mcp/", _) => {
-                Err(Refusal::new(StatusCode::NOT_FOUND, "This node has no `front` in its --roles"))
-            }
-            _ => Box::pin(self.api.serve(request)).await,
-        };
-        let mut response = outcome.unwrap_or_else(Refusal::response);
+    pub fn service(self: &Arc<Self>, reach: Reach) -> impl Shared + use<> {
+        let web = self.clone();
+        hyper::service::service_fn(move |request| web.clone().serve(request, reach).map(Ok::<_, Infallible>))
+    }
+
+    async fn serve(self: Arc<Self>, request: Request<Incoming>, reach: Reach) -> Response<Body> {
+        let mut response = self.route(request, reach).await.unwrap_or_else(Refusal::response);
         if self.draining.is_cancelled() {
             // The client's next request opens a new connection, which the balancer sends elsewhere.
-            response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
 
-    fn admit(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
+    async fn route(&self, request: Request<Incoming>, reach: Reach) -> Result<Response<Body>, Refusal> {
+        let probe = |is_fine: bool| {
+            let status = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            Ok(mcp::json(status, json!({"ok": is_fine}).to_string()))
+        };
+        let path = request.uri().path();
+        match path {
+            "/healthz" => return probe(true),
+            "/readyz" => return probe(self.front.settled.is_cancelled() && !self.draining.is_cancelled()),
+            _ => {
+                self.check_origin(&request).map_err(|why| refused(None, path, StatusCode::FORBIDDEN, why))?
+            }
+        }
+        if let Some(metadata) = path.starts_with(METADATA_PATH).then(|| self.access.metadata()).flatten() {
+            return Ok(mcp::json(StatusCode::OK, metadata.to_string()));
+        }
+        let (is_mcp, is_api) =
+            (matches!(path, "/mcp" | "/mcp/"), path.starts_with("/api/") || path == "/metrics");
+        let caller = match reach == Reach::Anyone && (is_mcp || is_api) {
+            true => self.access.authenticate(bearer_token(&request)).await,
+            false => Ok(self.access.anonymous()),
+        };
+        let caller = match caller {
+            Ok(caller) => caller,
+            Err(challenge) => {
+                let mut response = refused(None, path, StatusCode::UNAUTHORIZED, challenge.why).response();
+                response
+                    .headers_mut()
+                    .extend(HeaderValue::try_from(challenge.header).map(|it| (WWW_AUTHENTICATE, it)));
+                return Ok(response);
+            }
+        };
+        match is_mcp {
+            true if self.is_front => mcp::serve(&self.front, caller, request).await,
+            true => Err(Refusal::new(StatusCode::NOT_FOUND, "This node has no `front` in its --roles")),
+            false if caller.is_operator || path == "/api/tool" => {
+                Box::pin(self.api.serve(&caller, request)).await
+            }
+            false => Err(refused(
+                caller.name(),
+                path,
+                StatusCode::FORBIDDEN,
+                "This takes an operator: see [[operator]] in the access file".into(),
+            )),
+        }
+    }
+
+    fn check_origin(&self, request: &Request<Incoming>) -> Result<(), String> {
         let is_allowed = |host: &str| {
             is_loopback(host) || self.allowed_hosts.iter().any(|it| it.trim().eq_ignore_ascii_case(host))
         };
-        let refuse = |header: &str| {
-            Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                format!("This {header} is not allowed. Add its host name to --allowed-hosts"),
-            ))
-        };
+        let refuse =
+            |header: &str| Err(format!("This {header} is not allowed. Add its host name to --allowed-hosts"));
         let headers = request.headers();
-        let host = headers
-            .get(HOST)
-            .map_or(request.uri().authority().cloned(), |host| Authority::try_from(host.as_bytes()).ok());
-        if self.checks_host && !host.is_some_and(|host| is_allowed(host.host())) {
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        if self.checks_host && !host.as_ref().is_some_and(|host| is_allowed(host.host())) {
             return refuse("Host");
         }
-        match headers.get(ORIGIN).map(|origin| Uri::try_from(origin.as_bytes())) {
-            Some(origin)
-                if !origin.as_ref().is_ok_and(|origin| {
-                    origin.scheme().is_some() && origin.host().is_some_and(is_allowed)
-                }) =>
-            {
-                refuse("Origin")
-            }
-            _ => Ok(()),
+        // With tokens, a page that has rebound its name gains nothing, so the node's own pages work under any name.
+        let is_own = |origin: &Uri| self.access.is_required && origin.authority() == host.as_ref();
+        let is_welcome = |origin: Uri| {
+            origin.scheme().is_some() && (origin.host().is_some_and(is_allowed) || is_own(&origin))
+        };
+        match headers.get(ORIGIN).is_none_or(|origin| Uri::try_from(origin.as_bytes()).is_ok_and(is_welcome))
+        {
+            true => Ok(()),
+            false => refuse("Origin"),
         }
     }
+}
+
+fn bearer_token(request: &Request<Incoming>) -> Option<&str> {
+    let (scheme, token) =
+        str::from_utf8(request.headers().get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn refused(caller: Option<&Arc<str>>, path: &str, status: StatusCode, why: String) -> Refusal {
+    audit::record(
+        "refusal",
+        || json!({"caller": caller, "path": &path[..path.floor_char_boundary(256)], "status": status.as_u16(), "reason": why}),
+    );
+    Refusal::new(status, why)
 }

@@ -1,5 +1,6 @@
 //! Logs and traces.
 
+pub mod audit;
 pub mod logs;
 mod span;
 mod traces;

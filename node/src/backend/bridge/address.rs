@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hivemesh_addon_sdk::manifest::ClientCredentials;
 use hivemesh_addon_sdk::{Delivery, Error, Result};
-use http::header::CONTENT_TYPE;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Request, Response, Url};
 
+use super::oauth::Tokens;
 use crate::backend::Flaw;
 use crate::mcp::lines::Line;
 
@@ -41,7 +43,7 @@ impl Address {
         Ok(Self { url, headers: headers.iter().map(header).collect::<Result<_, _>>()? })
     }
 
-    pub fn connect(self) -> Result<Arc<Connection>> {
+    pub fn connect(self, oauth: Option<&ClientCredentials>) -> Result<Arc<Connection>> {
         let origin = self.url.origin();
         // The headers are credentials, so they follow a redirect to no other host.
         let redirects = Policy::custom(move |hop| {
@@ -55,23 +57,46 @@ impl Address {
         });
         let client =
             crate::http_client::builder(&self.url).connect_timeout(CONNECT_TIMEOUT).redirect(redirects);
-        Ok(Arc::new(Connection { client: client.build()?, address: self }))
+        let tokens =
+            oauth.map(|credentials| Tokens::new(credentials.clone(), self.url.clone())).transpose()?;
+        Ok(Arc::new(Connection { tokens, client: client.build()?, address: self }))
     }
 }
 
 pub struct Connection {
     pub address: Address,
     client: Client,
+    tokens: Option<Tokens>,
 }
 
 impl Connection {
-    /// Sends the manifest's headers, and `headers` over them.
+    /// A token that the server turns down is replaced, once.
     pub async fn send(
         &self,
         method: Method,
         url: &Url,
         mut headers: HeaderMap,
         body: Option<Vec<u8>>,
+    ) -> Result<Response> {
+        let body = body.map(Bytes::from);
+        let Some(tokens) = &self.tokens else { return self.send_once(method, url, headers, body).await };
+        let token = Box::pin(tokens.header(None)).await?;
+        headers.insert(AUTHORIZATION, token.clone());
+        let response = self.send_once(method.clone(), url, headers.clone(), body.clone()).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        headers.insert(AUTHORIZATION, Box::pin(tokens.header(Some(&token))).await?);
+        self.send_once(method, url, headers, body).await
+    }
+
+    /// Sends the manifest's headers, and `headers` over them.
+    async fn send_once(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
     ) -> Result<Response> {
         for (name, value) in &self.address.headers {
             headers.entry(name).or_insert_with(|| value.clone());

@@ -54,8 +54,9 @@ pub async fn greet(settings: &manifest::Bridge, context: &Context) -> Result<Gre
             }
         }
         Server::Http { url, headers } => {
-            let connection =
-                Address::new(url, headers).map_err(|flaw| Error::new(flaw.message))?.connect()?;
+            let connection = Address::new(url, headers)
+                .map_err(|flaw| Error::new(flaw.message))?
+                .connect(settings.oauth.as_ref())?;
             match handshake.over(async |inbox| Ok(Streamable::new(connection.clone(), inbox)), pinned).await {
                 Err(error) if error.delivery == Delivery::Answered && legacy.is_some() => handshake
                     .over(|inbox| EventSource::open(connection, inbox), legacy)

@@ -72,7 +72,7 @@ impl Inbox {
     }
 
     pub fn max_message(&self) -> usize {
-        self.context.node.max_message
+        self.context.node.limits.max_message
     }
 
     pub fn expect(&self, id: u64, audience: Option<Audience>) -> Result<mpsc::UnboundedReceiver<Inbound>> {

@@ -14,11 +14,11 @@ use super::link::{Exchange, Link};
 use crate::mcp::{ANSWER_ERROR, Message};
 
 const KEY: &str = "question";
-const MOST_PARKED: usize = 1024;
 
 pub struct Parking {
     link: Link,
     patience: Duration,
+    most: usize,
     calls: Arc<Mutex<HashMap<String, Parked>>>,
 }
 
@@ -55,16 +55,19 @@ fn ask(request: Json, ticket: String) -> Reply {
 }
 
 impl Parking {
-    pub fn new(link: Link, patience: Duration) -> Self {
-        Self { link, patience, calls: Arc::default() }
+    pub fn new(link: Link, patience: Duration, most: usize) -> Self {
+        Self { link, patience, most, calls: Arc::default() }
     }
 
     pub fn park(&self, exchange: Exchange, Question { id, method, params }: Question) -> Result<Reply> {
         let request = Object::new().with("method", Json::of(&method)).with("params", params).to_json();
         let question =
             Asked { link: self.link.clone(), id, request: request.clone(), outcome: Err(unanswerable()) };
-        if self.calls.lock().len() >= MOST_PARKED {
-            return Err(Error::new(format!("{MOST_PARKED} calls already wait for their clients' answers")));
+        if self.calls.lock().len() >= self.most {
+            return Err(Error::new(format!(
+                "{} calls already wait for their clients' answers (--max-parked)",
+                self.most
+            )));
         }
         // The front seals it, so it need only differ from the tickets of earlier runs.
         let ticket = format!("{:032x}", fastrand::u128(..));

@@ -69,7 +69,7 @@ impl Session {
         let instructions = greeting.string("instructions").map(String::from).filter(|text| !text.is_empty());
         Ok(Self {
             shared,
-            parking: Parking::new(link, patience),
+            parking: Parking::new(link, patience, context.node.limits.max_parked.get()),
             output: context.output.clone(),
             definitions: Mutex::new(Definitions { instructions, ..Definitions::default() }),
             mirrored: ArcSwap::default(),
@@ -97,6 +97,14 @@ impl Session {
             // A server that does one thing at a time answers nothing while it waits for a client's answer.
             () = self.parking.occupied() => Ok(Object::new()),
         }
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.shared.link.is_modern()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shared.link.inbox().cause_of_end().is_some()
     }
 
     pub async fn close(&self) {

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Body, Refusal, body};
+use crate::access::Caller;
 use crate::front::Front;
 use crate::front::relay::Relay;
 use crate::private::nonce;
@@ -20,33 +21,45 @@ pub fn connection_in(uri: &Uri) -> Option<String> {
     uri.query()?.split('&').find_map(|pair| pair.strip_prefix(PARAMETER)).map(String::from)
 }
 
-pub fn open(front: &Arc<Front>) -> Response<Body> {
-    let connection = format!("{:032x}.{}", nonce(), front.router.node);
+/// Another caller who learns the address finds no such connection.
+fn key(connection: &str, caller: &Caller) -> String {
+    format!("{connection} {}", caller.name().map_or("", |name| name))
+}
+
+pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, Refusal> {
+    let (address, room) = (
+        format!("{:032x}.{}", nonce(), front.router.node),
+        front.room_for_a_stream().map_err(Refusal::busy)?,
+    );
+    let (connection, budget) = (key(&address, &caller), front.large_responses.clone());
     let ((inbox, incoming), (outbox, outgoing)) = (mpsc::channel(16), mpsc::channel(16));
     front.connections.0.insert(connection.clone(), inbox);
-    let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{connection}"));
+    let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{address}"));
     tokio::spawn(async move {
+        let _room = room;
         let hung_up = async {
             front.closing.run_until_cancelled(outbox.closed()).await;
         };
         let input = std::pin::pin!(ReceiverStream::new(incoming).take_until(hung_up));
-        let client = front.clone().converse_on(input, outbox.clone(), false).await;
+        let client = front.clone().converse_on(input, outbox.clone(), caller, false).await;
         front.connections.0.remove(&connection);
         if outbox.is_closed() {
             front.in_flight.cancel_all(client);
         }
     });
-    body::events(Some(("endpoint", endpoint.into())), outgoing)
+    Ok(body::events(Some(("endpoint", endpoint.into())), outgoing, budget))
 }
 
 pub async fn post(
     front: &Front,
+    caller: &Caller,
     connection: String,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let (_, text) = body::read(request, front.max_message).await?;
+    let (_, text) = front.read(request).await?;
     let holder =
         connection.split_once('.').and_then(|(_, node)| front.router.view().peers.get(node).cloned());
+    let connection = key(&connection, caller);
     let is_delivered = match holder {
         Some(peer) => {
             let message = Json::from_text(text).map_err(|error| {

@@ -2,11 +2,12 @@
 
 mod body;
 mod event_source;
+mod reading;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use body::{Body, json, read};
+pub use body::{Body, json};
 use hivemesh_addon_sdk::{Error, code};
 use http::header::{ACCEPT, ALLOW};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -18,6 +19,7 @@ use super::request::unsupported;
 use super::session::Session;
 use super::wishes::Wish;
 use super::{Front, Outgoing, Verdict};
+use crate::access::Caller;
 use crate::mcp::{self, Revision, headers, sse};
 
 /// A quiet call becomes a stream after this long, so that keepalives can hold proxies and clients open.
@@ -31,6 +33,10 @@ impl Refusal {
         Self(status, Error::coded(code::INVALID_REQUEST, why))
     }
 
+    fn busy(error: Error) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, error)
+    }
+
     pub fn response(self) -> Response<Body> {
         let mut response = json(self.0, mcp::response(None, &Err(self.1)));
         if self.0 == StatusCode::METHOD_NOT_ALLOWED {
@@ -40,22 +46,26 @@ impl Refusal {
     }
 }
 
-pub async fn serve(front: &Arc<Front>, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+pub async fn serve(
+    front: &Arc<Front>,
+    caller: Arc<Caller>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
     let has_session = request.headers().contains_key(headers::SESSION);
     match *request.method() {
         Method::POST => match event_source::connection_in(request.uri()) {
-            Some(connection) => Box::pin(event_source::post(front, connection, request)).await,
-            None => post(front, request).await,
+            Some(connection) => Box::pin(event_source::post(front, &caller, connection, request)).await,
+            None => post(front, caller, request).await,
         },
-        Method::GET if has_session => Ok(listen(front, lasting_session(front, request.headers())?)),
+        Method::GET if has_session => listen(front, lasting_session(front, caller, request.headers())?),
         Method::GET
             if !request.headers().contains_key(headers::VERSION)
                 && names(request.headers(), sse::CONTENT_TYPE) =>
         {
-            Ok(event_source::open(front))
+            event_source::open(front, caller)
         }
         Method::DELETE if has_session => {
-            let session = lasting_session(front, request.headers())?;
+            let session = lasting_session(front, caller, request.headers())?;
             Box::pin(front.grant(&session.client, Wish::End))
                 .await
                 .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
@@ -72,7 +82,7 @@ fn names(headers: &HeaderMap, media_type: &str) -> bool {
     headers.get_all(ACCEPT).iter().any(|value| value.to_str().is_ok_and(|value| value.contains(media_type)))
 }
 
-fn session(front: &Front, all: &HeaderMap) -> Result<Session, Refusal> {
+fn session(front: &Front, caller: Arc<Caller>, all: &HeaderMap) -> Result<Session, Refusal> {
     let version =
         all.get(headers::VERSION).map(|version| Revision::parse(version.to_str().unwrap_or_default()));
     match (version, all.get(headers::SESSION)) {
@@ -81,27 +91,31 @@ fn session(front: &Front, all: &HeaderMap) -> Result<Session, Refusal> {
             unsupported(&String::from_utf8_lossy(all[headers::VERSION].as_bytes())),
         )),
         // The request's `_meta` is checked against an unknown version, and the error then has the request's id.
-        (Some(None | Some(Revision::MODERN)), _) => Ok(Session::stranger(Revision::MODERN)),
+        (Some(None | Some(Revision::MODERN)), _) => Ok(Session::stranger(Revision::MODERN, caller)),
         (_, Some(id)) => {
             let session = id
                 .to_str()
                 .ok()
-                .and_then(Session::from_id)
+                .and_then(|id| Session::from_id(id, caller))
                 .filter(|it| !front.wishes.has_ended(it.client.id));
             session.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: initialize again"))
         }
-        (version, None) => Ok(Session::stranger(version.flatten().unwrap_or(Revision::V2025_03_26))),
+        (version, None) => Ok(Session::stranger(version.flatten().unwrap_or(Revision::V2025_03_26), caller)),
     }
 }
 
-fn lasting_session(front: &Front, headers: &HeaderMap) -> Result<Session, Refusal> {
-    let session = Some(session(front, headers)?).filter(|session| session.is_lasting);
+fn lasting_session(front: &Front, caller: Arc<Caller>, headers: &HeaderMap) -> Result<Session, Refusal> {
+    let session = Some(session(front, caller, headers)?).filter(|session| session.client.lasts);
     session.ok_or_else(|| Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This revision has no sessions"))
 }
 
-async fn post(front: &Arc<Front>, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
-    let (head, text) = read(request, front.max_message).await?;
-    let mut session = session(front, &head.headers)?;
+async fn post(
+    front: &Arc<Front>,
+    caller: Arc<Caller>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    let (head, text) = front.read(request).await?;
+    let mut session = session(front, caller, &head.headers)?;
     let (outbox, mut outgoing) = mpsc::channel(16);
     let accepted = front.accept(&text, &mut session, Some(&head.headers), outbox);
     let streams = [sse::CONTENT_TYPE, "*/*"].iter().any(|it| names(&head.headers, it))
@@ -113,11 +127,19 @@ async fn post(front: &Arc<Front>, request: Request<Incoming>) -> Result<Response
     // The status depends on the outcome, so nothing is sent before the first message.
     let mut response = loop {
         match tokio::time::timeout(QUIET, outgoing.recv()).await {
-            Ok(Some(Outgoing { text, verdict: Some(verdict) })) => break json(status(verdict), text),
-            Ok(Some(first)) if streams => break body::events(Some(("message", first.text)), outgoing),
-            Err(_) if streams => break body::events(None, outgoing),
+            Ok(Some(Outgoing { text, verdict: Some(verdict) })) => {
+                let share = front
+                    .large_responses
+                    .try_take(text.len())
+                    .ok_or_else(|| Refusal::busy(body::no_room()))?;
+                break json(status(verdict), share.hold(text));
+            }
+            Ok(Some(first)) if streams => {
+                break body::events(Some(("message", first.text)), outgoing, front.large_responses.clone());
+            }
+            Err(_) if streams => break body::events(None, outgoing, front.large_responses.clone()),
             // It has been cancelled.
-            Ok(None) => break body::events(None, outgoing),
+            Ok(None) => break body::events(None, outgoing, front.large_responses.clone()),
             _ => {}
         }
     };
@@ -135,8 +157,12 @@ fn status(verdict: Verdict) -> StatusCode {
     }
 }
 
-fn listen(front: &Arc<Front>, session: Session) -> Response<Body> {
+fn listen(front: &Arc<Front>, session: Session) -> Result<Response<Body>, Refusal> {
+    let (room, budget) = (front.room_for_a_stream().map_err(Refusal::busy)?, front.large_responses.clone());
     let (front, (outbox, outgoing)) = (front.clone(), mpsc::channel(16));
-    tokio::spawn(async move { front.listen_legacy(&session.client, &outbox).await });
-    body::events(None, outgoing)
+    tokio::spawn(async move {
+        front.listen_legacy(&session, &outbox).await;
+        drop(room);
+    });
+    Ok(body::events(None, outgoing, budget))
 }

@@ -1,0 +1,176 @@
+//! Mutual TLS on the mesh. A certificate says what its holder is by a DNS name, whatever its address:
+//! `node.hivemesh` for a node, and `ID.addon.hivemesh` for the addon with that id.
+
+use std::fmt::Write;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use sha2::{Digest, Sha256};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::client::verify_server_name;
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector, server};
+use tonic::transport::{Channel, Endpoint};
+
+use super::reloading::Reloading;
+use crate::{AddonId, Error, Result};
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// What a certificate makes its holder.
+#[derive(Clone, Copy)]
+pub enum Holder<'a> {
+    /// Any node of the cluster.
+    Node,
+    /// This one addon.
+    Addon(&'a AddonId),
+}
+
+impl Holder<'_> {
+    /// The DNS name in its certificate. DNS ignores case and limits labels, so some ids go by a digest.
+    pub fn name(self) -> String {
+        let Self::Addon(id) = self else { return "node.hivemesh".to_owned() };
+        let plain = format!("{id}.addon.hivemesh");
+        if plain == plain.to_lowercase() && ServerName::try_from(plain.as_str()).is_ok() {
+            return plain;
+        }
+        Sha256::digest(id.as_str())[..16].iter().fold(String::from("x"), |mut name, byte| {
+            write!(name, "{byte:02x}").ok();
+            name
+        }) + ".digest.hivemesh"
+    }
+}
+
+/// The certificate that the other end of a connection has proved to hold.
+#[derive(Clone)]
+pub struct Presented(Arc<CertificateDer<'static>>);
+
+impl Presented {
+    /// Whether it is that holder's.
+    pub fn is(&self, holder: Holder) -> bool {
+        let (certificate, name) =
+            (ParsedCertificate::try_from(&*self.0), ServerName::try_from(holder.name()));
+        certificate
+            .ok()
+            .zip(name.ok())
+            .is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
+    }
+}
+
+/// The serving side of TLS. It follows its files as they are renewed.
+#[derive(Clone)]
+pub struct Acceptor(Arc<Reloading<ServerConfig>>);
+
+fn identity(
+    certificate: &[u8],
+    key: &[u8],
+) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .map_err(|error| Error::new(format!("the key is not PEM: {error}")))?;
+    Ok((CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?, key))
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    CertificateDer::pem_slice_iter(pem)
+        .try_for_each(|certificate| Ok::<_, Error>(roots.add(certificate?)?))?;
+    Ok(Arc::new(roots))
+}
+
+impl Acceptor {
+    /// With an `authority` it is for the mesh: gRPC, to clients whose certificate that has signed. The files are PEM.
+    pub fn new(certificate: &Path, key: &Path, authority: Option<&Path>) -> Result<Self> {
+        let paths = [certificate, key].into_iter().chain(authority).map(Path::to_owned).collect();
+        Ok(Self(Arc::new(Reloading::new(paths, |files| {
+            let builder =
+                ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+            let builder = match files.get(2) {
+                Some(authority) => builder.with_client_cert_verifier(
+                    WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider()).build()?,
+                ),
+                None => builder.with_no_client_auth(),
+            };
+            let (chain, key) = identity(&files[0], &files[1])?;
+            let mut config = builder.with_single_cert(chain, key)?;
+            config.alpn_protocols = vec![if files.len() > 2 { &b"h2"[..] } else { b"http/1.1" }.to_vec()];
+            Ok(config)
+        })?)))
+    }
+
+    /// Shakes hands, within a time limit.
+    pub async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> io::Result<(server::TlsStream<TcpStream>, Option<Presented>)> {
+        let stream =
+            tokio::time::timeout(HANDSHAKE, TlsAcceptor::from(self.0.get()).accept(stream)).await??;
+        let presented = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first)
+            .map(|it| Presented(Arc::new(it.clone())));
+        Ok((stream, presented))
+    }
+}
+
+/// One party's mesh certificates: a folder with `tls.crt`, `tls.key` and `ca.crt`. The default is no TLS.
+#[derive(Clone, Default)]
+pub struct Certificates(Option<(Acceptor, Arc<Reloading<ClientConfig>>)>);
+
+impl Certificates {
+    /// Reads the folder, and follows it as the certificates are renewed.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let [certificate, key, authority] = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name));
+        let acceptor = Acceptor::new(&certificate, &key, Some(&authority))?;
+        let client = Reloading::new(vec![certificate, key, authority], |files| {
+            let (chain, key) = identity(&files[0], &files[1])?;
+            let mut config = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(roots(&files[2])?)
+                .with_client_auth_cert(chain, key)?;
+            config.alpn_protocols = vec![b"h2".to_vec()];
+            Ok(config)
+        })?;
+        Ok(Self(Some((acceptor, Arc::new(client)))))
+    }
+
+    /// `None` without TLS.
+    pub fn acceptor(&self) -> Option<&Acceptor> {
+        self.0.as_ref().map(|(acceptor, _)| acceptor)
+    }
+
+    /// A channel that connects on first use, and only to `holder`.
+    pub fn connect(&self, endpoint: &Endpoint, holder: Holder) -> Channel {
+        let Some((_, config)) = self.0.clone() else { return endpoint.connect_lazy() };
+        let name = holder.name();
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: tonic::transport::Uri| {
+            let (connector, name) = (TlsConnector::from(config.get()), name.clone());
+            async move {
+                let stream =
+                    TcpStream::connect(uri.authority().map_or("", |authority| authority.as_str())).await?;
+                stream.set_nodelay(true)?;
+                connector
+                    .connect(ServerName::try_from(name).map_err(io::Error::other)?, stream)
+                    .await
+                    .map(TokioIo::new)
+            }
+        }))
+    }
+
+    /// These certificates for a plain `HOST:PORT`. An address with `unix:` or `http://` asks for no TLS.
+    pub fn towards(&self, address: &str) -> Self {
+        Self(self.0.clone().filter(|_| !address.starts_with("unix:") && !address.starts_with("http://")))
+    }
+}

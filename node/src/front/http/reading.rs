@@ -1,0 +1,73 @@
+//! Reads a request's body, within the limits on its size, its pace and the memory for large ones.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Refusal;
+use super::body::JSON;
+use crate::front::Front;
+use crate::front::budget::SMALL;
+
+/// Bytes a second that a sender must keep up, after its first `--stall-timeout`.
+const SLOWEST: usize = 32 << 10;
+
+impl Front {
+    /// A browser sends no JSON to another origin without asking first, so insisting on it keeps pages out.
+    pub async fn read(&self, request: Request<Incoming>) -> Result<(Parts, Bytes), Refusal> {
+        let (head, mut body) = request.into_parts();
+        let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..JSON.len()));
+        if !media_type.is_some_and(|it| it.eq_ignore_ascii_case(JSON.as_bytes())) {
+            return Err(Refusal::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "The Content-Type must be application/json",
+            ));
+        }
+        let (limit, patience) = (self.limits.max_message, self.limits.stall_timeout);
+        let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+        let too_large = || Refusal(StatusCode::PAYLOAD_TOO_LARGE, self.too_large());
+        if announced.is_some_and(|length| length > limit) {
+            return Err(too_large());
+        }
+        let (mut text, mut share, mut began) = (Vec::new(), None, Instant::now());
+        while announced != Some(text.len()) {
+            let due =
+                (began + Duration::from_secs((text.len() / SLOWEST) as u64)).min(Instant::now()) + patience;
+            let frame = timeout_at(due, body.frame()).await;
+            let frame = frame.map_err(|_| {
+                Refusal::new(StatusCode::REQUEST_TIMEOUT, "The body comes too slowly (--stall-timeout)")
+            })?;
+            let Some(frame) = frame else { break };
+            let frame = frame.map_err(|error| {
+                Refusal::new(StatusCode::BAD_REQUEST, format!("The body cannot be read: {error}"))
+            })?;
+            let part = frame.into_data().unwrap_or_default();
+            match text.len() + part.len() {
+                length if length > limit => return Err(too_large()),
+                length @ ..=SMALL if text.is_empty() && announced == Some(length) => return Ok((head, part)),
+                ..=SMALL => {}
+                _ if share.is_some() => {}
+                _ => {
+                    let room =
+                        timeout(patience, self.large_requests.wait_for(announced.unwrap_or(limit))).await;
+                    let busy = |_| {
+                        Refusal::new(
+                            StatusCode::SERVICE_UNAVAILABLE,
+                            "There are too many large requests (--max-buffered)",
+                        )
+                    };
+                    (share, began) = (Some(room.map_err(busy)?), Instant::now());
+                    text.reserve_exact(announced.unwrap_or_default().saturating_sub(text.len()));
+                }
+            }
+            text.extend_from_slice(&part);
+        }
+        Ok((head, share.unwrap_or_default().hold(text)))
+    }
+}

@@ -1,0 +1,75 @@
+//! Bounds on what clients can make a node hold.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::Args;
+
+#[derive(Args, Clone, Copy)]
+pub struct Limits {
+    /// The largest message, in either direction
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size)]
+    pub max_message: usize,
+
+    /// Memory for large responses that clients have not read yet. Half as much again is for large requests
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
+    pub max_buffered: usize,
+
+    /// The deepest nesting of a client's message
+    #[arg(long, value_name = "N", default_value = "128")]
+    pub max_depth: NonZeroUsize,
+
+    /// The most messages in a batch
+    #[arg(long, value_name = "N", default_value = "100")]
+    pub max_batch: NonZeroUsize,
+
+    /// The most connections on each port
+    #[arg(long, value_name = "N", default_value = "20000")]
+    pub max_connections: NonZeroUsize,
+
+    /// The most streams that listen for changes
+    #[arg(long, value_name = "N", default_value = "16000")]
+    pub max_streams: NonZeroUsize,
+
+    /// The most calls in one bridged session that wait for a client's answer
+    #[arg(long, value_name = "N", default_value = "1024")]
+    pub max_parked: NonZeroUsize,
+
+    /// The most callers that have their own session with one bridged server
+    #[arg(long, value_name = "N", default_value = "64")]
+    pub max_sessions: NonZeroUsize,
+
+    /// How long a caller's session with a bridged server lasts when it is not used
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = time)]
+    pub session_timeout: Duration,
+
+    /// How long a client may stall while it sends a request or reads a response
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time)]
+    pub stall_timeout: Duration,
+
+    /// How long a connection is kept between two requests
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time)]
+    pub idle_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let flags = Self::augment_args(clap::Command::new("")).get_matches_from([""]);
+        clap::FromArgMatches::from_arg_matches(&flags).expect("every limit has a default")
+    }
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<bytesize::ByteSize>()?.as_u64();
+    (1 << 10..=2 << 30)
+        .contains(&bytes)
+        .then_some(bytes as usize)
+        .ok_or_else(|| "give a size from 1KiB to 2GiB".to_owned())
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (!time.is_zero() && time.as_secs() < 1 << 25)
+        .then_some(time)
+        .ok_or_else(|| "give a time above 0 and under a year".to_owned())
+}

@@ -1,0 +1,83 @@
+//! A node's credentials: its settings, and the files that they name, read before anything listens.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueHint};
+use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_sdk::grpc::{Acceptor, Certificates};
+
+use crate::access::Access;
+
+#[derive(Args, Clone)]
+pub struct Security {
+    /// A TOML file of API keys, JWT settings and rules. It is followed as it changes
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub access: Option<PathBuf>,
+
+    /// PEM file of the certificate for HTTPS on --listen
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// PEM file of that certificate's key
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+
+    /// A folder with tls.crt, tls.key and ca.crt, for mutual TLS on the mesh. `hivemesh certs` makes one
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub mesh_certs: Option<PathBuf>,
+
+    /// Names that only the given addons may own or extend. A name may have `*`, and may be given several times
+    #[arg(long, value_name = "NAME=ADDON,..", value_delimiter = ',', value_parser = protection)]
+    pub protect: Vec<(String, AddonId)>,
+
+    /// Host names, beside those of loopback, that clients may use in Host and Origin
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
+    pub allowed_hosts: Vec<String>,
+
+    /// Allow listeners off loopback with no credentials, for a node behind a sidecar that authenticates
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub allow_unauthenticated: bool,
+
+    /// Append a JSON line here for each call, refusal, override and operator's action
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub audit_log: Option<PathBuf>,
+
+    /// Put the arguments of calls in the audit log
+    #[arg(long, value_parser = BoolishValueParser::new(), requires = "audit_log")]
+    pub audit_arguments: bool,
+}
+
+fn protection(text: &str) -> Result<(String, AddonId), String> {
+    let (name, addon) = text.rsplit_once('=').ok_or("give NAME=ADDON")?;
+    Ok((name.trim().to_owned(), addon.trim().parse().map_err(|error| format!("{error}"))?))
+}
+
+pub struct Credentials {
+    pub access: Arc<Access>,
+    pub front: Option<Acceptor>,
+    pub mesh: Certificates,
+}
+
+impl Security {
+    pub fn load(&self) -> Result<Credentials> {
+        let front = self
+            .tls_cert
+            .as_deref()
+            .zip(self.tls_key.as_deref())
+            .map(|(certificate, key)| Acceptor::new(certificate, key, None));
+        let mesh = self.mesh_certs.as_deref().map(Certificates::load);
+        Ok(Credentials {
+            access: Arc::new(Access::open(self.access.as_deref())?),
+            front: front
+                .transpose()
+                .map_err(|error| anyhow!("--tls-cert and --tls-key cannot be used: {error}"))?,
+            mesh: mesh
+                .transpose()
+                .map_err(|error| anyhow!("--mesh-certs cannot be used: {error}"))?
+                .unwrap_or_default(),
+        })
+    }
+}
