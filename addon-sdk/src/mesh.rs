@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::questions::Rounds;
+use crate::questions::{Resumed, Rounds, fingerprint};
 use crate::{AddonId, Call, Delivery, Error, InputRequired, Json, Method, Object, Reply, Result};
 
 /// What the name of a nested call stands for.
@@ -121,21 +121,24 @@ impl Call {
 
     /// A nested call's questions go out as this call's, and their answers come back to that same nested call.
     async fn nest(&self, reach: Reach, method: Method, name: &str, arguments: Option<Json>) -> Result<Reply> {
-        let (label, mut rounds) = (format!("{reach:?} {name}"), Rounds::of(self));
-        let resumed = rounds.nested.take().filter(|(asker, _)| *asker == label);
-        let (answers, state) = resumed.map(|(_, state)| (self.answers.clone(), state)).unwrap_or_default();
+        let key = || fingerprint(&format!("{reach:?}"), name, arguments.as_ref());
+        let mut rounds = Rounds::of(self);
+        // Most calls never ask, and need no key.
+        let resumed = if rounds.nested.is_empty() { None } else { rounds.nested.get(&key()) };
+        let Resumed { answers, state } = resumed.cloned().unwrap_or_default();
         let nested = Call {
             method,
             name: name.to_owned(),
-            arguments,
+            arguments: arguments.clone(),
             params: Object::new(),
             answers,
             state,
             ..self.clone()
         };
-        Ok(match self.mesh.invoke(reach, nested).await? {
+        Ok(match self.mesh.invoke(reach.clone(), nested).await? {
             Reply::InputRequired(input) => {
-                rounds.nested = Some((label, input.state));
+                let key = rounds.asked.insert(key()).clone();
+                rounds.nested.insert(key, Resumed { answers: None, state: input.state });
                 Reply::InputRequired(InputRequired { state: rounds.into_state(), ..input })
             }
             complete => complete,

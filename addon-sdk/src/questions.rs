@@ -14,10 +14,17 @@ use crate::{Call, Error, InputRequired, Json, Object, Result, code, typed};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Rounds {
     answers: BTreeMap<String, Json>,
-    /// The key of the question that this addon has just asked.
-    asked: Option<String>,
-    /// The nested call that has just asked, and its state.
-    pub nested: Option<(String, Option<String>)>,
+    /// The key of the question, or of the nested call, that has just asked.
+    pub asked: Option<String>,
+    /// Each nested call that has asked. One that forgot its answers would ask again in every later round.
+    pub nested: BTreeMap<String, Resumed>,
+}
+
+/// What a nested call runs again with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Resumed {
+    pub answers: Option<Json>,
+    pub state: Option<String>,
 }
 
 impl Rounds {
@@ -25,10 +32,12 @@ impl Rounds {
     pub fn of(call: &Call) -> Self {
         let mut rounds: Self =
             call.state.as_ref().and_then(|state| serde_json::from_str(state).ok()).unwrap_or_default();
-        if let Some(key) = rounds.asked.take() {
-            rounds.answers.extend(
+        let Some(key) = rounds.asked.take() else { return rounds };
+        match rounds.nested.get_mut(&key) {
+            Some(nested) => nested.answers = call.answers.clone(),
+            None => rounds.answers.extend(
                 call.answers.as_ref().and_then(|all| all.object()?.remove(&key)).map(|answer| (key, answer)),
-            );
+            ),
         }
         rounds
     }
@@ -83,24 +92,23 @@ impl Call {
         self.client.require(method.split('/').next().unwrap_or_default())?;
         let question = json!({"method": method, "params": params});
         // An answer holds for this question on these arguments only: a "yes" cannot be moved to another call.
-        let key = fingerprint([question.to_string().as_bytes(), &self.canonical_arguments()]);
+        let key = fingerprint(&question.to_string(), &self.name, self.arguments.as_ref());
         let rounds = Rounds::of(self);
         if let Some(answer) = rounds.answers.get(&key) {
             return Ok(answer.parse()?);
         }
-        let state = Rounds { asked: Some(key.clone()), nested: None, ..rounds }.into_state();
+        let state = Rounds { asked: Some(key.clone()), ..rounds }.into_state();
         Err(InputRequired { questions: Object::new().with(key, question), state, ..InputRequired::default() }
             .into_error())
     }
-
-    fn canonical_arguments(&self) -> Vec<u8> {
-        let text = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
-        text.parse::<Value>().map_or(text, Json::from).as_bytes().to_vec()
-    }
 }
 
-fn fingerprint(parts: [&[u8]; 2]) -> String {
+/// A key for `what` in the call with this name and these arguments, however they are spaced.
+pub(crate) fn fingerprint(what: &str, name: &str, arguments: Option<&Json>) -> String {
     use sha2::Digest;
+    let text = arguments.cloned().unwrap_or(Json::EMPTY_OBJECT);
+    let arguments = text.parse::<Value>().map_or(text, Json::from);
+    let parts = [what.as_bytes(), name.as_bytes(), arguments.as_bytes()];
     sha2::Sha256::digest(parts.join(&0))[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -119,4 +127,45 @@ fn form_field((name, schema): (&String, &Value)) -> (String, Value) {
         choices.retain(|choice| !choice.is_null());
     }
     (name.clone(), schema)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::Bench;
+    use crate::{Addon, Call, Definitions, Identity, Reply, Result, async_trait, typed};
+
+    struct Both;
+
+    #[async_trait]
+    impl Addon for Both {
+        fn identity(&self) -> Identity {
+            Identity::native("both")
+        }
+
+        async fn definitions(&self) -> Result<Definitions> {
+            Ok(Definitions::default())
+        }
+
+        async fn call(&self, call: Call) -> Result<Reply> {
+            let both = async {
+                let first: String = call.tool("model", "ask", json!({"n": 1})).await?.value()?;
+                let own = call.sample("Between?", 1)?;
+                let second: String = call.tool("model", "ask", json!({"n": 2})).await?.value()?;
+                Ok(Reply::text([first, own, second].join(" ")))
+            };
+            typed::finish(call.method, both.await)
+        }
+    }
+
+    #[tokio::test]
+    async fn each_of_several_nested_calls_that_ask_is_answered_once() {
+        let ask = |call: &Call| typed::finish(call.method, call.sample("What?", 1).map(Reply::text));
+        let bench = ["one", "two", "three"]
+            .iter()
+            .fold(Bench::default(), |bench, text| bench.answering(json!({"content": {"text": text}})));
+        let both = bench.tool("model", "ask", ask).start(Both).await.unwrap();
+        assert_eq!(both.call::<String>("both", json!({})).await.unwrap(), "one two three");
+    }
 }

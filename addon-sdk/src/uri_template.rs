@@ -25,8 +25,13 @@ pub fn variables<'a>(template: &'a str, mut uri: &'a str) -> impl Iterator<Item 
         ));
         rest = after;
     }
-    // The path's variables come last, so that no query can replace one.
-    let all = query.split('&').filter_map(|pair| pair.split_once('=')).chain(found);
+    // A query sets only what the template offers there. The path's variables come last, so that none is replaced.
+    let offered =
+        template.split('{').skip(1).filter_map(|part| part.split_once('}')?.0.strip_prefix(['?', '&']));
+    let offered: Vec<_> = offered.flat_map(|names| names.split(',')).collect();
+    let is_offered = move |name: &str| offered.iter().any(|it| *it == name || it.ends_with('*'));
+    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    let all = pairs.filter(move |(name, _)| is_offered(name)).chain(found);
     all.map(|(name, value)| {
         (name, percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
     })
@@ -82,9 +87,10 @@ mod tests {
     use super::{matches, variables};
 
     #[test]
-    fn variables_are_cut_out_and_decoded() {
+    fn the_templates_variables_and_no_others_are_cut_out_and_decoded() {
         let found: Vec<_> =
-            variables("db://{table}/rows/{+id}.json{?q}", "db://a%20b/rows/7/8.json.json?q=1").collect();
+            variables("db://{table}/rows/{+id}.json{?q}", "db://a%20b/rows/7/8.json.json?q=1&admin=1")
+                .collect();
         assert_eq!(
             found,
             [("q", "1"), ("table", "a b"), ("id", "7/8.json")].map(|(name, value)| (name, value.to_owned()))

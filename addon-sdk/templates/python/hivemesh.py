@@ -41,7 +41,9 @@ def _result(value: Any) -> Result:
     if isinstance(value, Result):
         return value
     result = Result(
-        content=[{"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}]
+        content=[
+            {"type": "text", "text": value if isinstance(value, str) else json.dumps(value, allow_nan=False)}
+        ]
     )
     return Result(result, structuredContent=value) if isinstance(value, dict) else result
 
@@ -89,12 +91,14 @@ class Addon:
         # The manifest's [config].
         self.config: Message = {}
         self._tools: dict[str, tuple[Tool, Message]] = {}
+        self._stopping = asyncio.Event()
 
     def tool(self, read_only: bool = False) -> Callable[[Tool], Tool]:
         """Publishes a function whose first parameter is the Call. The rest, and its docstring, define the tool."""
 
         def publish(function: Tool) -> Tool:
             inputs = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
+            inputs = [it for it in inputs if it.kind is not it.VAR_KEYWORD]
             kinds = {it.name: _TYPES.get(get_origin(it.annotation) or it.annotation) for it in inputs}
             schema = {
                 "type": "object",
@@ -122,7 +126,7 @@ class Addon:
 
     async def watch(self, _request: Message, _context: Any = None) -> AsyncIterator[Message]:
         yield {"tools": [json.dumps(definition) for _, definition in self._tools.values()]}
-        await asyncio.Event().wait()
+        await self._stopping.wait()
 
     async def call(self, request: Message, _context: Any = None) -> AsyncIterator[Message]:
         events: asyncio.Queue[Message] = asyncio.Queue()
@@ -141,7 +145,10 @@ class Addon:
         function, definition = self._tools[name]
         try:
             given = json.loads(call.request.get("arguments", "{}"))
-            known = definition["inputSchema"]["properties"]
+            # A tool with **kwargs also gets the parameters that other addons have added to it.
+            known = (
+                given if inspect.getfullargspec(function).varkw else definition["inputSchema"]["properties"]
+            )
             result = json.dumps(
                 _result(await function(call, **{k: v for k, v in given.items() if k in known}))
             )
@@ -178,8 +185,7 @@ class Addon:
         handler = grpc.method_handlers_generic_handler("hivemesh.v1.Addon", methods)
         server = grpc.aio.server(handlers=[handler], options=_OPTIONS)
         server.add_insecure_port(address)
-        stopping = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
         await server.start()
-        await stopping.wait()
-        await server.stop(None)
+        await self._stopping.wait()
+        await server.stop(grace=1)

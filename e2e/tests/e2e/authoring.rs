@@ -112,12 +112,13 @@ async fn dev_swaps_the_addon_on_each_save_and_keeps_the_last_one_that_worked() {
     let world = World::default();
     world.hivemesh(&["new", "live", "--lang=python"]).await.text();
     let dev = |more: &[&str]| with_toolchains(&world, binary("hivemesh"), &[&["dev"], more].concat());
-    let input = "tools\nhello name='Ada L'\nhello {\"name\": \"Bo\"}\nnothing\nquit\n";
+    let input = "tools\n# a comment\nhello name='Ada L'\nhello {\"name\": \"Bo\"}\nnothing\nquit\n";
     let prompt = run(dev(&["live", "--listen=127.0.0.1:0", "--mesh-listen=127.0.0.1:0"]), input).await;
     assert!(
         prompt.text().ends_with("Greet someone by name.\nHello, Ada L!\nHello, Bo!\nUnknown tool: nothing\n"),
         "{prompt:#?}"
     );
+    assert!(!prompt.stderr.contains("Traceback"), "{prompt:#?}");
 
     let node = world.node_from("live", dev(&[]));
     let mcp = node.ready().await.mcp();
@@ -135,7 +136,7 @@ async fn verify_explains_each_breach_of_the_contract_and_calls_no_tool() {
     let world = World::default();
     world.hivemesh(&["new", "sloppy", "--lang=python"]).await.text();
     edit(&world, "sloppy/hivemesh.py", "\"type\": \"object\",", "\"type\": \"array\",");
-    edit(&world, "sloppy/hivemesh.py", "stopping.set)", "lambda: None)");
+    edit(&world, "sloppy/hivemesh.py", "self._stopping.set)", "lambda: None)");
     let output = run(with_toolchains(&world, binary("hivemesh"), &["verify", "sloppy", "--json"]), "").await;
     let checks = output.json()["checks"].take();
     let failed: Vec<_> = checks.as_array().unwrap().iter().filter(|it| it["passed"] == false).collect();
@@ -151,6 +152,19 @@ async fn verify_explains_each_breach_of_the_contract_and_calls_no_tool() {
     world.give("quiet", Probe::process("probe", &["tool"]));
     world.hivemesh(&["verify", "quiet"]).await.text();
     assert!(world.journal().iter().all(|line| !line.starts_with("call")));
+}
+
+#[tokio::test]
+async fn a_python_tool_can_take_any_parameters_and_cannot_answer_with_what_is_not_json() {
+    let world = World::default();
+    world.hivemesh(&["new", "open", "--lang=python"]).await.text();
+    let tool =
+        "@addon.tool()\nasync def parse(call, **rest):\n    return {k: float(v) for k, v in rest.items()}\n";
+    edit(&world, "open/addon.py", "if __name__", &format!("{tool}if __name__"));
+    let node = world.node_from("open", with_toolchains(&world, binary("hivemesh"), &["serve"]));
+    node.sees("open", "ready").await;
+    assert_eq!(node.mcp().call("parse", json!({"a": "1.5"})).await.unwrap(), json!({"a": 1.5}));
+    assert_eq!(node.mcp().call("parse", json!({"a": "nan"})).await.unwrap()["isError"], true);
 }
 
 #[test]

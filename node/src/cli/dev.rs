@@ -30,14 +30,15 @@ pub async fn run(mut settings: Settings) -> Result<()> {
 async fn prompt(mut url: watch::Receiver<Option<String>>) -> Result<()> {
     if let Some(url) = url.wait_for(Option::is_some).await.ok().and_then(|url| url.clone()) {
         print::line(HELP);
-        let mut lines = BufReader::new(tokio::io::stdin()).lines();
+        let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
         loop {
             if std::io::stdin().is_terminal() {
                 write!(std::io::stdout(), "> ").and_then(|()| std::io::stdout().flush())?;
             }
-            match lines.next_line().await?.as_deref().map(str::trim) {
+            let line = lines.next_segment().await?;
+            match line.as_deref().map(String::from_utf8_lossy).as_deref().map(str::trim) {
                 None => break,
-                Some("") => {}
+                Some(line) if line.is_empty() || line.starts_with('#') => {}
                 Some("help" | "?") => print::line(HELP),
                 Some("quit" | "exit") => {
                     rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?;
