@@ -9,6 +9,7 @@
 //! | Publish tools, commands, prompts, resources and functions | [`addon`], or implement [`Addon`] yourself |
 //! | Report progress, log, or ask the client something | [`Call`] |
 //! | Use other addons | [`Call::shadowed`], [`Call::tool`] and [`Mesh`] |
+//! | Run a program on the files of a folder | [`local`] |
 //! | Run as a process, or inside a node | [`serve`] and [`link!`] |
 //! | Test with no node and no network | [`testing`] |
 #![warn(missing_docs)]
@@ -22,6 +23,7 @@ pub mod grpc;
 mod identity;
 mod json;
 mod linked;
+pub mod local;
 pub mod manifest;
 mod mesh;
 mod questions;

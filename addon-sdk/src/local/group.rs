@@ -1,0 +1,68 @@
+//! What every child gets: a clean environment, and a process group that cannot outlive its owner.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Stdio;
+use std::{env, io};
+
+use tokio::process::{Child, Command};
+
+/// The variables that a child inherits, beside those of the locale. Proxy variables count in either case.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+];
+
+/// Leads the group. Its input is a pipe from the owner, which closes however the owner ends, even by SIGKILL.
+/// A parent-death signal would reach only the child itself, not what that has started.
+const GUARDIAN: &str = r#"trap '' HUP INT TERM; read _; [ -z "$1" ] || rm -rf -- "$1"; kill -s KILL 0"#;
+
+/// A command that inherits only `PATH`, `HOME`, and the locale, proxy and CA variables.
+pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
+    let is_inherited =
+        |name: &str| name.starts_with("LC_") || INHERITED.iter().any(|it| it.eq_ignore_ascii_case(name));
+    let mut command = Command::new(program);
+    command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
+    command
+}
+
+/// A process group. Everything in it is killed when this value is dropped, or this process ends.
+pub struct Group {
+    id: i32,
+    /// The group's id cannot be reused while the guardian is not reaped.
+    _guardian: Child,
+}
+
+impl Group {
+    /// An empty group. The folder `scratch` is deleted as the group ends.
+    pub fn new(scratch: Option<&Path>) -> io::Result<Self> {
+        let mut guardian = clean_command("/bin/sh");
+        guardian.args(["-c", GUARDIAN, "hivemesh-guardian"]).args(scratch).process_group(0);
+        let guardian = guardian.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = guardian.id().ok_or_else(|| io::Error::other("`sh` has exited"))?;
+        Ok(Self { id: id.cast_signed(), _guardian: guardian })
+    }
+
+    /// Its id, for signals.
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// Starts a command in the group.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        command.process_group(self.id).spawn()
+    }
+}
