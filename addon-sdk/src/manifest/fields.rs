@@ -66,22 +66,60 @@ impl<'a> Fields<'a> {
 
     /// The value of `key`. `None` if it is absent, or if it is wrong, which is then reported.
     pub fn take<T>(&mut self, key: &str, shape: Shape<T>) -> Option<T> {
-        let mut value = self.entries.extract_if(.., |entry| entry.key == key).last()?.value;
-        if !self.known(key)?.public
-            && let Err(name) = expand(&mut value, self.lookup, &mut self.expanded)
-        {
-            let hint = format!("set it for the node, or give a default: ${{{name}:-default}}");
-            self.error(key, format!("`{key}` uses the variable {name}, which is not set"), hint);
-            return None;
-        }
+        let value = self.take_unexpanded(key, Ok)?;
+        let value = if self.known(key)?.public { value } else { self.expanded(key, value)? };
+        self.shaped(key, value, shape)
+    }
+
+    /// The same, for a value whose parts differ in how they are expanded.
+    pub fn take_unexpanded<T>(&mut self, key: &str, shape: Shape<T>) -> Option<T> {
+        let value = self.entries.extract_if(.., |entry| entry.key == key).last()?.value;
+        self.shaped(key, value, shape)
+    }
+
+    fn shaped<T>(&mut self, key: &str, value: Value, shape: Shape<T>) -> Option<T> {
         shape(value).map_err(|why| self.error(key, format!("`{key}` {why}"), self.example(key))).ok()
     }
 
-    pub fn require<T>(&mut self, key: &str, shape: Shape<T>) -> Option<T> {
+    /// A value of `key`, or a part of one, with its variables expanded.
+    pub fn expanded(&mut self, key: &str, mut value: Value) -> Option<Value> {
+        let Err(name) = expand(&mut value, self.lookup, &mut self.expanded) else { return Some(value) };
+        let hint = format!("set it for the node, or give a default: ${{{name}:-default}}");
+        self.error(key, format!("`{key}` uses the variable {name}, which is not set"), hint);
+        None
+    }
+
+    /// Reports it if `key` is missing.
+    pub fn expect(&mut self, key: &str) {
         if !self.has(key) {
             self.error(key, format!("`{key}` is missing"), self.example(key));
         }
+    }
+
+    pub fn require<T>(&mut self, key: &str, shape: Shape<T>) -> Option<T> {
+        self.expect(key);
         self.take(key, shape)
+    }
+
+    /// Reads a table inside `key` by the same rules as a manifest. Its problems begin with `label`.
+    pub fn within<T>(
+        &mut self,
+        key: &str,
+        label: &str,
+        keys: &'static [Key],
+        members: serde_json::Map<String, Value>,
+        read: impl FnOnce(&mut Fields) -> Option<T>,
+    ) -> Option<T> {
+        let (mut document, line) = (Document::default(), self.lines.get(key).copied().unwrap_or(1));
+        members.into_iter().for_each(|(key, value)| document.push(&key, line, value));
+        let mut inner = Fields::new(keys, document, self.lookup);
+        let value = read(&mut inner);
+        inner.warn_of_the_rest(value.is_some());
+        self.expanded.append(&mut inner.expanded);
+        for Problem { severity, message, hint, .. } in inner.problems {
+            self.report(severity, key, format!("in {label}, {message}"), hint);
+        }
+        value
     }
 
     /// Warns of each key that nothing took. A known key is only out of place if the rest made sense.

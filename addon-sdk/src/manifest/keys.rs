@@ -45,6 +45,15 @@ pub(super) const KEYS: &[Key] = &[
     private("roots", "true", "Whether remote clients' roots reach the server"),
     private("sharing", r#""shared""#, "Whether callers use one session with the server, or one each: per-caller"),
     private("oauth", r#"{ token-url = "https://id.example.com/token", client-id = "mesh", client-secret = "${SECRET}" }"#, "OAuth client credentials for the server"),
+    private("tools", r#"[{ name = "uptime", run = ["uptime"] }]"#, "Tools that each run a program or send a request"),
+    private("openapi", r#""openapi.yaml""#, "The file or URL of an OpenAPI document"),
+    private("base-url", r#""https://api.example.com/v1""#, "Takes the place of the document's servers"),
+    private("credentials", r#"{ api_key = "${ACME_KEY}" }"#, "By the names of the document's security schemes"),
+    private("tags", r#"["issues"]"#, "Chooses the operations with these tags"),
+    private("operations", r#"["getPet"]"#, "Chooses operations, or gRPC services and methods, by name"),
+    private("grpc", r#""127.0.0.1:50051""#, "Where a gRPC server of any kind runs"),
+    private("descriptor-set", r#""api.binpb""#, "Describes that server, in place of reflection"),
+    private("max-output", r#""1MiB""#, "The most that one call of an external addon may produce"),
     private("prefix", r#""acme""#, "Tools and prompts become PREFIX__NAME"),
     private("instances", "1", "The most instances in the cluster"),
     private("timeout", r#""5m""#, "For one call, waiting included"),
@@ -55,11 +64,38 @@ pub(super) const KEYS: &[Key] = &[
     private("config", r#"{ region = "eu" }"#, "Handed to the addon when it starts"),
 ];
 
+#[rustfmt::skip]
+pub(super) const TOOL_KEYS: &[Key] = &[
+    public("name", r#""count_lines""#, "The tool's name"),
+    public("description", r#""Counts the lines of a file""#, "Tells the model what the tool does"),
+    public("input-schema", r#"{ properties = { path = { type = "string" } } }"#, "A JSON Schema of its arguments"),
+    public("read-only", "true", "The tool changes nothing, so a call may be repeated"),
+    private("run", r#"["wc", "-l", "--", "{path}"]"#, "The program, then each argument"),
+    private("stdin", r#""{text}""#, "The program's standard input"),
+    private("output", r#""json""#, "What the program prints: text or json"),
+    private("exit-codes", "[0, 1]", "The statuses that mean success"),
+    private("http", r#"{ url = "https://example.com/users/{id}" }"#, "The request to send"),
+];
+
+#[rustfmt::skip]
+pub(super) const HTTP_KEYS: &[Key] = &[
+    private("method", r#""PUT""#, "GET by default, or POST with a body"),
+    private("url", r#""https://example.com/users/{id}""#, "Arguments may come after the host"),
+    private("query", r#"{ q = "{words}" }"#, "A parameter is left out if its argument is"),
+    private("headers", r#"{ Accept-Language = "{language}" }"#, "A header is left out if its argument is"),
+    private("body", r#"{ title = "{title}" }"#, "Sent as JSON, unless a Content-Type header says otherwise"),
+];
+
 impl Manifest {
     /// A JSON Schema of a manifest's keys, for editors.
     pub fn schema() -> Value {
         let mut schema = table_schema(KEYS, &["id", "type"]);
         schema["properties"]["type"]["enum"] = json!(["native", "mcp-bridge", "external"]);
+        let (mut tool, mut http) = (table_schema(TOOL_KEYS, &["name"]), table_schema(HTTP_KEYS, &["url"]));
+        http["properties"]["body"]["type"] = json!(["object", "array", "string"]);
+        http["description"] = tool["properties"]["http"]["description"].take();
+        tool["properties"]["http"] = http;
+        schema["properties"]["tools"]["items"] = tool;
         schema
     }
 }

@@ -2,6 +2,7 @@
 
 mod document;
 mod expand;
+pub mod external;
 mod fields;
 mod keys;
 mod read;
@@ -73,6 +74,8 @@ pub enum Source {
     Endpoint(String),
     /// An MCP server.
     Bridge(Bridge),
+    /// A program or service that knows nothing of MCP.
+    External(external::External),
 }
 
 /// An MCP server, and what it is told.

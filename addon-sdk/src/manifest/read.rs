@@ -1,9 +1,10 @@
 //! From a document to a manifest: which keys go together.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::external::external;
 use super::fields::{Fields, count, duration, flag, positive, table, text, text_table, texts};
 use super::keys::KEYS;
 use super::{Bridge, Document, Limits, Manifest, Problem, Program, Server, Severity, Source};
@@ -79,14 +80,12 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
 
 fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
     // Every hive-mcp manifest names a constructor, whatever its type.
-    let is_linked = fields.has("init-ns") && !["command", "url"].iter().any(|key| fields.has(key));
+    let is_linked = fields.has("init-ns")
+        && !["command", "url", "tools", "openapi", "grpc"].iter().any(|key| fields.has(key));
     match if is_linked { Kind::Native } else { kind } {
         Kind::Native => match one_of(&["command", "endpoint", "init-ns"], fields)? {
             "command" => program(folder, fields).map(Source::Process),
-            "endpoint" => fields.take("endpoint", text).map(|address| match address.strip_prefix("unix:") {
-                Some(path) => Source::Endpoint(format!("unix:{}", folder.join(path).display())),
-                None => Source::Endpoint(address),
-            }),
+            "endpoint" => fields.take("endpoint", text).map(|it| Source::Endpoint(address(it, folder))),
             _ => {
                 let (namespace, function) = (fields.take("init-ns", text), fields.require("init-fn", text));
                 Some(Source::Linked { namespace: namespace?, function: function? })
@@ -107,11 +106,15 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
                 matches!(server, Server::Http { .. }).then(|| fields.take("oauth", credentials)).flatten();
             Some(Source::Bridge(Bridge { server, protocol, roots, shared, oauth }))
         }
-        Kind::External => {
-            let message = "this version of hivemesh cannot run `external` addons".to_owned();
-            fields.error("type", message, "serve it as an MCP server (mcp-bridge) or a gRPC addon (native)");
-            None
-        }
+        Kind::External => external(folder, fields).map(Source::External),
+    }
+}
+
+/// A gRPC address, with the path of a socket resolved.
+pub(super) fn address(address: String, folder: &Path) -> String {
+    match address.strip_prefix("unix:") {
+        Some(path) => format!("unix:{}", folder.join(path).display()),
+        None => address,
     }
 }
 
@@ -129,7 +132,7 @@ fn credentials(value: Value) -> Result<super::ClientCredentials, String> {
 }
 
 /// The one of `keys` that the manifest has.
-fn one_of(keys: &[&'static str], fields: &mut Fields) -> Option<&'static str> {
+pub(super) fn one_of(keys: &[&'static str], fields: &mut Fields) -> Option<&'static str> {
     match keys.iter().filter(|key| fields.has(key)).collect::<Vec<_>>()[..] {
         [key] => return Some(key),
         [] => {
@@ -143,15 +146,25 @@ fn one_of(keys: &[&'static str], fields: &mut Fields) -> Option<&'static str> {
     None
 }
 
-fn program(folder: &Path, fields: &mut Fields) -> Option<Program> {
+/// A program with only its `env` and `cwd`.
+pub(super) fn surroundings(folder: &Path, fields: &mut Fields) -> Program {
     let env = fields.take("env", text_table).unwrap_or_default();
     let cwd = fields.take("cwd", text).map_or_else(|| folder.to_owned(), |cwd| folder.join(cwd));
+    Program { program: PathBuf::new(), args: Vec::new(), env, cwd }
+}
+
+/// A bare name is left to be looked up in `PATH`.
+pub(super) fn resolved(program: &str, folder: &Path) -> PathBuf {
+    if program.contains('/') { folder.join(program) } else { program.into() }
+}
+
+fn program(folder: &Path, fields: &mut Fields) -> Option<Program> {
+    let surroundings = surroundings(folder, fields);
     let (program, args) = fields.take("command", |value| {
         let mut words =
             texts(value).map_err(|why| format!("{why}: the program, then each argument"))?.into_iter();
         let program = words.next().filter(|program| !program.is_empty()).ok_or("must name a program")?;
         Ok((program, words.collect()))
     })?;
-    let program = if program.contains('/') { folder.join(program) } else { program.into() };
-    Some(Program { program, args, env, cwd })
+    Some(Program { program: resolved(&program, folder), args, ..surroundings })
 }

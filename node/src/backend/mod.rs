@@ -3,6 +3,7 @@
 mod alone;
 mod bridge;
 mod child;
+mod external;
 mod grpc;
 mod listed;
 mod output;
@@ -79,6 +80,10 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String>
             let patience = manifest.limits.timeout;
             Box::new(move || Box::new(bridge::Bridge::new(identity, settings, patience, context)))
         }
+        Source::External(settings) => {
+            let secrets = Secrets::of(manifest);
+            Box::new(|| Box::new(external::External::new(identity, settings, secrets, context.output)))
+        }
     };
     let build: Build = if manifest.listed { Box::new(|| Box::new(listed::Listed(build()))) } else { build };
     let build: Build = match prefix {
@@ -107,6 +112,7 @@ pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
     match &manifest.source {
         Source::Linked { namespace, function } => constructor(namespace, function).err(),
         Source::Process(program) => missing_program(program),
+        Source::External(settings) => external::flaw(settings),
         Source::Endpoint(address) => {
             let error = hivemesh_addon_sdk::grpc::endpoint(address).err()?;
             Some(Flaw::error("endpoint", error, r#"for example, endpoint = "127.0.0.1:50051""#))
@@ -136,6 +142,19 @@ pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
             Server::Stdio(program) => missing_program(program),
             Server::Http { url, headers } => bridge::Address::new(url, headers).err(),
         },
+    }
+}
+
+/// What only reading the files that a manifest names can show. It is too slow to repeat on every change.
+pub fn flaws_in_files(manifest: &Manifest) -> Vec<Flaw> {
+    let Source::External(settings) = &manifest.source else { return Vec::new() };
+    let Some((key, outcome)) = external::rehearse(settings) else { return Vec::new() };
+    let skipped = |why| Flaw { severity: Severity::Warning, ..Flaw::error(key, why, "it is not a tool") };
+    match outcome {
+        Ok(reasons) => reasons.into_iter().map(skipped).collect(),
+        Err(error) => {
+            vec![Flaw::error(key, Secrets::of(manifest).scrub(&error.message), "see docs/external.md")]
+        }
     }
 }
 

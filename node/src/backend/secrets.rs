@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::*;
+use hivemesh_addon_sdk::manifest::external::{Action, Body, External, Location, Service, Template};
 use hivemesh_addon_sdk::manifest::{Program, Server, Source};
 use hivemesh_addon_sdk::{Manifest, Value};
 
@@ -24,12 +26,7 @@ impl Secrets {
                 match &bridge.server {
                     Server::Stdio(program) => values.extend(of_program(program)),
                     Server::Http { url, headers } => {
-                        values.extend(
-                            headers
-                                .values()
-                                .flat_map(|it| [&**it].into_iter().chain(it.rsplit(' ').next()))
-                                .map(String::from),
-                        );
+                        values.extend(headers.values().flat_map(|it| of_header(it)));
                         values.extend(of_url(url));
                         values.extend(bridge.oauth.iter().flat_map(|it| {
                             of_url(&it.token_url).into_iter().chain([it.client_secret.clone()])
@@ -37,6 +34,7 @@ impl Secrets {
                     }
                 }
             }
+            Source::External(external) => values.extend(of_external(external)),
             Source::Linked { .. } | Source::Endpoint(_) => {}
         }
         // Output is scrubbed a line at a time, and a key file has many.
@@ -60,6 +58,54 @@ fn strings_in(value: Value, found: &mut Vec<String>) {
         Value::Array(items) => items.into_iter().for_each(|item| strings_in(item, found)),
         Value::Object(members) => members.into_iter().for_each(|(_, item)| strings_in(item, found)),
         _ => {}
+    }
+}
+
+/// A message may quote a token without the scheme before it.
+fn of_header(value: &str) -> impl Iterator<Item = String> {
+    [value].into_iter().chain(value.rsplit(' ').next()).map(String::from)
+}
+
+fn of_external(external: &External) -> Vec<String> {
+    let mut values: Vec<_> = external.headers.values().flat_map(|it| of_header(it)).collect();
+    match &external.service {
+        Service::Tools(tools) => values.extend(tools.iter().flat_map(|tool| of_action(&tool.action))),
+        Service::OpenApi(api) => {
+            for secret in api.credentials.values().map(|it| it.trim()) {
+                values.extend([
+                    secret.to_owned(),
+                    BASE64_STANDARD.encode(secret),
+                    super::external::encoded(secret),
+                ]);
+                values.extend(secret.split_once(':').map(|(_, password)| password.to_owned()));
+            }
+            let document = if let Location::Url(url) = &api.document { Some(url) } else { None };
+            values.extend(api.base_url.iter().chain(document).flat_map(|url| of_url(url)));
+        }
+        Service::Grpc(server) => values.push(server.address.clone()),
+    }
+    values
+}
+
+fn of_action(action: &Action) -> Vec<String> {
+    let literal = |template: &Template| template.fill(|_| Ok::<_, ()>(String::new())).unwrap_or_default();
+    match action {
+        Action::Run(command) => {
+            let args = command.args.iter().flat_map(|group| &group.words).map(literal).collect();
+            of_program(&Program { args, ..command.program.clone() }).collect()
+        }
+        Action::Http(request) => {
+            let fields =
+                request.body.iter().filter_map(|it| if let Body::Table(it) = it { Some(it) } else { None });
+            let fields =
+                fields.flatten().filter_map(|(_, it)| if let Body::Text(it) = it { Some(it) } else { None });
+            let texts =
+                request.query.iter().chain(&request.headers).map(|(_, it)| it).chain(fields).map(literal);
+            texts
+                .flat_map(|it| of_header(&it).collect::<Vec<_>>())
+                .chain(of_url(&literal(&request.url)))
+                .collect()
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use super::client::Connection;
 use super::print::{self, joined};
 use crate::admin::preview::{Change, NewOwner, Preview};
 use crate::admin::report::Status;
+use crate::backend;
 use crate::coordinator::Graph;
 use crate::discovery::{self, Inventory, Problem};
 
@@ -71,6 +72,12 @@ impl Check {
 
         let mut problems = inventory.problems.clone();
         problems.extend(ours.iter().flat_map(|identity| unmet(identity, &snapshot, &graph, &inventory)));
+        for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
+            problems.extend(backend::flaws_in_files(manifest).into_iter().map(|flaw| Problem {
+                severity: flaw.severity,
+                ..inventory.problem_at(&manifest.identity.id, flaw.key, flaw.message, flaw.hint)
+            }));
+        }
         if ours.is_empty() && problems.is_empty() {
             problems.push(Problem::new(
                 Severity::Warning,

@@ -20,7 +20,7 @@ use hivemesh_addon_sdk::manifest::Severity;
 use hivemesh_addon_sdk::{AddonId, Identity, Manifest};
 use hivemesh_registry::Unreadable;
 pub use problem::Problem;
-pub use read::read_text;
+pub use read::{decode, read_text};
 pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;

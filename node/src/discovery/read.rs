@@ -28,7 +28,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     decode(&bytes)
 }
 
-fn decode(bytes: &[u8]) -> io::Result<String> {
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),
         (text, _, true) => {

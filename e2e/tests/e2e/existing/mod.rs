@@ -1,4 +1,9 @@
 //! What people already have, as addons: client configs, hive-mcp manifests, commands, REST and gRPC services.
 
+mod clients;
+mod commands;
 mod files;
+mod grpc;
+mod public_apis;
+mod requests;
 mod web_server;

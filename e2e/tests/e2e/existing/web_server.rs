@@ -4,7 +4,7 @@ use hivemesh_e2e::harness::*;
 
 pub struct WebServer {
     pub url: String,
-    _process: Process,
+    pub process: Process,
 }
 
 impl WebServer {
@@ -13,6 +13,6 @@ impl WebServer {
         let (address, script) = (world.address().to_string(), source("e2e/servers/echo_http.py"));
         let process = world.start(&address, world.command("python3", &[script.to_str().unwrap(), &address]));
         process.logs("listening").await;
-        Self { url: format!("http://{address}:8080"), _process: process }
+        Self { url: format!("http://{address}:8080"), process }
     }
 }

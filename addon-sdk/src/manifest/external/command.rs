@@ -1,0 +1,103 @@
+//! A tool's `run`: a program, and the words that a call's arguments fill.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::template::{Template, Templates};
+use crate::manifest::Program;
+use crate::manifest::fields::{count, text, texts};
+use crate::manifest::read::resolved;
+
+const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ksh", "fish"];
+
+/// A program that is run once for each call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// With no arguments yet.
+    pub program: Program,
+    /// Its arguments.
+    pub args: Vec<Words>,
+    /// Its standard input.
+    pub stdin: Template,
+    /// Its output is JSON.
+    pub prints_json: bool,
+    /// The statuses that mean success.
+    pub exit_codes: Vec<u32>,
+}
+
+/// Words that are left out together if an argument in them is absent, and repeated together for a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Words {
+    /// They are also left out if this argument is absent or false.
+    pub when: Option<String>,
+    /// Each is one argument of the program.
+    pub words: Vec<Template>,
+}
+
+/// `surroundings` is a program with only its `env` and `cwd`.
+pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Program) -> Option<Command> {
+    let groups = templates.fields.take_unexpanded("run", |value| match value {
+        Value::Array(items) => items.into_iter().map(group).collect::<Result<Vec<_>, _>>(),
+        _ => Err("must be a list: the program, then each argument".to_owned()),
+    })?;
+    let mut args = Vec::new();
+    for (when, words) in groups {
+        when.iter().try_for_each(|name| templates.require("run", name))?;
+        let words = words.iter().map(|word| templates.read("run", word)).collect::<Option<_>>()?;
+        args.push(Words { when, words });
+    }
+    if let Some((why, hint)) = flaw(&args) {
+        templates.fields.error("run", format!("`run` {why}"), hint);
+        return None;
+    }
+    let program = resolved(args.remove(0).words[0].head(), folder);
+    let stdin = templates.fields.take_unexpanded("stdin", text).unwrap_or_default();
+    let prints_json = templates.fields.take("output", |value| match &*text(value)?.to_lowercase() {
+        kind @ ("text" | "json") => Ok(kind == "json"),
+        _ => Err("must be text or json".to_owned()),
+    });
+    let codes = |value| texts(value)?.into_iter().map(|code| count(code.into())).collect();
+    Some(Command {
+        program: Program { program, ..surroundings },
+        args,
+        prints_json: prints_json.unwrap_or(false),
+        exit_codes: templates.fields.take("exit-codes", codes).unwrap_or(vec![0]),
+        stdin: templates.read("stdin", &stdin)?,
+    })
+}
+
+fn group(value: Value) -> Result<(Option<String>, Vec<String>), String> {
+    match value {
+        Value::Array(_) => Ok((None, texts(value)?)),
+        Value::Object(mut members) => match (members.remove("when"), members.remove("add"), members.len()) {
+            (Some(when), Some(words), 0) => Ok((Some(text(when)?), texts(words)?)),
+            _ => Err(r#"has a table that is not like { when = "all", add = ["--all"] }"#.to_owned()),
+        },
+        word => Ok((None, vec![text(word)?])),
+    }
+}
+
+/// A command line in which an argument could be more than a value.
+fn flaw(args: &[Words]) -> Option<(&'static str, &'static str)> {
+    let has_slots = |word: &Template| word.slots().next().is_some();
+    let is_program = |it: &Words| {
+        it.when.is_none() && matches!(&it.words[..], [word] if !has_slots(word) && !word.head().is_empty())
+    };
+    if !args.first().is_some_and(is_program) {
+        return Some(("must begin with a program", "a call cannot choose the program"));
+    }
+    let words: Vec<_> = args.iter().flat_map(|group| &group.words).collect();
+    if words.iter().any(|word| has_slots(word) && ["-", "--"].contains(&word.head())) {
+        return Some(("lets an argument name an option", "spell the option out, as in --lines={n}"));
+    }
+    let is_shell = |word: &&Template| SHELLS.contains(&word.head().rsplit('/').next().unwrap_or_default());
+    let is_script_option =
+        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let from_shell = &words[words.iter().position(is_shell)?..];
+    let script = from_shell.iter().skip_while(|word| !is_script_option(word.head())).nth(1)?;
+    has_slots(script).then_some((
+        "puts an argument into a shell's script",
+        r#"pass it after the script: ["sh", "-c", "echo \"$1\"", "--", "{text}"]"#,
+    ))
+}

@@ -1,0 +1,86 @@
+//! A Python gRPC server that knows nothing of hivemesh.
+
+use hivemesh_e2e::harness::*;
+use serde_json::json;
+
+use super::clients::{SECRET, TRACE, failure, official, serving, traced};
+
+async fn forest(world: &World, mode: &str) -> (Process, String) {
+    let (address, script) = (format!("{}:50051", world.address()), source("e2e/servers/forest.py"));
+    let command = world.command(tool("python/bin/python"), &[script.to_str().unwrap(), &address, mode]);
+    let server = world.start("forest", command);
+    server.logs("listening").await;
+    (server, address)
+}
+
+#[tokio::test]
+async fn a_server_is_called_through_reflection() {
+    let world = World::default();
+    let (mut server, address) = forest(&world, "reflection").await;
+    let keys = format!("grpc = '{address}'\nheaders.X-Key = '${{TOKEN}}'\nmax-output = '4KiB'");
+    let node = serving(&world, &keys).await;
+    node.logs("acme.forest.Forest/Plant is skipped: it takes a stream").await;
+
+    let leaf = json!({"ringCount": "9007199254740993", "kind": "ELM", "branches": [], "counts": {}});
+    let tree = json!({
+        "ringCount": "0", "kind": "OAK", "branches": [leaf], "counts": {"leaves": u64::MAX.to_string()},
+        "planted": "2020-01-02T03:04:05Z", "seed": "AP8=",
+    });
+    for seen in official(&world, &node, json!([["Forest_Echo", tree], ["Forest_Grow", {"value": 2}]])).await {
+        assert_eq!(seen["tools"].as_array().unwrap().len(), 4, "{seen}");
+        assert_eq!(seen["results"][0]["structuredContent"], tree);
+        let grown = &seen["results"][1]["structuredContent"];
+        assert_eq!(json!([grown["messages"][1]["ringCount"], grown["truncated"]]), json!(["1", false]));
+    }
+
+    let call = async |tool, arguments| traced(&node, tool, arguments).await["structuredContent"].take();
+    assert_eq!(
+        call("Forest_Echo", json!({"ring_count": i64::MIN + 1})).await["ringCount"],
+        "-9223372036854775807"
+    );
+    assert_eq!(call("Forest_Grow", json!({"value": u64::MAX})).await["truncated"], true);
+    assert_eq!(call("Forest_Metadata", json!({"value": "x-key"})).await["value"], SECRET);
+    assert!(call("Forest_Metadata", json!({"value": "traceparent"})).await.to_string().contains(TRACE));
+    assert!(
+        failure(&node, "Forest_Echo", json!({"rings": 1})).await.contains("unrecognized field name 'rings'")
+    );
+    let refused = failure(&node, "Forest_Metadata", json!({"value": "none"})).await;
+    assert!(refused.starts_with("gRPC status NotFound: not in") && !refused.contains(SECRET), "{refused}");
+
+    server.kill();
+    assert!(!failure(&node, "Forest_Echo", json!({})).await.contains(&address));
+    server.start_again();
+    eventually("it is reached again", async || {
+        such_that(call("Forest_Echo", json!({})).await, |it| it["kind"] == "OAK")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_descriptor_set_stands_in_for_reflection() {
+    let world = World::default();
+    let (_server, address) = forest(&world, "plain").await;
+    let include = format!("-I{}", source("e2e/servers").display());
+    let protoc =
+        ["-m", "grpc_tools.protoc", &include, "--include_source_info", "-oforest.binpb", "forest.proto"];
+    run(world.command(tool("python/bin/python"), &protoc), "").await.text();
+    world.give("node", Manifest::new("bare", "external").with("grpc", &*address));
+    let keys =
+        format!("grpc = '{address}'\ndescriptor-set = '../forest.binpb'\noperations = ['Forest_Echo']");
+    let node = serving(&world, &keys).await;
+
+    assert!(node.sees("bare", "down").await["reason"].to_string().contains("give a `descriptor-set`"));
+    let list = node.mcp().request("tools/list", json!({})).await.unwrap();
+    let tools: Vec<_> =
+        list["tools"].as_array().unwrap().iter().filter(|it| it["name"] != "mesh_health").collect();
+    let seen: Vec<_> =
+        tools.iter().map(|it| json!([it["description"], it["annotations"]["readOnlyHint"]])).collect();
+    assert_eq!(seen, [json!(["Answers with the tree that it is given.", true])]);
+    assert_eq!(node.mcp().call("Forest_Echo", json!({"kind": "ELM"})).await.unwrap()["kind"], "ELM");
+
+    world.write(
+        "typo.toml",
+        format!("id = 'a'\ntype = 'external'\n{}", keys.replace("../", "").replace("Echo", "Eco")),
+    );
+    assert!(world.hivemesh(&["check", "typo.toml"]).await.stdout.contains("did you mean `Forest_Echo`?"));
+}

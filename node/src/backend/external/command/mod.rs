@@ -1,0 +1,94 @@
+//! A tool that runs a program once for each call, with no shell. Dropping the call kills all that it started.
+
+mod argv;
+
+use std::pin::pin;
+
+use async_trait::async_trait;
+use hivemesh_addon_sdk::manifest::Program;
+use hivemesh_addon_sdk::manifest::external::Command;
+use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::toolset::Tool;
+use super::{Terms, values};
+use crate::backend::Output;
+use crate::backend::child::{self, Child};
+
+pub struct Run(Command);
+
+impl Run {
+    pub fn new(command: Command) -> Result<Self> {
+        let missing =
+            format!("`{}` cannot be found: install it, or give its path", child::name(&command.program));
+        child::exists(&command.program).then_some(Self(command)).ok_or_else(|| Error::new(missing))
+    }
+}
+
+#[async_trait]
+impl Tool for Run {
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
+        let Self(command) = self;
+        let mut program = Program { args: argv::fill(&command.args, arguments)?, ..command.program.clone() };
+        program.env.extend(values::trace(call).map(|(name, value)| (name.to_uppercase(), value.to_owned())));
+        let input = values::filled(&command.stdin, arguments).as_ref().map(values::text).unwrap_or_default();
+        // One of its own, so that a caller sees only what its own call wrote.
+        let errors = Output::new(terms.identity.id.clone()).scrubbing(terms.secrets.clone());
+
+        let (printed, end) = run(&program, input, &errors, terms.max_output).await?;
+        let text = String::from_utf8_lossy(&printed[..printed.len().min(terms.max_output)]);
+        let shown = || text.lines().map(|line| terms.secrets.scrub(line));
+        let Some(end) = end else {
+            let note = format!("[{}, so it was stopped]", terms.too_much());
+            return Err(shown().chain([note]).collect::<Vec<_>>().join("\n"));
+        };
+        if !command.exit_codes.iter().any(|code| end.ends_with(&format!(" exited with status {code}"))) {
+            return Err([end]
+                .into_iter()
+                .chain(errors.lines())
+                .chain(shown())
+                .collect::<Vec<_>>()
+                .join("\n"));
+        }
+        if !command.prints_json {
+            return Ok(Reply::text(text));
+        }
+        let json = Json::from_text(text.trim_start_matches('\u{feff}').to_owned());
+        json.map(values::structured)
+            .map_err(|error| format!("`{}` printed no valid JSON: {error}", child::name(&program)))
+    }
+}
+
+/// What the program printed, and how it ended. One that prints more than `limit` is stopped, and has no end.
+async fn run(
+    program: &Program,
+    input: String,
+    errors: &Output,
+    limit: usize,
+) -> Result<(Vec<u8>, Option<String>), String> {
+    let (child, mut stdin, stdout) = Child::piped(program, errors).map_err(|error| error.message)?;
+    let feed = async move {
+        // A program need not read its input.
+        stdin.write_all(input.as_bytes()).await.ok();
+        drop(stdin);
+        std::future::pending::<()>().await;
+    };
+    // The group is killed when its leader exits: what it left in the background would hold the pipe open.
+    let mut end = pin!(async move {
+        tokio::select! { end = child.exited() => end, () = feed => String::new() }
+    });
+    let mut read = pin!(async {
+        let mut printed = Vec::new();
+        let read = stdout.take(limit as u64 + 1).read_to_end(&mut printed).await;
+        read.map(|_| printed).map_err(|error| format!("its output cannot be read: {error}"))
+    });
+    let (printed, ended) = tokio::select! {
+        printed = &mut read => (printed?, None),
+        ended = &mut end => (read.await?, Some(ended)),
+    };
+    Ok(match ended {
+        _ if printed.len() > limit => (printed, None),
+        None => (printed, Some(end.await)),
+        ended => (printed, ended),
+    })
+}

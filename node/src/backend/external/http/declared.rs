@@ -1,0 +1,83 @@
+//! A tool whose request is written out in the manifest.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hivemesh_addon_sdk::manifest::external::{Body, HttpRequest, Piece};
+use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
+use http::Method;
+use reqwest::Url;
+
+use super::{Request, Sender, Senders, body, encoded, in_path, parse_url};
+use crate::backend::external::Terms;
+use crate::backend::external::toolset::Tool;
+use crate::backend::external::values::{filled, given, text};
+
+pub struct Declared {
+    template: HttpRequest,
+    method: Method,
+    sender: Arc<Sender>,
+}
+
+impl Declared {
+    pub fn origin(template: &HttpRequest) -> Result<Url> {
+        parse_url("url", template.url.head())
+    }
+
+    pub fn new(template: HttpRequest, senders: &mut Senders) -> Result<Self> {
+        Ok(Self {
+            method: template.method.parse()?,
+            sender: senders.to(&Self::origin(&template)?)?,
+            template,
+        })
+    }
+
+    fn url(&self, arguments: &Object) -> Result<String, String> {
+        let mut url = String::new();
+        for piece in &self.template.url.0 {
+            url += &match piece {
+                Piece::Text(text) => text.clone(),
+                Piece::Slot(name) => {
+                    let value =
+                        encoded(&text(given(arguments, name).ok_or_else(|| format!("`{name}` is missing"))?));
+                    if url.contains('?') { value } else { in_path(name, value)? }
+                }
+            };
+        }
+        Ok(url)
+    }
+}
+
+#[async_trait]
+impl Tool for Declared {
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
+        let mut request = Request::new(self.method.clone(), &self.url(arguments)?)?;
+        for (name, template) in &self.template.query {
+            request.query(filled(template, arguments).iter().flat_map(|value| body::pairs(name, value)));
+        }
+        for (name, template) in &self.template.headers {
+            filled(template, arguments).map_or(Ok(()), |value| request.header(name, &text(&value)))?;
+        }
+        if let Some(value) = self.template.body.as_ref().and_then(|body| filled_body(body, arguments)) {
+            let media = request.headers.get("content-type").and_then(|it| it.to_str().ok()).map(String::from);
+            request.body(media.as_deref().unwrap_or("application/json"), &value, &[])?;
+        }
+        self.sender.answer(request, call, terms).await
+    }
+}
+
+/// What has an absent argument in it is left out.
+fn filled_body(body: &Body, arguments: &Object) -> Option<Json> {
+    match body {
+        Body::Text(template) => filled(template, arguments),
+        Body::List(items) => Some(Json::array_of(
+            &items.iter().filter_map(|it| filled_body(it, arguments)).collect::<Vec<_>>(),
+        )),
+        Body::Table(members) => {
+            let members =
+                members.iter().filter_map(|(key, it)| Some((key.clone(), filled_body(it, arguments)?)));
+            Some(members.collect::<Object>().into())
+        }
+        Body::Plain(value) => Some(value.clone()),
+    }
+}

@@ -1,0 +1,76 @@
+//! A request that is being filled with a call's values. None of them can change the host, climb the path or add a header.
+
+use hivemesh_addon_sdk::{Error, Result};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::Url;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Vec<u8>>,
+}
+
+pub fn parse_url(key: &str, text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| Error::new(format!("`{key}` is not a URL that starts with http:// or https://")))
+}
+
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Lets an encoded value into a path. An empty one would name the collection instead of its member.
+pub fn in_path(name: &str, encoded: String) -> Result<String, String> {
+    if encoded.is_empty() { Err(format!("`{name}` must not be empty")) } else { Ok(encoded) }
+}
+
+impl Request {
+    /// `url` has its values encoded. Servers differ on `%2F` and `;`, so no reading of it may have a `.` or `..`.
+    pub fn new(method: Method, url: &str) -> Result<Self, String> {
+        let path = percent_decode_str(url.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+        if path.split(['/', '\\']).any(|part| matches!(part.split(';').next(), Some("." | ".."))) {
+            return Err("a value in the path must not be `.` or `..`, or have such a part".to_owned());
+        }
+        let url = Url::parse(url).map_err(|error| format!("the values make no URL: {error}"))?;
+        Ok(Self { method, url, headers: HeaderMap::new(), body: None })
+    }
+
+    /// Adds `name=value` pairs that are already encoded.
+    pub fn query(&mut self, pairs: impl IntoIterator<Item = String>) {
+        let all: Vec<_> = self.url.query().map(String::from).into_iter().chain(pairs).collect();
+        self.url.set_query(Some(&*all.join("&")).filter(|query| !query.is_empty()));
+    }
+
+    pub fn header(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        let (name, value) = header.ok_or_else(|| format!("the header {name} must be one line of text"))?;
+        self.headers.insert(name, value);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn a_value_in_a_path_stays_one_segment_on_the_same_host(value in r"([./\\?#@:a\t]|%2e){1,5}") {
+            if let Ok(Request { url, .. }) = Request::new(Method::GET, &format!("http://host/a/{}/b", encoded(&value))) {
+                let segments = url.path_segments().unwrap().map(|it| percent_decode_str(it).decode_utf8_lossy());
+                prop_assert_eq!(segments.collect::<Vec<_>>(), ["a", &value, "b"]);
+                prop_assert_eq!((url.host_str(), url.query(), url.fragment()), (Some("host"), None, None));
+            } else {
+                prop_assert!(value.split(['/', '\\']).any(|part| part == "." || part == ".."));
+            }
+        }
+    }
+}

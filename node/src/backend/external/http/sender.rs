@@ -1,0 +1,88 @@
+//! Sends requests to one host. Credentials go to that host alone: a redirect to any other is not followed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hivemesh_addon_sdk::{Call, Error, Reply, Result};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Response, Url};
+
+use super::{Request, response};
+use crate::backend::external::{Terms, values};
+use crate::http_client;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_REDIRECTS: usize = 5;
+
+/// An addon's senders, so that its tools share connections.
+pub struct Senders {
+    headers: HeaderMap,
+    by_origin: HashMap<String, Arc<Sender>>,
+}
+
+pub struct Sender {
+    client: Client,
+    headers: HeaderMap,
+}
+
+pub fn header_map(headers: &BTreeMap<String, String>) -> Result<HeaderMap> {
+    let header = |(name, value): (&String, &String)| {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        header.ok_or_else(|| {
+            Error::new(format!("the header {name:?} needs a name with no spaces and one line of text"))
+        })
+    };
+    headers.iter().map(header).collect()
+}
+
+impl Senders {
+    pub fn new(headers: &BTreeMap<String, String>) -> Result<Self> {
+        Ok(Self { headers: header_map(headers)?, by_origin: HashMap::new() })
+    }
+
+    /// Blocks while the system's authorities are loaded.
+    pub fn to(&mut self, url: &Url) -> Result<Arc<Sender>> {
+        let (origin, key) = (url.origin(), url.origin().ascii_serialization());
+        if !self.by_origin.contains_key(&key) {
+            let redirects = Policy::custom(move |hop| {
+                if hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS {
+                    hop.follow()
+                } else {
+                    hop.stop()
+                }
+            });
+            let client =
+                http_client::builder(url).connect_timeout(CONNECT_TIMEOUT).redirect(redirects).referer(false);
+            self.by_origin.insert(
+                key.clone(),
+                Arc::new(Sender { client: client.build()?, headers: self.headers.clone() }),
+            );
+        }
+        Ok(self.by_origin[&key].clone())
+    }
+}
+
+impl Sender {
+    /// The manifest's headers take precedence, so that no value replaces a credential.
+    pub async fn send(&self, Request { method, url, headers, body }: Request) -> Result<Response, String> {
+        // Some servers refuse a POST that does not state its length, even if that is 0.
+        let is_empty_write = body.is_none() && ["POST", "PUT", "PATCH"].contains(&method.as_str());
+        let request = self.client.request(method, url).headers(headers).headers(self.headers.clone());
+        let request = match body {
+            Some(body) => request.body(body),
+            None if is_empty_write => request.header("content-length", 0),
+            None => request,
+        };
+        request.send().await.map_err(response::unreachable)
+    }
+
+    pub async fn answer(&self, mut request: Request, call: &Call, terms: &Terms) -> Result<Reply, String> {
+        values::trace(call).try_for_each(|(name, value)| request.header(name, value))?;
+        let host = request.url.authority().rsplit('@').next().unwrap_or_default().to_owned();
+        let outcome = async { response::reply(self.send(request).await?, terms).await }.await;
+        // A server's complaint may quote the request.
+        outcome.map_err(|why| terms.secrets.scrub(&why.replace(&host, "[hidden]")))
+    }
+}

@@ -1,0 +1,42 @@
+//! Arguments as text, and output as a result. JSON stays text throughout, so numbers of any size survive.
+
+use std::borrow::Cow;
+
+use hivemesh_addon_sdk::manifest::external::{Piece, Template};
+use hivemesh_addon_sdk::{Call, Json, Object, Reply};
+
+/// An argument, unless it is absent or null.
+pub fn given<'a>(arguments: &'a Object, name: &str) -> Option<&'a Json> {
+    arguments.get(name).filter(|value| !value.is_null())
+}
+
+/// A string's content, or the JSON of anything else.
+pub fn text(value: &Json) -> String {
+    value.string().map_or_else(|| value.to_string(), Cow::into_owned)
+}
+
+/// A list's items, or else the value alone.
+pub fn items(value: &Json) -> Vec<Json> {
+    value.array().unwrap_or_else(|| vec![value.clone()])
+}
+
+/// The template as a value, unless an argument in it is absent. A lone argument keeps its type.
+pub fn filled(template: &Template, arguments: &Object) -> Option<Json> {
+    match &template.0[..] {
+        [Piece::Slot(name)] => given(arguments, name).cloned(),
+        _ => {
+            template.fill(|name| given(arguments, name).map(text).ok_or(())).ok().map(|text| Json::of(&text))
+        }
+    }
+}
+
+/// Clients of older revisions take only an object as structured content.
+pub fn structured(value: Json) -> Reply {
+    Reply::structured(&if value.is_object() { value } else { Object::new().with("result", value).into() })
+}
+
+/// The W3C trace headers of a call.
+pub fn trace(call: &Call) -> impl Iterator<Item = (&'static str, &str)> {
+    let both = call.trace.iter().flat_map(|it| [("traceparent", &*it.parent), ("tracestate", &*it.state)]);
+    both.filter(|(_, value)| !value.is_empty())
+}
