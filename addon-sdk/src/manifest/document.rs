@@ -34,12 +34,14 @@ impl Document {
     pub fn from_toml(text: &str) -> Result<Self, Problem> {
         let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line_at = |offset: usize| breaks.partition_point(|&at| at < offset) + 1;
-        let invalid = |error: toml::de::Error| Problem {
+        let invalid = |error: toml::de::Error| {
+            Problem {
             severity: Severity::Error,
             line: error.span().map_or(1, |span| line_at(span.start)),
             message: format!("invalid TOML: {}", error.message()),
-            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with straight quotes, and each key once"#
+            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with plain quotes and spaces, and each key once"#
                 .to_owned(),
+        }
         };
         let mut values: toml::Table = text.parse().map_err(invalid)?;
         let mut document = Self::default();

@@ -41,7 +41,11 @@ pub fn arguments() -> Result<ArgMatches> {
         defaults.push((PATHS.to_owned(), paths.collect()));
     }
     let with_default = |flag: Arg| match defaults.iter().rfind(|(name, _)| *name == key(&flag)) {
-        Some((_, values)) => flag.default_values(values).hide_default_value(true),
+        Some((_, values)) => {
+            // The help shows no default for a switch, and clap refuses to be told so.
+            let is_shown = flag.get_action().takes_values();
+            flag.default_values(values).hide_default_value(is_shown)
+        }
         None => flag,
     };
     Ok(command.mut_subcommand("serve", |serve| serve.mut_args(with_default)).get_matches())

@@ -96,3 +96,16 @@ async fn a_program_in_an_archive_runs_from_the_state_folder_and_check_leaves_not
     assert_eq!(node.mcp().who("packed").await.unwrap(), "packed");
     assert!(std::fs::read_to_string(world.path("ran-in")).unwrap().contains("/state/archives/"));
 }
+
+#[tokio::test]
+async fn a_config_as_people_save_it_sets_switches_too() {
+    let world = World::default();
+    world.write(
+        "node.toml",
+        "\u{feff}# mine\r\n\r\nSTDIO = true\r\nlog_level = 'INFO'\r\nState_Dir = 'saved'\r\n",
+    );
+    let serve = world.command(binary("hivemesh"), &["serve", "--config", "node.toml"]);
+    let output = run(serve, "{\"jsonrpc\": \"2.0\", \"id\": 7, \"method\": \"ping\"}\n").await;
+    assert_eq!(output.json()["id"], 7);
+    assert!(world.path("saved").is_dir(), "{output:?}");
+}

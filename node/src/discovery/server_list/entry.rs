@@ -96,7 +96,7 @@ impl Entry<'_> {
     fn command(&self, command: Value, args: Option<Value>) -> Value {
         let args =
             args.map(|args| args.as_array().cloned().unwrap_or_else(|| vec![args])).unwrap_or_default();
-        let Some(line) = command.as_str() else { return json!([command]) };
+        let Some(line) = command.as_str().map(str::trim) else { return json!([command]) };
         let line =
             line.strip_prefix("~/").map_or_else(|| line.to_owned(), |rest| format!("${{HOME}}/{rest}"));
         let is_file = expanded(&line).is_ok_and(|path| self.variables.workspace.join(path).is_file());

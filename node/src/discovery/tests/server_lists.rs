@@ -21,6 +21,7 @@ fn each_clients_way_of_saving_a_list_reads_like_a_clean_one() {
     let expected = scan_file(root.path(), "mcp.json", clean);
     assert_eq!(program(&expected, 0).args, ["-c", "exit"]);
     for text in [
+        &clean.replace(r#""sh""#, r#"" sh ""#),
         "\u{feff}// mine\r\n{\"servers\": {\"a\": {/* é */ \"type\": \"stdio\", \"command\": \"sh\", \"args\": [\"-c\", \"exit\",],},},}",
         r#"{"editor.tabSize": 2, "mcp": {"servers": {"a": {"Command": "sh -c exit", "env": {"A": null}}}}}"#,
         r#"{"mcpServers": {"a": {"url": "x"}, "off": {"disabled": true}, "a": {"command": "sh -c exit", "disabled": false}}}"#,
