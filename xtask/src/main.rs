@@ -1,5 +1,6 @@
 //! The project's own commands: `cargo xtask COMMAND`.
 
+mod bench;
 mod shell;
 mod test;
 mod tools;
@@ -10,6 +11,7 @@ use anyhow::{Result, bail};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test [FILTER]   fetch the test tools, then check format and lints and run every test; or only the matching tests
+  bench [PART]    measure hivemesh beside nginx, mcp-proxy and rmcp
   conformance     run the official MCP conformance suite, which `test` does too
   chaos [FLAGS]   run a cluster under load through every fault, and print a table";
 
@@ -18,6 +20,7 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("test", rest)) => test::run(rest),
+        Some(("bench", flags)) => bench::run(flags),
         Some(("conformance", [])) => {
             test::run(&["protocol::conformance".to_owned(), "--nocapture".to_owned()])
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::shell::{root, run};
 
-const DEBIAN: &[&str] = &["etcd-server", "etcd-client"];
+pub const DEBIAN: &[&str] = &["etcd-server", "etcd-client"];
 
 const NPM: &[&str] = &[
     "@modelcontextprotocol/client@2.6.0",
@@ -40,7 +40,7 @@ pub fn fetch() -> Result<()> {
     once("python-servers", PYPI_SERVERS, python)
 }
 
-fn once(name: &str, packages: &[&str], install: fn(&Path, &[&str]) -> Result<()>) -> Result<()> {
+pub fn once(name: &str, packages: &[&str], install: fn(&Path, &[&str]) -> Result<()>) -> Result<()> {
     let (place, wanted) = (folder().join(name), packages.join("\n"));
     let receipt = place.join("installed.txt");
     if fs::read_to_string(&receipt).is_ok_and(|installed| installed == wanted) {
@@ -53,7 +53,7 @@ fn once(name: &str, packages: &[&str], install: fn(&Path, &[&str]) -> Result<()>
 }
 
 /// Unpacks the packages, and installs nothing on the machine.
-fn debian(place: &Path, packages: &[&str]) -> Result<()> {
+pub fn debian(place: &Path, packages: &[&str]) -> Result<()> {
     let downloads = place.join("downloads");
     fs::create_dir_all(downloads.join("lists/partial"))?;
     let apt = || {

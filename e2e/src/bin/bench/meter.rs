@@ -1,0 +1,30 @@
+//! What a process has used, from `/proc`.
+
+use std::fs;
+
+/// The CPU time of each of its threads, in microseconds, by thread name.
+pub fn threads(process: u32) -> Vec<(String, f64)> {
+    let each = |task: fs::DirEntry| {
+        let nanoseconds: f64 =
+            fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()?;
+        Some((fs::read_to_string(task.path().join("comm")).ok()?.trim().to_owned(), nanoseconds / 1000.0))
+    };
+    fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten().filter_map(each).collect()
+}
+
+pub fn cpu(process: u32) -> f64 {
+    threads(process).iter().map(|(_, used)| used).sum()
+}
+
+/// A field of its status, such as `VmHWM`, in MiB.
+pub fn memory(process: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+/// The value that this share of `values` is at or below.
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() as f64 * share).ceil() as usize).max(1) - 1]
+}
