@@ -20,6 +20,8 @@ use crate::{Link, Mesh, Record, Snapshot, Stamp};
 const RETRY: Duration = Duration::from_millis(100);
 /// A shorter gap is a failover, which costs no node its lease.
 const OUTAGE: Duration = Duration::from_secs(2);
+/// Bounds the log of one outage.
+const MOST_CAUSES: usize = 32;
 
 pub(crate) struct Mirror {
     pub store: Arc<dyn Store>,
@@ -29,11 +31,12 @@ pub(crate) struct Mirror {
 impl Mirror {
     /// Reads the store for the first time. Waits while it is away, and fails if it cannot be used.
     pub async fn open(&self) -> Result<Changes> {
+        let mut causes = BTreeSet::new();
         loop {
             match self.list(None).await {
                 Ok(changes) => return Ok(changes),
                 Err(error @ Error::Unusable(_)) => return Err(error),
-                Err(error) => self.lose(error).await,
+                Err(error) => self.lose(error, &mut causes).await,
             }
         }
     }
@@ -41,11 +44,11 @@ impl Mirror {
     pub async fn run(self, mut changes: Changes) {
         loop {
             self.watch(changes).await;
-            let since = Instant::now();
+            let (since, mut causes) = (Instant::now(), BTreeSet::new());
             changes = loop {
                 match self.list(Some(since)).await {
                     Ok(changes) => break changes,
-                    Err(error) => self.lose(error).await,
+                    Err(error) => self.lose(error, &mut causes).await,
                 }
             };
         }
@@ -55,8 +58,9 @@ impl Mirror {
         Snapshot::clone(&self.snapshots.borrow())
     }
 
-    async fn lose(&self, error: Error) {
-        if !matches!(self.snapshots.borrow().link, Link::Lost(_)) {
+    /// Reports each of an outage's `causes` once. The first may be a timeout that hides the one to mend.
+    async fn lose(&self, error: Error, causes: &mut BTreeSet<String>) {
+        if causes.len() < MOST_CAUSES && causes.insert(error.to_string()) {
             tracing::warn!("the registry is away, and is being tried again: {error}");
             self.snapshots
                 .send_replace(Arc::new(Snapshot { link: Link::Lost(error.to_string()), ..self.current() }));

@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(long, value_enum, value_delimiter = ',')]
     row: Vec<Row>,
 
-    /// Short outages, 12 random faults, no network namespaces, and times that are shown but not judged
+    /// Short outages, 12 random faults, no network namespaces, and times and memory that are shown but not judged
     #[arg(long)]
     short: bool,
 

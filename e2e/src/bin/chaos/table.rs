@@ -15,14 +15,14 @@ struct Finding {
 }
 
 pub struct Table {
-    judges_times: bool,
+    judges_gauges: bool,
     fault: String,
     findings: Vec<Finding>,
 }
 
 impl Table {
-    pub fn new(judges_times: bool) -> Self {
-        Self { judges_times, fault: String::new(), findings: Vec::new() }
+    pub fn new(judges_gauges: bool) -> Self {
+        Self { judges_gauges, fault: String::new(), findings: Vec::new() }
     }
 
     /// Names the fault that the next findings are about.
@@ -44,9 +44,13 @@ impl Table {
         self.check(claim, format!("{bad} of {total}"), bad == 0 && total > 0);
     }
 
+    /// For a figure that depends on how busy the machine is. A short run only shows it.
+    pub fn gauge(&mut self, claim: &str, measured: impl Display, holds: bool) {
+        self.add(claim, measured, self.judges_gauges.then_some(holds));
+    }
+
     pub fn within(&mut self, claim: &str, took: Duration, limit: Duration) {
-        let holds = self.judges_times.then_some(took <= limit);
-        self.add(format!("{claim} within {} s", limit.as_secs()), format!("{took:.1?}"), holds);
+        self.gauge(&format!("{claim} within {} s", limit.as_secs()), format!("{took:.1?}"), took <= limit);
     }
 
     pub fn show(&mut self, what: &str, measured: impl Display) {

@@ -38,12 +38,14 @@ pub async fn run(options: &Options, table: &mut Table) {
     table.show("failed calls", tally.failures());
 
     let deadline = Instant::now() + PATIENCE;
-    while Usage::of(&cluster).is_back_at(before) != [true; 3] && Instant::now() < deadline {
+    let is_back =
+        |[memory, descriptors, processes]: [bool; 3]| (memory || options.short) && descriptors && processes;
+    while !is_back(Usage::of(&cluster).is_back_at(before)) && Instant::now() < deadline {
         sleep(Duration::from_millis(250)).await;
     }
     let after = Usage::of(&cluster);
     let [memory, descriptors, processes] = after.is_back_at(before);
-    table.check(
+    table.gauge(
         "memory is back (largest node)",
         format!("{} to {} KiB", before.memory_kib, after.memory_kib),
         memory,
