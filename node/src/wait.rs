@@ -24,11 +24,13 @@ pub fn backoff(failures: u32) -> Duration {
 pub struct Patience<T> {
     wait: Duration,
     due: HashMap<T, Instant>,
+    /// When [`Patience::overdue`] last looked.
+    looked: Instant,
 }
 
 impl<T: Clone + Eq + Hash> Patience<T> {
     pub fn new(wait: Duration) -> Self {
-        Self { wait, due: HashMap::new() }
+        Self { wait, due: HashMap::new(), looked: Instant::now() }
     }
 
     /// Notes what is in the condition now, and returns those that have been for long enough.
@@ -37,6 +39,7 @@ impl<T: Clone + Eq + Hash> Patience<T> {
         T: 'a,
     {
         let now = Instant::now();
+        self.looked = now;
         self.due =
             current.map(|it| (it.clone(), self.due.get(it).copied().unwrap_or(now + self.wait))).collect();
         self.due.iter().filter(|(_, due)| **due <= now).map(|(it, _)| it.clone()).collect()
@@ -44,7 +47,6 @@ impl<T: Clone + Eq + Hash> Patience<T> {
 
     /// When the next one will be overdue.
     pub fn next(&self) -> Option<Instant> {
-        let now = Instant::now();
-        self.due.values().copied().filter(|due| *due > now).min()
+        self.due.values().copied().filter(|due| *due > self.looked).min()
     }
 }
