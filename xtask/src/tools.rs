@@ -35,6 +35,7 @@ pub fn folder() -> PathBuf {
 
 pub fn fetch() -> Result<()> {
     once("debian", DEBIAN, debian)?;
+    crate::editors::fetch()?;
     once("npm", NPM, npm)?;
     once("python", PYPI, python)?;
     once("python-servers", PYPI_SERVERS, python)
@@ -52,8 +53,12 @@ pub fn once(name: &str, packages: &[&str], install: fn(&Path, &[&str]) -> Result
     Ok(fs::write(receipt, wanted)?)
 }
 
-/// Unpacks the packages, and installs nothing on the machine.
 pub fn debian(place: &Path, packages: &[&str]) -> Result<()> {
+    unpack(place, "download", packages)
+}
+
+/// Unpacks what apt's `download` command gets, and installs nothing on the machine.
+pub fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
     let downloads = place.join("downloads");
     fs::create_dir_all(downloads.join("lists/partial"))?;
     let apt = || {
@@ -74,7 +79,7 @@ pub fn debian(place: &Path, packages: &[&str]) -> Result<()> {
         apt
     };
     run(apt().arg("update"))?;
-    run(apt().arg("download").args(packages))?;
+    run(apt().args(download.split_whitespace()).args(packages))?;
     for entry in fs::read_dir(&downloads)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "deb") {
@@ -89,7 +94,7 @@ fn npm(place: &Path, packages: &[&str]) -> Result<()> {
     run(Command::new("npm").arg("install").args(quiet).arg("--prefix").arg(place).args(packages))
 }
 
-fn python(place: &Path, packages: &[&str]) -> Result<()> {
+pub fn python(place: &Path, packages: &[&str]) -> Result<()> {
     run(Command::new("python3").args(["-m", "venv"]).arg(place))?;
     run(Command::new(place.join("bin/pip")).args(["install", "--quiet"]).args(packages))
 }

@@ -10,6 +10,7 @@ mod composition;
 mod existing;
 mod overrides;
 mod protocol;
+mod ready_made;
 mod registry_contract;
 mod security;
 mod supervision;
