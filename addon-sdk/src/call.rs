@@ -90,6 +90,17 @@ pub struct TraceContext {
     pub state: String,
 }
 
+/// A call's place in the mesh's own record of calls, which is kept whether or not traces are exported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The trace's id. Zero until a node has seen the call.
+    pub trace: u128,
+    /// The mesh's span that the call is within.
+    pub span: u64,
+    /// How often the call has been sent in vain from within that span.
+    pub retries: u32,
+}
+
 /// A request to an addon. A call is cancelled by dropping its future.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -116,8 +127,10 @@ pub struct Call {
     pub log_level: Option<Level>,
     /// When the call will be cancelled.
     pub deadline: Option<Instant>,
-    /// The trace that the call is part of.
+    /// The context to pass on to other systems, if the caller gave one or traces are exported.
     pub trace: Option<TraceContext>,
+    /// For nodes. It does not reach an addon in another process.
+    pub position: Position,
     /// Where notifications go.
     pub events: Events,
     /// The addons that a nested call has come through, outermost first.
@@ -144,6 +157,7 @@ impl Call {
             log_level: None,
             deadline: None,
             trace: None,
+            position: Position::default(),
             events: Events::default(),
             chain: Vec::new(),
             depth: 0,

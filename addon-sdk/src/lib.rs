@@ -35,7 +35,7 @@ pub mod uri_template;
 
 pub use addon::{Addon, Health, Host, Notice, unwound};
 pub use async_trait::async_trait;
-pub use call::{Call, Client, ClientId, Method, TraceContext};
+pub use call::{Call, Client, ClientId, Method, Position, TraceContext};
 pub use definitions::{Command, Definitions, Extension, SchemaExtension};
 pub use error::{Delivery, Error, Result, code};
 pub use events::{Event, Events, Level, Step, Steps};

@@ -19,6 +19,7 @@ mod backend;
 mod catalog;
 mod cli;
 mod coordinator;
+mod dashboard;
 mod discovery;
 mod front;
 mod host;

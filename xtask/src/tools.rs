@@ -36,7 +36,9 @@ pub fn folder() -> PathBuf {
 pub fn fetch() -> Result<()> {
     once("debian", DEBIAN, debian)?;
     crate::editors::fetch()?;
+    once("prometheus", &["prometheus"], debian)?;
     once("npm", NPM, npm)?;
+    once("browser", &["playwright-core@1.64.1"], crate::browser::install)?;
     once("python", PYPI, python)?;
     once("python-servers", PYPI_SERVERS, python)
 }
@@ -57,8 +59,15 @@ pub fn debian(place: &Path, packages: &[&str]) -> Result<()> {
     unpack(place, "download", packages)
 }
 
+/// apt downloads the packages, and whatever they need that the machine lacks.
+pub fn with_missing_dependencies(place: &Path, packages: &[&str]) -> Result<()> {
+    let download = "install --download-only --reinstall --no-install-recommends \
+        -o Debug::NoLocking=true -o Dir::Cache::Archives=.";
+    unpack(place, download, packages)
+}
+
 /// Unpacks what apt's `download` command gets, and installs nothing on the machine.
-pub fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
+fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
     let downloads = place.join("downloads");
     fs::create_dir_all(downloads.join("lists/partial"))?;
     let apt = || {
@@ -89,7 +98,7 @@ pub fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
     Ok(fs::remove_dir_all(downloads)?)
 }
 
-fn npm(place: &Path, packages: &[&str]) -> Result<()> {
+pub fn npm(place: &Path, packages: &[&str]) -> Result<()> {
     let quiet = ["--no-audit", "--no-fund", "--loglevel=error"];
     run(Command::new("npm").arg("install").args(quiet).arg("--prefix").arg(place).args(packages))
 }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use crate::{
     Call, Client, ClientId, Command, Definitions, Delivery, Error, Event, Events, Extension, Health,
-    Identity, InputRequired, Json, Kind, Mesh, Method, Object, Reply, Result, SchemaExtension, Step,
-    TraceContext,
+    Identity, InputRequired, Json, Kind, Mesh, Method, Object, Position, Reply, Result, SchemaExtension,
+    Step, TraceContext,
 };
 
 const METHODS: [(Method, proto::Method); 8] = [
@@ -124,6 +124,7 @@ impl TryFrom<proto::CallRequest> for Call {
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             trace: non_empty(request.traceparent)
                 .map(|parent| TraceContext { parent, state: request.tracestate }),
+            position: Position::default(),
             events: Events::default(),
             chain: request.chain.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
             depth: request.depth,

@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod composition;
 mod existing;
+mod observability;
 mod overrides;
 mod protocol;
 mod ready_made;

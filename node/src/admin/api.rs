@@ -14,11 +14,14 @@ use super::preview::{Change, Preview};
 use super::report::{Status, Tools};
 use crate::access::Caller;
 use crate::coordinator::State;
+use crate::dashboard;
 use crate::front::http::{self as web, Body, Refusal};
 use crate::front::{Front, sight};
 use crate::host::Host;
 use crate::router::Router;
+use crate::telemetry::activity::Activity;
 use crate::telemetry::audit;
+use crate::telemetry::prometheus;
 
 pub struct Api {
     pub router: Arc<Router>,
@@ -55,6 +58,12 @@ impl Api {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
         let answer = match (request.method().clone(), request.uri().path()) {
+            (Method::GET, path) if let Some(file) = dashboard::file(path) => return Ok(file),
+            (Method::GET, "/metrics") => return Ok(web::typed(prometheus::CONTENT_TYPE, prometheus::page())),
+            (Method::GET, "/api/activity") => Json::of(&Activity::gather(&self.router, "").await),
+            (Method::GET, path) if let Some(trace) = path.strip_prefix("/api/traces/") => {
+                Json::of(&Activity::gather(&self.router, trace).await)
+            }
             (Method::GET, "/api/status") => Json::of(&self.status().await),
             (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.router.view(), None)),
             (Method::POST, "/api/tool") => Json::of(&{

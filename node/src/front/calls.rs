@@ -23,7 +23,7 @@ impl Front {
     ) -> Result<Object> {
         let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
         let mut call = self.prepare(method, name, &mut request)?;
-        let span = Span::request(&mut call, &request.id, request.revision);
+        let span = Span::request(&mut call, &request.id, request.revision, &self.router.view().catalog);
         let mut admission = Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), &call);
         let outcome =
             match sealed.map(|sealed| Continuation::open(&sealed, &call, &self.router.view())).transpose() {

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::actor::Mailbox;
+use crate::telemetry::Wait;
 
 pub struct Gate {
     id: AddonId,
@@ -86,7 +87,9 @@ impl Gate {
         let latest = Instant::now() + timeout;
         let deadline = *call.deadline.insert(call.deadline.map_or(latest, |given| given.min(latest)));
         let work = async {
+            let wait = (self.turns.available_permits() == 0).then(|| Wait::for_turn(&call, &self.id));
             let turn = self.turns.clone().acquire_owned().await.map_err(|_| self.replaced())?;
+            drop(wait);
             self.perform(call, Some(turn)).await
         };
         let outcome = tokio::select! {

@@ -1,6 +1,7 @@
 //! What callers hold of an instance. It outlives restarts and edits, which only swap what is behind it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Reply, Result};
@@ -15,6 +16,13 @@ pub struct Instance {
     door: ArcSwap<Door>,
     /// What its processes have printed.
     pub output: Output,
+    runs: AtomicUsize,
+}
+
+pub struct Load {
+    pub running: usize,
+    pub queued: usize,
+    pub restarts: usize,
 }
 
 enum Door {
@@ -25,15 +33,28 @@ enum Door {
 impl Instance {
     pub(super) fn new(id: AddonId) -> Self {
         let door = ArcSwap::from_pointee(Door::Shut(refusal(&id, &InstanceState::Waiting)));
-        Self { output: Output::new(id.clone()), id, door }
+        Self { output: Output::new(id.clone()), id, door, runs: AtomicUsize::new(0) }
     }
 
     pub(super) fn open(&self, gate: Arc<Gate>) {
+        self.runs.fetch_add(1, Relaxed);
         self.door.store(Arc::new(Door::Open(gate)));
     }
 
     pub(super) fn shut(&self, state: &InstanceState) {
         self.door.store(Arc::new(Door::Shut(refusal(&self.id, state))));
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let (calls, turns) = match &**self.door.load() {
+            Door::Open(gate) => (gate.calls.len(), gate.limits.concurrency.get() as usize),
+            Door::Shut(_) => (0, 0),
+        };
+        Load {
+            running: calls.min(turns),
+            queued: calls.saturating_sub(turns),
+            restarts: self.runs.load(Relaxed).saturating_sub(1),
+        }
     }
 
     pub async fn call(&self, mut call: Call) -> Result<Reply> {

@@ -22,6 +22,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Mesh, Reply, Result};
 use instance::Instance;
+pub use instance::Load;
 use parking_lot::Mutex;
 pub use roster::Roster;
 use tokio::sync::watch;
@@ -64,6 +65,10 @@ impl Host {
     /// The last lines that an addon's processes have printed.
     pub fn output(&self, addon: &str) -> Vec<String> {
         self.instance(addon).map(|instance| instance.output.lines()).unwrap_or_default()
+    }
+
+    pub fn loads(&self) -> Vec<(AddonId, Load)> {
+        self.instances.load().iter().map(|(id, instance)| (id.clone(), instance.load())).collect()
     }
 
     fn instance(&self, addon: &str) -> Option<Arc<Instance>> {

@@ -25,6 +25,7 @@ pub use view::View;
 pub use viewer::Viewer;
 
 use crate::host::Host;
+use crate::telemetry::Wait;
 use crate::wait::when;
 
 /// A host enforces the deadline and explains it best. This is for one that has stopped answering.
@@ -59,7 +60,7 @@ impl From<Result<Reply>> for Routed {
 
 enum Next {
     Try(Target, InFlight),
-    Wait(String),
+    Wait(AddonId, String),
 }
 
 /// What has gone wrong with a call so far.
@@ -67,6 +68,8 @@ enum Next {
 struct History {
     failures: Vec<(NodeName, Error)>,
     waiting_since: Option<Instant>,
+    /// One span for all of its waiting.
+    wait: Option<Wait>,
 }
 
 impl History {
@@ -115,8 +118,10 @@ impl Router {
             match next {
                 Break(outcome) => return outcome.into(),
                 Continue(Next::Try(target, replica)) => {
+                    history.wait.iter_mut().for_each(Wait::pause);
                     match self.send(&target.addon, &replica, call.clone()).await {
                         Err(error) if may_retry(&error, &target, &history) => {
+                            call.position.retries += u32::from(error.delivery != Delivery::Early);
                             history.failures.push((replica.0.node.clone(), error))
                         }
                         outcome => {
@@ -127,7 +132,8 @@ impl Router {
                         }
                     }
                 }
-                Continue(Next::Wait(why)) => {
+                Continue(Next::Wait(addon, why)) => {
+                    history.wait.get_or_insert_with(|| Wait::for_addon(call, &addon)).resume();
                     history.waiting_since.get_or_insert_with(Instant::now);
                     let mut changes = self.changes();
                     tokio::select! {
@@ -169,7 +175,7 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
     }
     let may_wait = history.count(Delivery::Lost) == 0 && !matches!(target.among, Among::Only(_));
     if may_wait && route.awaits_handover() && history.waiting_since.is_none_or(|it| it.elapsed() < HANDOVER) {
-        return Continue(Next::Wait(format!("nothing has taken over from {addon}")));
+        return Continue(Next::Wait(addon.clone(), format!("nothing has taken over from {addon}")));
     }
     let affinity = route.affinity(&call.client);
     // Another replica has room, but not this caller's state.
@@ -196,7 +202,7 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
     let standing = &view.plan.standings[addon];
     let is_coming = standing.is_pending() || history.count(Delivery::Early) > 0;
     if is_coming && may_wait {
-        return Continue(Next::Wait(view.plan.explain(addon)));
+        return Continue(Next::Wait(addon.clone(), view.plan.explain(addon)));
     }
     let worst =
         history.failures.iter().map(|(_, error)| error).max_by_key(|error| error.delivery == Delivery::Lost);

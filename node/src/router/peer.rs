@@ -7,7 +7,7 @@ use std::time::Duration;
 use hivemesh_addon_sdk::grpc::{Certificates, Holder, node_endpoint, receive, status_error};
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Json, Reply, Result};
 use hivemesh_proto::peer_client::PeerClient;
-use hivemesh_proto::{OutputRequest, PeerCall, PingRequest, RelayRequest};
+use hivemesh_proto::{ActivityRequest, OutputRequest, PeerCall, PingRequest, RelayRequest};
 use hivemesh_registry::{NodeName, Stamp};
 use thread_local::ThreadLocal;
 use tokio::sync::Notify;
@@ -82,8 +82,15 @@ impl Peer {
 
     pub async fn call(&self, addon: &AddonId, mut call: Call) -> Result<Reply> {
         let (span, events) = (Span::hop(&mut call, &self.name), std::mem::take(&mut call.events));
-        let response =
-            self.client().call(PeerCall { addon: addon.to_string(), call: Some(call.into()) }).await;
+        let at = call.position;
+        let request = PeerCall {
+            addon: addon.to_string(),
+            call: Some(call.into()),
+            trace_high: (at.trace >> 64) as u64,
+            trace_low: at.trace as u64,
+            span: at.span,
+        };
+        let response = self.client().call(request).await;
         let outcome = receive(response, &events, |error| {
             self.refuses.fetch_or(error.delivery == Delivery::Refused, Relaxed);
             let message = format!("{addon} cannot be reached on {}: {error}", self.name);
@@ -98,6 +105,12 @@ impl Peer {
         let response =
             timeout(PATIENCE, self.client().relay(RelayRequest { message: message.into_bytes() })).await?;
         Ok(Json::from_text(response.map_err(status_error)?.into_inner().reply)?)
+    }
+
+    pub async fn activity(&self, trace: &str) -> Result<Json> {
+        let response =
+            timeout(PATIENCE, self.client().activity(ActivityRequest { trace: trace.to_owned() })).await?;
+        Ok(Json::from_text(response.map_err(status_error)?.into_inner().report)?)
     }
 
     pub async fn output(&self, addon: &AddonId) -> Result<Vec<String>> {

@@ -173,6 +173,7 @@ impl Node {
             view.catalog.table(List::Tools).entries().iter().filter(|it| it.listing().is_some()).count();
         tracing::info!("node {name} is ready: addons {}, tools {tools}", view.plan.order.len());
         if let Some(url) = self.url.as_ref().filter(|_| self.place.has(Role::Front)) {
+            tracing::info!("the dashboard is at {url}/");
             tracing::info!(
                 "connect an MCP client to {url}/mcp, for example: claude mcp add --transport http hivemesh {url}/mcp"
             );

@@ -8,12 +8,12 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use hivemesh_addon_sdk::grpc::{CallEvents, Certificates, Holder, Presented, respond};
 use hivemesh_addon_sdk::manifest::Source;
-use hivemesh_addon_sdk::{AddonId, Json, Manifest, json};
+use hivemesh_addon_sdk::{AddonId, Call, Json, Manifest, Position, json};
 use hivemesh_proto::mesh_server::{Mesh, MeshServer};
 use hivemesh_proto::peer_server::{Peer, PeerServer};
 use hivemesh_proto::{
-    JoinRequest, Joined, OutputRequest, OutputResponse, PeerCall, PingRequest, Pong, RelayRequest,
-    RelayResponse,
+    ActivityRequest, ActivityResponse, JoinRequest, Joined, OutputRequest, OutputResponse, PeerCall,
+    PingRequest, Pong, RelayRequest, RelayResponse,
 };
 use hivemesh_registry::{NodeName, Stamp};
 use hyper_util::service::TowerToHyperService;
@@ -27,6 +27,7 @@ use crate::catalog;
 use crate::front::Front;
 use crate::host::Host;
 use crate::router::Router;
+use crate::telemetry::activity::Report;
 use crate::telemetry::audit;
 
 const DESCRIBE: Duration = Duration::from_secs(10);
@@ -73,8 +74,14 @@ impl Peer for MeshPort {
     type CallStream = CallEvents;
 
     async fn call(&self, request: Request<PeerCall>) -> Result<Response<CallEvents>, Status> {
-        let (PeerCall { addon, call }, host) = (request.into_inner(), self.host.clone());
-        respond(call.unwrap_or_default(), |call| async move { host.call(&addon, call).await })
+        let (PeerCall { addon, call, trace_high, trace_low, span }, host) =
+            (request.into_inner(), self.host.clone());
+        let position =
+            Position { trace: u128::from(trace_high) << 64 | u128::from(trace_low), span, retries: 0 };
+        respond(
+            call.unwrap_or_default(),
+            |call| async move { host.call(&addon, Call { position, ..call }).await },
+        )
     }
 
     async fn ping(&self, _: Request<PingRequest>) -> Result<Response<Pong>, Status> {
@@ -83,6 +90,15 @@ impl Peer for MeshPort {
 
     async fn output(&self, request: Request<OutputRequest>) -> Result<Response<OutputResponse>, Status> {
         Ok(Response::new(OutputResponse { lines: self.host.output(&request.get_ref().addon) }))
+    }
+
+    async fn activity(
+        &self,
+        request: Request<ActivityRequest>,
+    ) -> Result<Response<ActivityResponse>, Status> {
+        Ok(Response::new(ActivityResponse {
+            report: Json::of(&Report::new(&request.get_ref().trace)).into_bytes(),
+        }))
     }
 
     async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<RelayResponse>, Status> {

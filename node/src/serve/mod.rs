@@ -35,13 +35,13 @@ use crate::backend::Tickets;
 use crate::front::{Front, stdio};
 use crate::host::Host;
 use crate::router::Router;
-use crate::telemetry::{self, Traces};
+use crate::telemetry::{self, Telemetry};
 use crate::wait::when;
 use crate::workers::Workers;
 
 /// Runs a node until a signal or the end of its input. This thread becomes its control plane.
 pub async fn run(settings: Settings) -> Result<()> {
-    let _log = telemetry::logs::start(settings.log_level);
+    let _log = telemetry::logs::start(settings.log_level, settings.log_format);
     let output = settings.stdio.then(stdio::Output::claim).transpose()?;
     // Each linked addon has an event loop of its own, and the usual soft limit is 1,024 descriptors.
     let descriptors = getrlimit(Resource::Nofile).maximum;
@@ -56,9 +56,9 @@ pub async fn run(settings: Settings) -> Result<()> {
         .transpose()?;
     security.access.clone().map(|path| tokio::spawn(credentials.access.clone().follow(path)));
     let store = place.store(&settings)?;
-    let traces = Traces::start(&place.name)?;
     let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
     let router = Arc::new(Router::new(place.name.clone(), host.clone(), health::answer));
+    let telemetry = Telemetry::start(&router, &host, settings.slow_call)?;
     let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
     let web = Arc::new(Web {
         front: front.clone(),
@@ -136,6 +136,6 @@ pub async fn run(settings: Settings) -> Result<()> {
         outcome = node.live(store, stdio) => outcome,
         never = control.then(|()| std::future::pending()) => never,
     };
-    traces.flush().await;
+    telemetry.flush().await;
     outcome
 }

@@ -27,7 +27,7 @@ pub struct Settings {
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub stdio: bool,
 
-    /// HTTP address for /mcp, /healthz and /readyz [default: 127.0.0.1:7700, or none with --stdio]
+    /// HTTP address for /mcp, the dashboard, /metrics, /healthz and /readyz [default: 127.0.0.1:7700, or none with --stdio]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
 
@@ -38,6 +38,14 @@ pub struct Settings {
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
+
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: crate::telemetry::logs::Format,
+
+    /// A call that takes this long is logged, and kept for the dashboard
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
+    pub slow_call: Duration,
 
     /// How long to go on serving after /readyz turns off, so that a load balancer can notice
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]

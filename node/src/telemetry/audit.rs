@@ -58,7 +58,7 @@ impl CallRecord {
                 "name": &call.name[..call.name.floor_char_boundary(LONGEST_NAME)],
                 "addon": null,
                 "outcome": "cancelled",
-                "trace_id": call.trace.as_ref().and_then(|trace| trace.parent.get(3..35)),
+                "trace_id": (call.position.trace != 0).then(|| format!("{:032x}", call.position.trace)),
             });
             Box::new((details, call.arguments.clone().filter(|_| audit.with_arguments), Instant::now()))
         }))

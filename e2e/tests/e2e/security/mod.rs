@@ -11,16 +11,16 @@ use hivemesh_e2e::harness::*;
 use serde_json::Value;
 
 /// An access file with a key for each of `alice` and `bob`, and the flags of a node that uses it.
-struct Keys {
+pub struct Keys {
     entries: String,
-    alice: String,
-    bob: String,
+    pub alice: String,
+    pub bob: String,
 }
 
-const GUARDED: &[&str] = &["--access=access.toml", "--mesh-certs=certs/node", "--audit-log=audit.jsonl"];
+pub const GUARDED: &[&str] = &["--access=access.toml", "--mesh-certs=certs/node", "--audit-log=audit.jsonl"];
 
 impl Keys {
-    async fn new(world: &World, rules: &str) -> Self {
+    pub async fn new(world: &World, rules: &str) -> Self {
         world.hivemesh(&["certs", "certs"]).await.text();
         let mut entries = String::new();
         let mut key = async |name| {

@@ -38,8 +38,14 @@ pub fn empty(status: StatusCode) -> Response<Body> {
 }
 
 pub fn json(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
-    let mut response = empty(status).map(|_| Either::Left(Full::new(text.into())));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
+    let mut response = typed(JSON, text);
+    *response.status_mut() = status;
+    response
+}
+
+pub fn typed(media_type: &'static str, content: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(Either::Left(Full::new(content.into())));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 

@@ -7,7 +7,7 @@ mod reading;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use body::{Body, json};
+pub use body::{Body, json, typed};
 use hivemesh_addon_sdk::{Error, code};
 use http::header::{ACCEPT, ALLOW};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
