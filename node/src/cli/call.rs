@@ -1,6 +1,8 @@
 //! `hivemesh call`: calls a tool as an MCP client would, with progress and logs on standard error.
 
+use std::cell::RefCell;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
@@ -9,7 +11,7 @@ use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
 use super::client::{Client, Connection};
-use super::print;
+use super::print::{self, Progress};
 use crate::admin::report::Tools;
 use crate::mcp::headers::{self, Mirrored};
 use crate::mcp::lines::Line;
@@ -37,8 +39,19 @@ impl Call {
         let schema = tool
             .and_then(|tool| tool.definition?.object()?.remove("inputSchema"))
             .unwrap_or(Json::EMPTY_OBJECT);
-        let arguments = arguments(&self.arguments, &schema.parse().unwrap_or_default())?;
-        let result = self.send(&client, arguments, &schema).await?;
+        let arguments = match arguments(&self.arguments, &schema.parse().unwrap_or_default()) {
+            Ok(arguments) => arguments,
+            Err(mistake) => {
+                eprintln!("error: {}", print::plain(&format!("{mistake:#}")));
+                return Ok(ExitCode::from(2));
+            }
+        };
+        let progress = RefCell::default();
+        let result = tokio::select! {
+            result = self.send(&client, arguments, &schema, &progress) => result?,
+            never = self.count_seconds(&progress) => never,
+        };
+        drop(progress);
         if result.string("resultType").as_deref() == Some("input_required") {
             bail!("{} has questions for its client; call it from an MCP client", self.tool);
         }
@@ -49,7 +62,25 @@ impl Call {
         Ok(ExitCode::from(u8::from(hivemesh_addon_sdk::Reply::Complete(result).is_failure())))
     }
 
-    async fn send(&self, client: &Client, arguments: Json, schema: &Json) -> Result<Object> {
+    async fn count_seconds<T>(&self, progress: &RefCell<Progress>) -> T {
+        let began = Instant::now();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            progress.borrow_mut().draw(&format!(
+                "{}: running for {} s  ",
+                self.tool,
+                began.elapsed().as_secs()
+            ));
+        }
+    }
+
+    async fn send(
+        &self,
+        client: &Client,
+        arguments: Json,
+        schema: &Json,
+        progress: &RefCell<Progress>,
+    ) -> Result<Object> {
         let fixed = [
             (ACCEPT, "application/json, text/event-stream"),
             (CONTENT_TYPE, "application/json"),
@@ -73,12 +104,12 @@ impl Call {
             .await?;
 
         if !sse::is_stream(&response) {
-            return show(Line::Whole(response.bytes().await?)).context("the answer is not MCP")?;
+            return show(Line::Whole(response.bytes().await?), progress).context("the answer is not MCP")?;
         }
         let mut events = EventStream::new(response, usize::MAX / 2);
         loop {
             if let Some(outcome) =
-                show(events.next().await.context("the node hung up without an answer")?.data)
+                show(events.next().await.context("the node hung up without an answer")?.data, progress)
             {
                 return outcome;
             }
@@ -87,7 +118,7 @@ impl Call {
 }
 
 /// Prints a notification, or returns the outcome.
-fn show(message: Line) -> Option<Result<Object>> {
+fn show(message: Line, progress: &RefCell<Progress>) -> Option<Result<Object>> {
     let Line::Whole(text) = message else { return None };
     let params: Value = match Message::parse(&text).ok()? {
         Message::Response { outcome, .. } => return Some(outcome.map_err(|error| anyhow!(error.message))),
@@ -101,9 +132,13 @@ fn show(message: Line) -> Option<Result<Object>> {
             format!("progress: {done} of {total} {}", text("message").unwrap_or_default())
         }
         (Some(done), None) => format!("progress: {done} {}", text("message").unwrap_or_default()),
-        (None, _) => format!("{}: {}", text("level")?, text("data")?),
+        (None, _) => {
+            progress.borrow_mut().erase();
+            eprintln!("{}", print::plain(format!("{}: {}", text("level")?, text("data")?).trim_end()));
+            return None;
+        }
     };
-    eprintln!("{}", print::plain(note.trim_end()));
+    progress.borrow_mut().report(note.trim_end());
     None
 }
 

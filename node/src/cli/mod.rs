@@ -18,7 +18,7 @@ mod why;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::client::{Connection, Unreachable};
 use crate::discovery::ThisNode;
@@ -33,7 +33,7 @@ enum Command {
     /// Validate manifests without starting anything, and print their load order
     Check(check::Check),
     /// Show every addon's state, and the nodes
-    Status(Connection),
+    Status(status::Show),
     /// List the tools, each with its owner and the addons that it overrides
     Tools(Connection),
     /// Draw the dependencies between addons
@@ -52,6 +52,8 @@ enum Command {
     Dev(Box<serve::Settings>),
     /// Test an addon against the contract
     Verify(verify::Verify),
+    /// Print a script that has your shell complete commands and flags
+    Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of manifests or of the node's config
     Schema(schema::Schema),
     /// Make the certificates for mutual TLS on the mesh
@@ -68,10 +70,17 @@ impl Command {
         }
         match self {
             Self::Check(check) => return check.run().await,
+            Self::Status(show) => return show.run().await,
             Self::Call(call) => return call.run().await,
             Self::Verify(verify) => return verify.run().await,
             Self::Certs(certs) => certs.run(),
             Self::Key(key) => key.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "hivemesh", &mut script);
+                print::raw(String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Self::New(new) => new.run(),
             Self::Dev(settings) => dev::run(*settings).await,
             Self::Schema(schema) => {
@@ -79,7 +88,6 @@ impl Command {
                 Ok(())
             }
             Self::Serve(settings) => serve::run(*settings).await,
-            Self::Status(connection) => status::status(&connection).await,
             Self::Tools(connection) => status::tools(&connection).await,
             Self::Graph(graph) => graph.run().await,
             Self::Why(why) => why.run().await,
@@ -92,7 +100,8 @@ impl Command {
 
 /// Runs the command in the process's arguments.
 ///
-/// It exits with 1 for a failure, 2 for a mistake in the command, and 3 if no node answers.
+/// It exits with 1 for a failure, 2 for a mistake in the command, 3 if no node answers, and 4 if addons that it
+/// waited for are not ready.
 pub fn main() -> ExitCode {
     let outcome = config::arguments().and_then(|matches| {
         let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

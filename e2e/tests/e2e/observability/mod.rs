@@ -4,6 +4,7 @@ mod dashboard;
 mod export;
 mod metrics;
 mod spans;
+mod terminal;
 
 use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
