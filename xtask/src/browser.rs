@@ -17,7 +17,7 @@ pub fn install(place: &Path, packages: &[&str]) -> Result<()> {
         Some(program) => format!("exec '{}' \"$@\"", program.display()),
         None => {
             let root = place.join("debian");
-            tools::with_missing_dependencies(&root, &["chromium", "fonts-dejavu-core"])?;
+            tools::with_missing_dependencies(&root, &["chromium", "chromium-common", "fonts-dejavu-core"])?;
             let root = root.display();
             let fonts = format!(
                 "<fontconfig><dir>{root}/usr/share/fonts</dir><cachedir>{root}/cache</cachedir></fontconfig>"
