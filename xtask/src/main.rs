@@ -2,7 +2,11 @@
 
 mod bench;
 mod browser;
+mod cluster;
+mod deploy;
+mod dist;
 mod editors;
+mod licenses;
 mod shell;
 mod test;
 mod tools;
@@ -14,6 +18,10 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: cargo xtask COMMAND
   test [FILTER]   fetch the test tools, then check format and lints and run every test; or only the matching tests
   bench [PART]    measure hivemesh beside nginx, mcp-proxy and rmcp
+  deploy-check    run real nodes from the Helm chart and the Compose file; it needs micromamba
+  licenses        check the licences of dependencies, which `test` does too
+  cluster         run the Compose file's cluster as local processes, until Ctrl-C
+  dist [BINARY]   write a release archive to target/dist, from a release build or the given binary
   conformance     run the official MCP conformance suite, which `test` does too
   chaos [FLAGS]   run a cluster under load through every fault, and print a table";
 
@@ -23,6 +31,11 @@ fn main() -> Result<()> {
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("test", rest)) => test::run(rest),
         Some(("bench", flags)) => bench::run(flags),
+        Some(("deploy-check", [])) => deploy::check(),
+        Some(("licenses", [])) => licenses::check(),
+        Some(("cluster", [])) => cluster::run(),
+        Some(("dist", [])) => dist::run(),
+        Some(("dist", [binary])) => dist::pack(binary),
         Some(("conformance", [])) => {
             test::run(&["protocol::conformance".to_owned(), "--nocapture".to_owned()])
         }

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::tools;
+use crate::{deploy, licenses, tools};
 
 pub fn run(filter: &[String]) -> Result<()> {
     build()?;
@@ -13,7 +13,7 @@ pub fn run(filter: &[String]) -> Result<()> {
         lint()?;
     }
     // The end-to-end tests mostly wait for other processes, so more of them run than there are cores.
-    shell::run(cargo("test --locked --workspace -- --test-threads 4").args(filter))
+    shell::run(cargo("test --locked --workspace -- --test-threads 4 --skip").arg(deploy::TESTS).args(filter))
 }
 
 /// All that the tests run: the tools, and the binaries that `cargo test` alone would not build for them.
@@ -25,6 +25,7 @@ pub fn build() -> Result<()> {
 fn lint() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+    licenses::check()?;
     let ruff = || Command::new(tools::folder().join("python/bin/ruff"));
     shell::run(ruff().args(["check", "--no-cache", "."]))?;
     let mut mypy = Command::new(tools::folder().join("python/bin/mypy"));
