@@ -1,0 +1,3 @@
+//! What a newcomer relies on: the deployments and the manual.
+
+mod deploy;
