@@ -1,7 +1,7 @@
 //! The access file: who the callers are, and what each may do. A key that is not known is an error here, because
 //! a misspelt condition would widen a rule.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
@@ -89,9 +89,14 @@ impl File {
         let at = |offset: usize| format!("{}:{}", path.display(), text[..offset].matches('\n').count() + 1);
         let file: Self = match toml::from_str(text) {
             Ok(file) => file,
-            Err(error) => bail!("{}: {}", at(error.span().map_or(0, |span| span.start)), error.message()),
+            Err(error) => {
+                bail!("{}: {}", at(error.span().map_or(0, |span| span.start)), unquoted(error.message()))
+            }
         };
+        let mut digests = BTreeSet::new();
         for key in &file.key {
+            let is_new = digests.insert(key.get_ref().sha256.to_lowercase());
+            ensure!(is_new, "{}: an earlier key has the same `sha256`", at(key.span().start));
             let is_digest = key.get_ref().sha256.len() == 64
                 && key.get_ref().sha256.bytes().all(|it| it.is_ascii_hexdigit());
             ensure!(
@@ -114,6 +119,19 @@ impl File {
     pub fn has_credentials(&self) -> bool {
         !self.key.is_empty() || self.jwt.is_some()
     }
+}
+
+/// A string in the wrong place may be a key.
+fn unquoted(message: &str) -> String {
+    match (message.split_once(" string \""), message.rsplit_once('"')) {
+        (Some((before, _)), Some((_, after))) => format!("{before} string{after}"),
+        _ => message.to_owned(),
+    }
+}
+
+/// A list could mean any of its values or all of them.
+fn is_single(claim: &serde_json::Value) -> bool {
+    !claim.is_array() && claim.as_object().is_none_or(|it| !it.is_empty() && it.values().all(is_single))
 }
 
 impl Jwt {
@@ -144,6 +162,7 @@ impl Rule {
             self.limit.is_some() == (table == "rate"),
             "[[rate]] needs a `limit`, and nothing else has one"
         );
+        ensure!(self.claims.values().all(is_single), "a claim takes one value: write a rule for each");
         let says_who = self.caller.is_some() || self.scope.is_some() || !self.claims.is_empty();
         match table {
             "operator" => ensure!(

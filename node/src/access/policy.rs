@@ -44,25 +44,25 @@ pub struct Caller {
     rates: Vec<(Arc<Rule>, Arc<Limiter>)>,
 }
 
+/// A name with dots is a claim of that very name, or else a path. TOML reads one without quotes as a table.
+fn has_claim(claims: &Value, (name, wanted): (&String, &Value)) -> bool {
+    let found = claims.get(name).or_else(|| name.split('.').try_fold(claims, |inside, key| inside.get(key)));
+    found.is_some_and(|found| match wanted {
+        Value::Object(inner) => inner.iter().all(|claim| has_claim(found, claim)),
+        _ => found == wanted || found.as_array().is_some_and(|all| all.contains(wanted)),
+    })
+}
+
 impl Rule {
     fn is_about(&self, who: &Principal) -> bool {
-        let has_claim = |(name, wanted): (&String, &Value)| {
-            // A name with dots is a claim of that very name, or else a path.
-            let found = who
-                .claims
-                .get(name)
-                .or_else(|| name.split('.').try_fold(&who.claims, |inside, key| inside.get(key)));
-            found.is_some_and(|found| {
-                found == wanted || found.as_array().is_some_and(|all| all.contains(wanted))
-            })
-        };
         self.caller.iter().all(|pattern| pattern.matches(who.name.as_deref().unwrap_or("anonymous")))
             && self.scope.iter().all(|scope| who.scopes.contains(scope))
-            && self.claims.iter().all(has_claim)
+            && self.claims.iter().all(|claim| has_claim(&who.claims, claim))
     }
 
-    fn covers(&self, addon: &AddonId, name: &str) -> bool {
-        self.addon.iter().all(|it| it.matches(addon.as_str())) && self.name.iter().all(|it| it.matches(name))
+    fn covers(&self, addon: &AddonId, names: &[&str]) -> bool {
+        self.addon.iter().all(|it| it.matches(addon.as_str()))
+            && self.name.iter().all(|it| names.iter().any(|name| it.matches(name)))
     }
 }
 
@@ -124,17 +124,53 @@ impl Caller {
         self.allows.is_some() || !self.denies.is_empty()
     }
 
-    /// A denial wins.
-    pub fn may(&self, addon: &AddonId, name: &str) -> bool {
-        let covered = |rules: &[Arc<Rule>]| rules.iter().any(|rule| rule.covers(addon, name));
+    /// A denial wins. A command goes by its tool's name too, and a URI by its template's.
+    pub fn may(&self, addon: &AddonId, names: &[&str]) -> bool {
+        let covered = |rules: &[Arc<Rule>]| rules.iter().any(|rule| rule.covers(addon, names));
         !covered(&self.denies) && self.allows.as_deref().is_none_or(covered)
     }
 
     /// Counts a call, or says how long to wait. A rule with a `name` counts each name by itself.
-    pub fn count(&self, addon: &AddonId, name: &str, counted_as: &str) -> Result<(), Duration> {
-        self.rates.iter().filter(|(rule, _)| rule.covers(addon, name)).try_for_each(|(rule, limiter)| {
+    pub fn count(&self, addon: &AddonId, names: &[&str], counted_as: &str) -> Result<(), Duration> {
+        self.rates.iter().filter(|(rule, _)| rule.covers(addon, names)).try_for_each(|(rule, limiter)| {
             let key = (self.principal.name.clone(), rule.name.as_ref().map_or("", |_| counted_as).into());
             limiter.check_key(&key).map_err(|later| later.wait_time_from(limiter.clock().now()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hivemesh_addon_sdk::json;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<File, String> {
+        File::parse(text, "f".as_ref()).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_nested_claim_counts_however_it_is_written() {
+        for claims in ["{ 'org.team' = 'red' }", "{ org.team = 'red' }", "{ org = { team = 'red' } }"] {
+            let policy = Policy::new(parse(&format!("[[deny]]\nclaims = {claims}")).unwrap());
+            let is_denied = |team| {
+                let claims = json!({"org": {"team": [team], "size": 3}});
+                policy.caller(Principal { claims, ..Principal::default() }, None).is_restricted()
+            };
+            assert_eq!((is_denied("red"), is_denied("blue")), (true, false), "{claims}");
+        }
+    }
+
+    #[test]
+    fn an_ambiguous_file_is_refused_and_no_text_of_it_is_quoted() {
+        let key = format!("[[key]]\nname = 'a'\nsha256 = '{}'\n", "a".repeat(64));
+        for (text, cause) in [
+            ("[[deny]]\nclaims = { org.team = ['a', 'b'] }", "f:1: a claim takes one value"),
+            (&key.repeat(2), "f:4: an earlier key has the same `sha256`"),
+            ("key = 'hunter2'", "f:1: invalid type: string, expected"),
+        ] {
+            let error = parse(text).err().unwrap();
+            assert!(error.starts_with(cause), "{error}");
+        }
     }
 }

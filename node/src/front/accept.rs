@@ -67,7 +67,7 @@ impl Front {
                 let (inner, answers) = mpsc::channel(1);
                 let accepted =
                     batch.iter().map(|text| self.accept_one(text, session, http, inner.clone())).max();
-                self.requests.spawn(gather(answers, outbox));
+                self.requests.spawn(gather(answers, outbox, self.limits.max_message));
                 accepted.unwrap_or(Accepted::Noted)
             }
             Some(_) => {
@@ -172,11 +172,19 @@ fn verdict(outcome: &Result<Object, Error>) -> Verdict {
 }
 
 /// Passes a batch's notifications on as they come, and its responses as one array.
-async fn gather(mut answers: mpsc::Receiver<Outgoing>, outbox: Outbox) {
+async fn gather(mut answers: mpsc::Receiver<Outgoing>, outbox: Outbox, mut room: usize) {
     let mut responses = Vec::new();
     while let Some(message) = answers.recv().await {
         match message.verdict {
-            Some(_) => responses.push(message.text),
+            Some(_) if message.text.len() > room => {
+                let why = "The request has run, but the batch has no room for its answer (--max-message)";
+                let id = mcp::lines::id_at_ends(&message.text, &message.text);
+                responses.push(mcp::response(id.as_ref(), &Err(Error::coded(code::OVERLOADED, why))));
+            }
+            Some(_) => {
+                room -= message.text.len();
+                responses.push(message.text);
+            }
             None => super::send(&outbox, message.text).await,
         }
     }

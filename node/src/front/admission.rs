@@ -47,7 +47,7 @@ impl<'a> Admission<'a> {
         let caller = self.caller;
         let may_use = |command: &Entry| sight::may_use_command(caller, &call.name, command);
         let admitted = match owner.entry.and_then(|entry| entry.composite.as_deref()) {
-            None => self.admit(call, owner.addon, None),
+            None => self.admit(call, owner.addon, owner.listed_as(&call.name), None),
             Some(all) if !all.commands.entries().iter().any(may_use) => {
                 Err(self.refuse("not allowed", unknown(call)))
             }
@@ -56,7 +56,7 @@ impl<'a> Admission<'a> {
                 let command = name.and_then(|name| all.commands.get(&name.string()?));
                 // The answer to a command that is not allowed is the list of those that are.
                 command.map_or(Ok(()), |it| {
-                    self.admit(call, &it.owner, Some(it))
+                    self.admit(call, &it.owner, &call.name, Some(it))
                         .or_else(|error| if may_use(it) { Err(error) } else { Ok(()) })
                 })
             }
@@ -83,12 +83,13 @@ impl<'a> Admission<'a> {
         &mut self,
         call: &Call,
         addon: &hivemesh_addon_sdk::AddonId,
+        listed_as: &str,
         command: Option<&Entry>,
     ) -> Result<()> {
         self.record.aimed(addon, command.map(|command| &command.name));
         let qualified = command.map(|command| sight::command_name(&call.name, command));
         let name = qualified.as_deref().unwrap_or(&call.name);
-        if !self.caller.may(addon, name) {
+        if !self.caller.may(addon, &[name, listed_as]) {
             return Err(self.refuse("not allowed", unknown(call)));
         }
         if std::mem::replace(&mut self.is_counted, true) || call.method == Method::Subscribe {
@@ -96,7 +97,7 @@ impl<'a> Admission<'a> {
         }
         // URIs are counted together, or each made-up one would get an allowance of its own.
         let counted_as = if call.method == Method::ReadResource { "" } else { name };
-        self.caller.count(addon, name, counted_as).map_err(|wait| {
+        self.caller.count(addon, &[name, listed_as], counted_as).map_err(|wait| {
             let error = Error::coded(
                 code::OVERLOADED,
                 format!("Too many calls of {name}: try again in {:.1} s", wait.as_secs_f64()),

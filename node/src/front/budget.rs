@@ -30,7 +30,11 @@ impl Share {
     /// The room is given back when the last part of the message is dropped.
     pub fn hold(self, message: Vec<u8>) -> Bytes {
         match self.0 {
-            Some(permit) => Bytes::from_owner(Held(message, permit)),
+            Some(mut permit) => {
+                // A body of unknown length was given room for the longest.
+                drop(permit.split(permit.num_permits().saturating_sub(message.capacity() / 1024)));
+                Bytes::from_owner(Held(message, permit))
+            }
             None => message.into(),
         }
     }
@@ -59,5 +63,17 @@ impl Budget {
             ..=SMALL => Some(Share(None)),
             _ => self.room.clone().try_acquire_many_owned(self.cost(bytes)).ok().map(Some).map(Share),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_keeps_only_the_room_that_it_fills() {
+        let budget = Budget::new(1 << 20);
+        let _held = budget.try_take(1 << 20).unwrap().hold(vec![0; 1 << 18]);
+        assert!(budget.try_take(3 << 18).is_some() && budget.try_take(4 << 18).is_none());
     }
 }

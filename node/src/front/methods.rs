@@ -54,7 +54,7 @@ impl Front {
                     .view()
                     .catalog
                     .owner(Method::Subscribe, &uri)
-                    .filter(|owner| request.caller.may(owner.addon, &uri))
+                    .filter(|owner| request.caller.may(owner.addon, &[&uri, owner.listed_as(&uri)]))
                     .ok_or_else(|| Error::resource_not_found(&uri))?;
                 Wish::Subscribe(uri)
             }

@@ -8,20 +8,20 @@ use crate::access::Caller;
 use crate::catalog::{Catalog, Entry};
 use crate::mcp::{List, Revision};
 
-/// Rules know a command as `TOOL/COMMAND`, of the addon that contributes it.
+/// Rules know a command as `TOOL/COMMAND` and as `TOOL`, of the addon that contributes it.
 pub fn command_name(tool: &str, command: &Entry) -> String {
     format!("{tool}/{}", command.name)
 }
 
 pub fn may_use_command(caller: &Caller, tool: &str, command: &Entry) -> bool {
-    !caller.is_restricted() || caller.may(&command.owner, &command_name(tool, command))
+    !caller.is_restricted() || caller.may(&command.owner, &[&command_name(tool, command), tool])
 }
 
 fn shown(caller: &Caller, entry: &Entry, revision: Revision) -> Option<Json> {
     let definition = entry.listing()?;
     match &entry.composite {
         Some(composite) => composite.definition(&|command| may_use_command(caller, &entry.name, command)),
-        None => caller.may(&entry.owner, &entry.name).then(|| definition.text_for(revision).clone()),
+        None => caller.may(&entry.owner, &[&entry.name]).then(|| definition.text_for(revision).clone()),
     }
 }
 
@@ -52,7 +52,7 @@ pub fn fingerprints(caller: &Caller, catalog: &Catalog) -> [u64; 4] {
                 (Some(_), _) => {
                     shown(caller, entry, Revision::MODERN).iter().for_each(|text| text.hash(&mut hasher))
                 }
-                (None, Some(definition)) if caller.may(&entry.owner, &entry.name) => {
+                (None, Some(definition)) if caller.may(&entry.owner, &[&entry.name]) => {
                     hasher.write_u64(definition.fingerprint)
                 }
                 _ => {}
@@ -66,6 +66,6 @@ pub fn fingerprints(caller: &Caller, catalog: &Catalog) -> [u64; 4] {
 pub fn instructions(caller: &Caller, catalog: &Catalog) -> Option<String> {
     let entries = || List::ALL.into_iter().flat_map(|list| catalog.table(list).entries());
     let uses =
-        |addon: &AddonId| entries().any(|entry| entry.owner == *addon && caller.may(addon, &entry.name));
+        |addon: &AddonId| entries().any(|entry| entry.owner == *addon && caller.may(addon, &[&entry.name]));
     catalog.instructions(|addon| !caller.is_restricted() || uses(addon))
 }

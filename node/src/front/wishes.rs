@@ -1,10 +1,12 @@
 //! What a legacy client has asked for since its handshake: a log level and subscriptions. Every front keeps a copy.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use dashmap::DashMap;
-use hivemesh_addon_sdk::{Client, ClientId, Error, Level, Result};
+use hivemesh_addon_sdk::{Client, ClientId, Error, Level, Result, code};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -16,6 +18,8 @@ pub const MOST_SUBSCRIPTIONS: usize = 1000;
 const LONGEST_URI: usize = 8 << 10;
 /// Clients seldom say goodbye. Past this, the half that has been quiet for longest is forgotten.
 const MOST_CLIENTS: usize = 50_000;
+/// The same, for the subscriptions of all clients together.
+const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Wishes {
@@ -33,33 +37,58 @@ pub enum Wish {
 }
 
 #[derive(Default)]
-pub struct Table(DashMap<ClientId, (watch::Sender<Wishes>, Instant)>);
+pub struct Table {
+    clients: DashMap<ClientId, (watch::Sender<Wishes>, Instant)>,
+    /// At least what the subscriptions take. It is counted again when it passes the limit.
+    bytes: AtomicUsize,
+}
+
+fn footprint(uri: &str) -> usize {
+    uri.len() + 2 * size_of::<String>()
+}
 
 impl Table {
     /// A client that has set no level gets every message, as it would from most servers.
     pub fn log_level(&self, client: ClientId) -> Level {
-        self.0.get(&client).and_then(|entry| entry.0.borrow().level).unwrap_or(Level::Debug)
+        self.clients.get(&client).and_then(|entry| entry.0.borrow().level).unwrap_or(Level::Debug)
     }
 
     pub fn has_ended(&self, client: ClientId) -> bool {
-        self.0.get(&client).is_some_and(|entry| entry.0.borrow().ended)
+        self.clients.get(&client).is_some_and(|entry| entry.0.borrow().ended)
     }
 
     /// Ready once a client that is known here has ended. A modern HTTP client never is known.
     pub async fn end_of(&self, client: ClientId) {
-        let mut wishes = self.0.get(&client).map(|entry| entry.0.subscribe());
+        let mut wishes = self.clients.get(&client).map(|entry| entry.0.subscribe());
         when(wishes.as_mut().map(|wishes| wishes.wait_for(|wishes| wishes.ended))).await.ok();
     }
 
-    pub fn of(&self, client: ClientId) -> watch::Sender<Wishes> {
-        if self.0.len() >= MOST_CLIENTS {
-            let mut times: Vec<_> = self.0.iter().map(|entry| entry.1).collect();
-            times.sort_unstable();
-            self.0.retain(|_, (wishes, at)| {
-                wishes.receiver_count() > 0 || Some(&*at) > times.get(times.len() / 2)
-            });
+    fn forget_the_quiet(&self) {
+        let mut times: Vec<_> = self.clients.iter().map(|entry| entry.1).collect();
+        times.sort_unstable();
+        self.clients
+            .retain(|_, (wishes, at)| wishes.receiver_count() > 0 || Some(&*at) > times.get(times.len() / 2));
+    }
+
+    fn has_room(&self) -> bool {
+        let recount = || {
+            let of = |wishes: &Wishes| wishes.uris.iter().map(|uri| footprint(uri)).sum::<usize>();
+            let bytes = self.clients.iter().map(|entry| of(&entry.0.borrow())).sum();
+            self.bytes.store(bytes, Relaxed);
+            bytes < MOST_BYTES
+        };
+        self.bytes.load(Relaxed) < MOST_BYTES || recount() || {
+            self.forget_the_quiet();
+            recount()
         }
-        let mut entry = self.0.entry(client).or_insert_with(|| (watch::Sender::default(), Instant::now()));
+    }
+
+    pub fn of(&self, client: ClientId) -> watch::Sender<Wishes> {
+        if self.clients.len() >= MOST_CLIENTS {
+            self.forget_the_quiet();
+        }
+        let mut entry =
+            self.clients.entry(client).or_insert_with(|| (watch::Sender::default(), Instant::now()));
         entry.1 = Instant::now();
         entry.0.clone()
     }
@@ -67,14 +96,17 @@ impl Table {
     pub fn apply(&self, client: ClientId, wish: Wish) {
         self.of(client).send_modify(|wishes| match wish {
             Wish::Level(level) => wishes.level = Some(level),
-            Wish::Subscribe(uri) => drop(wishes.uris.insert(uri)),
+            Wish::Subscribe(uri) => {
+                self.bytes.fetch_add(footprint(&uri), Relaxed);
+                wishes.uris.insert(uri);
+            }
             Wish::Unsubscribe(uri) => drop(wishes.uris.remove(&uri)),
             Wish::End => *wishes = Wishes { ended: true, ..Wishes::default() },
         });
     }
 
     pub fn all(&self) -> Vec<(u64, Wishes)> {
-        let all = self.0.iter().map(|entry| (entry.key().0, entry.0.borrow().clone()));
+        let all = self.clients.iter().map(|entry| (entry.key().0, entry.0.borrow().clone()));
         all.filter(|(_, wishes)| *wishes != Wishes::default()).collect()
     }
 }
@@ -90,11 +122,29 @@ impl Front {
                 "A client can subscribe to {MOST_SUBSCRIPTIONS} URIs of up to {LONGEST_URI} bytes"
             )));
         }
+        if matches!(wish, Wish::Subscribe(_)) && !self.wishes.has_room() {
+            return Err(Error::coded(code::OVERLOADED, "This node holds as many subscriptions as it can"));
+        }
         let relay = Relay::Wish { client: client.id.0, wish };
         if !client.local {
             self.broadcast(&relay).await;
         }
         self.apply(relay);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subscriptions_past_the_limit_are_kept_only_for_clients_that_listen() {
+        let (table, client) = (Table::default(), ClientId(1));
+        let listening = table.of(client).subscribe();
+        table.apply(client, Wish::Subscribe("u".repeat(MOST_BYTES)));
+        assert!(!table.has_room());
+        drop(listening);
+        assert!(table.has_room() && table.all().is_empty());
     }
 }

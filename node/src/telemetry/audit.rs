@@ -1,7 +1,7 @@
 //! The audit log: one JSON object a line. Unlike the log it drops nothing, so a disk that stalls stalls calls.
 
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -25,12 +25,25 @@ struct Audit {
 
 static AUDIT: OnceLock<Audit> = OnceLock::new();
 
+/// The writer's thread ignores errors, so they are logged here.
+struct Watched(File);
+
+impl Write for Watched {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write(line).inspect_err(|error| tracing::error!("an entry of the audit log is lost: {error}"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// The log is flushed when the guard is dropped.
 pub fn start(path: &Path, node: &NodeName, with_arguments: bool) -> Result<WorkerGuard> {
     let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
     let file = file.with_context(|| format!("cannot open the audit log {}", path.display()))?;
     let (lines, guard) =
-        NonBlockingBuilder::default().lossy(false).buffered_lines_limit(BACKLOG).finish(file);
+        NonBlockingBuilder::default().lossy(false).buffered_lines_limit(BACKLOG).finish(Watched(file));
     AUDIT.get_or_init(|| Audit { lines, node: node.clone(), with_arguments });
     Ok(guard)
 }

@@ -72,6 +72,34 @@ async fn a_caller_lists_and_calls_only_what_it_may_and_an_override_inherits_noth
 }
 
 #[tokio::test]
+async fn a_rule_on_a_composite_tool_or_a_template_covers_all_that_is_behind_it() {
+    let world = World::default();
+    let denial = |name| format!("[[deny]]\ncaller = 'key:bob'\nname = '{name}'\n");
+    let keys = Keys::new(&world, &["analysis", "people://{name}/page"].map(denial).concat()).await;
+    world.give("a", composer("code").config("commands", ["lint"]));
+    let node = world.node("a", GUARDED);
+    let (alice, bob) = keys.clients(node.ready().await);
+    for (method, params) in [
+        ("tools/call", json!({"name": "analysis", "arguments": {"command": "lint", "lint": 1}})),
+        ("resources/read", json!({"uri": "people://A/page"})),
+    ] {
+        alice.request(method, params.clone()).await.unwrap();
+        bob.request(method, params).await.unwrap_err();
+    }
+}
+
+#[tokio::test]
+async fn a_plain_tool_does_not_hide_a_protected_command() {
+    let world = World::default();
+    world.give("a", composer("code").config("commands", ["lint"]));
+    world.give("a", Probe::linked("usurper", &["analysis"]));
+    let node = world.node("a", &["--protect=analysis/lint=code"]);
+    node.ready().await;
+    let answer = node.mcp().call("analysis", json!({"command": "lint", "lint": 1})).await;
+    assert_eq!(answer.unwrap()["label"], "code");
+}
+
+#[tokio::test]
 async fn only_an_operator_sees_the_details_and_changes_the_mesh() {
     let world = World::default();
     let keys = Keys::new(&world, "[[operator]]\ncaller = \"key:alice\"").await;

@@ -1,5 +1,6 @@
 //! The HTTP+SSE transport of 2024. The address that a client is told to POST to names the front that holds its stream.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -21,9 +22,9 @@ pub fn connection_in(uri: &Uri) -> Option<String> {
     uri.query()?.split('&').find_map(|pair| pair.strip_prefix(PARAMETER)).map(String::from)
 }
 
-/// Another caller who learns the address finds no such connection.
+/// Another caller who learns the address finds no such connection, nor does a token with other scopes.
 fn key(connection: &str, caller: &Caller) -> String {
-    format!("{connection} {}", caller.name().map_or("", |name| name))
+    format!("{connection} {:?}", (caller.name(), BTreeSet::from_iter(&caller.principal.scopes)))
 }
 
 pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, Refusal> {
