@@ -1,9 +1,9 @@
 //! Keeps the registry true to one node: its addons' records and definitions, its instances, and the node itself.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::Identity;
+use hivemesh_addon_sdk::{AddonId, Identity};
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -11,10 +11,13 @@ use crate::key::Key;
 use crate::registry::Write;
 use crate::snapshot::encode;
 use crate::store::{Change, LeaseId};
-use crate::{Blob, Instance, Node, NodeName, Origin, Record, Registry, Snapshot, Stamp, Stored};
+use crate::{Blob, Instance, Node, NodeName, Origin, Record, Registry, Snapshot, Stored};
 
 /// Groups named after short-lived hosts would otherwise pile up in a record.
 const MOST_ORIGINS: usize = 16;
+
+/// The identity and the file that each addon's record has been given.
+type Recorded = HashMap<AddonId, (Arc<Identity>, Option<String>)>;
 
 /// What a node wants the registry to say about it.
 #[derive(Clone, Debug)]
@@ -40,16 +43,16 @@ impl Registry {
     /// Corrects the registry whenever it differs from `wanted`, until the sender is dropped.
     pub async fn announce(&self, mut wanted: watch::Receiver<Presence>) {
         let (mut snapshots, mut leases) = (self.snapshots(), self.lease.clone());
-        // The generations whose manifests are in their records. Each is written once, so that nodes with
-        // different versions of a manifest do not take turns forever.
-        let mut recorded = HashSet::new();
+        // Each manifest is written once, so that nodes with different versions of it do not take turns forever.
+        let mut recorded = Recorded::new();
         let mut complaint = None;
         loop {
             let (snapshot, lease) = (snapshots.borrow_and_update().clone(), *leases.borrow_and_update());
-            let (writes, generations) = {
+            let (writes, offered) = {
                 let presence = wanted.borrow_and_update();
-                let generations = presence.offers.iter().map(|offer| offer.instance.generation).collect();
-                (lease.map(|lease| presence.corrections(&snapshot, lease, &recorded)), generations)
+                let offered =
+                    presence.offers.iter().map(|it| (it.identity.id.clone(), it.manifest())).collect();
+                (lease.map(|lease| presence.corrections(&snapshot, lease, &recorded)), offered)
             };
             let outcome = match writes.filter(|_| snapshot.is_live()) {
                 Some(Ok(writes)) if !writes.is_empty() => {
@@ -60,7 +63,7 @@ impl Registry {
                 None => Ok(false),
             };
             if outcome == Ok(true) {
-                (recorded, complaint) = (generations, None);
+                (recorded, complaint) = (offered, None);
             }
             if let Err(why) = &outcome
                 && complaint.replace(why.clone()).as_ref() != Some(why)
@@ -82,7 +85,7 @@ impl Presence {
         &self,
         snapshot: &Snapshot,
         lease: LeaseId,
-        recorded: &HashSet<Stamp>,
+        recorded: &Recorded,
     ) -> Result<Vec<Write>, String> {
         let stored_node = snapshot.nodes.get(&self.name);
         if stored_node.is_some_and(|other| other.boot > self.node.boot) {
@@ -98,7 +101,7 @@ impl Presence {
         let mut stamp = snapshot.next_stamp();
         for offer in &self.offers {
             let old = snapshot.records.get(&offer.identity.id);
-            let is_news = old.is_none() || !recorded.contains(&offer.instance.generation);
+            let is_news = old.is_none() || recorded.get(&offer.identity.id) != Some(&offer.manifest());
             let latest = offer.latest_definitions(&self.name, snapshot);
             if is_news
                 || latest
@@ -132,6 +135,10 @@ impl Presence {
 }
 
 impl Offer {
+    fn manifest(&self) -> (Arc<Identity>, Option<String>) {
+        (self.identity.clone(), self.file.clone())
+    }
+
     /// This instance's definitions, if none that appeared later are live.
     fn latest_definitions(&self, node: &NodeName, snapshot: &Snapshot) -> Option<&Arc<Blob>> {
         let mut others = snapshot.instances_of(&self.identity.id).filter(|(name, _)| *name != node);

@@ -12,7 +12,7 @@ mod tests;
 mod this_node;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -70,31 +70,33 @@ impl Inventory {
 
 /// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
 pub fn scan(paths: &[PathBuf]) -> Inventory {
-    let mut inventory = Inventory::default();
-    let mut seen = BTreeSet::new();
-    for path in paths {
-        let first = inventory.offerings.len();
+    scan_after(paths, &HashMap::new())
+}
+
+/// Of two files with one id, the one that had it `before` keeps it, and otherwise the first.
+fn scan_after(paths: &[PathBuf], before: &HashMap<AddonId, Source>) -> Inventory {
+    let (mut inventory, mut seen, mut found) = (Inventory::default(), BTreeSet::new(), Vec::new());
+    for (place, path) in paths.iter().enumerate() {
         for file in locate::files(path, &mut inventory) {
-            if !seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())) {
-                continue;
-            }
-            for (offering, source) in read::offerings(&file, &mut inventory) {
-                let id = &offering.identity.id;
-                if let Some(other) = inventory.sources.get(id) {
-                    let message = format!("the id {id} is already used by {}", other.path.display());
-                    inventory.problems.push(source.problem(
-                        id,
-                        "id",
-                        message,
-                        "give each addon its own id".into(),
-                    ));
-                } else {
-                    inventory.sources.insert(id.clone(), source);
-                    inventory.offerings.push(offering);
-                }
+            if seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())) {
+                found.extend(read::offerings(&file, &mut inventory).into_iter().map(|it| (place, it)));
             }
         }
-        inventory.offerings[first..].sort_by(|a, b| a.identity.id.cmp(&b.identity.id));
     }
-    inventory
+    found.sort_by_key(|(_, (it, source))| {
+        before.get(&it.identity.id).is_none_or(|old| old.path != source.path)
+    });
+    let mut kept = BTreeMap::new();
+    for (place, (offering, source)) in found {
+        let id = offering.identity.id.clone();
+        if let Some(other) = inventory.sources.get(&id) {
+            let message = format!("the id {id} is already used by {}", other.path.display());
+            inventory.problems.push(source.problem(&id, "id", message, "give each addon its own id".into()));
+        } else {
+            inventory.sources.insert(id.clone(), source);
+            kept.insert((place, id), offering);
+        }
+    }
+    inventory.problems.sort_by(|a, b| a.file.cmp(&b.file));
+    Inventory { offerings: kept.into_values().collect(), ..inventory }
 }

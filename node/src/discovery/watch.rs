@@ -12,13 +12,13 @@ use notify::{RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Inventory, Offering, locate, scan};
+use super::{Inventory, Offering, locate, scan, scan_after};
 use crate::wait::{Patience, when};
 
 /// How long a manifest must be missing before its addon goes.
 const GRACE: Duration = Duration::from_secs(2);
 /// Lets a burst of writes end before anything is read.
-const SETTLE: Duration = Duration::from_millis(30);
+const SETTLE: Duration = Duration::from_millis(15);
 /// How long a writer may keep a manifest open before it is read anyway. Only Linux tells when a file is closed.
 const WRITING: Duration = Duration::from_secs(if cfg!(target_os = "linux") { 10 } else { 0 });
 
@@ -40,8 +40,8 @@ pub fn watch(paths: Vec<PathBuf>) -> (watch::Receiver<Inventory>, impl Future<Ou
                 () = when(wake.map(sleep_until)) => {}
             }
             watcher.folders.written().await;
-            let paths = paths.clone();
-            if let Ok(found) = tokio::task::spawn_blocking(move || scan(&paths)).await
+            let (paths, before) = (paths.clone(), watcher.inventory.borrow().sources.clone());
+            if let Ok(found) = tokio::task::spawn_blocking(move || scan_after(&paths, &before)).await
                 && watcher.folders.writing.borrow().is_empty()
             {
                 watcher.take(found);

@@ -114,7 +114,10 @@ impl Slot {
             published: self.published.clone(),
         };
         Offer {
-            identity: identity.clone(),
+            // An edit takes no names and changes no order before it runs.
+            identity: manifest
+                .filter(|it| it.identity != **identity)
+                .map_or_else(|| identity.clone(), |it| Arc::new(it.identity.clone())),
             file: self.offering.file.clone(),
             instance,
             definitions: self.report.definitions.clone(),

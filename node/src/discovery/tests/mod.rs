@@ -41,6 +41,17 @@ fn manifests_and_projects_directly_inside_count_in_path_order_and_then_by_id() {
 }
 
 #[test]
+fn a_copy_does_not_take_the_id_of_the_file_that_has_it() {
+    let root = tempfile::tempdir().unwrap();
+    let paths = [root.path().to_owned()];
+    write(root.path(), "b.toml", manifest("b"));
+    let before = scan(&paths);
+    write(root.path(), "a.toml", manifest("b"));
+    let after = scan_after(&paths, &before.sources);
+    assert!(after.offerings == before.offerings && after.problems[0].file.ends_with("a.toml"), "{after:?}");
+}
+
+#[test]
 fn bad_files_are_reported_by_line_and_spoil_no_other() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "a.toml", manifest("a"));
