@@ -6,47 +6,30 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
+use futures_util::FutureExt;
+use hivemesh_addon_sdk::local::{Group, clean_command};
 use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::{Error, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{self, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Output;
-
-/// The variables that a child inherits, beside those of the locale. Proxy variables count in either case.
-const INHERITED: &[&str] = &[
-    "PATH",
-    "HOME",
-    "LANG",
-    "LANGUAGE",
-    "TZ",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-];
-
-/// Leads the group. Its input is a pipe from the node, which closes however the node ends, even by SIGKILL.
-/// A parent-death signal would reach only the child itself, not what that has started.
-const GUARDIAN: &str = r#"trap '' HUP INT TERM; read _; [ -z "$1" ] || rm -rf -- "$1"; kill -s KILL 0"#;
 
 /// How long a child has to exit when asked, and again after SIGTERM.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Dropping it kills the whole group.
 pub struct Child {
-    group: Pid,
-    /// The group's id cannot be reused while the guardian is not reaped.
-    _guardian: process::Child,
-    exit: watch::Receiver<Option<String>>,
+    group: Group,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub description: String,
 }
 
 pub fn name(program: &Program) -> String {
@@ -61,14 +44,14 @@ pub fn exists(program: &Program) -> bool {
 impl Child {
     /// Starts a program that is spoken to on its standard input and output.
     pub fn piped(program: &Program, output: &Output) -> Result<(Self, ChildStdin, ChildStdout)> {
-        let (child, input, printed) = Self::spawn(program, Stdio::piped(), Path::new(""), output)?;
+        let (child, input, printed) = Self::spawn(program, Stdio::piped(), None, output)?;
         let (input, printed) = input.zip(printed).ok_or_else(|| Error::new("it has no pipes"))?;
         Ok((child, input, printed))
     }
 
     /// Starts a program whose standard output is only logged. `scratch` is deleted if the node is killed.
     pub fn detached(program: &Program, scratch: &Path, output: &Output) -> Result<Self> {
-        let (child, _, printed) = Self::spawn(program, Stdio::null(), scratch, output)?;
+        let (child, _, printed) = Self::spawn(program, Stdio::null(), Some(scratch), output)?;
         printed.map(|pipe| tokio::spawn(output.clone().follow(pipe)));
         Ok(child)
     }
@@ -76,7 +59,7 @@ impl Child {
     fn spawn(
         program: &Program,
         input: Stdio,
-        scratch: &Path,
+        scratch: Option<&Path>,
         output: &Output,
     ) -> Result<(Self, Option<ChildStdin>, Option<ChildStdout>)> {
         let name = name(program);
@@ -87,37 +70,29 @@ impl Child {
             }
             _ => Error::new(format!("`{name}` cannot be started: {error}")),
         };
-        let mut guardian = command("/bin/sh");
-        guardian.args(["-c", GUARDIAN, "hivemesh-guardian"]).arg(scratch).process_group(0);
-        let guardian = guardian.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let group = guardian
-            .id()
-            .and_then(|id| Pid::from_raw(id as i32))
-            .ok_or_else(|| Error::new("`sh` has exited"))?;
-        let (exited, exit) = watch::channel(None);
-        let this = Self { group, _guardian: guardian, exit };
-
-        let mut child = command(&program.program);
-        child
-            .args(&program.args)
-            .envs(&program.env)
-            .current_dir(&program.cwd)
-            .process_group(group.as_raw_pid());
-        let mut child =
-            child.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_start)?;
+        let (group, (exited, exit)) = (Group::new(scratch)?, watch::channel(None));
+        let mut command = clean_command(&program.program);
+        command.args(&program.args).envs(&program.env).current_dir(&program.cwd);
+        command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = group.spawn(&mut command).map_err(cannot_start)?;
         let errors = child.stderr.take().map(|pipe| tokio::spawn(output.clone().follow(pipe)));
         let (input, printed) = (child.stdin.take(), child.stdout.take());
         tokio::spawn(async move {
             let status = child.wait().await;
             // Its last words belong with the news of its exit.
             timeout(Duration::from_millis(100), crate::wait::when(errors)).await.ok();
-            exited.send_replace(Some(format!("`{name}` {}", describe(status))));
+            let code = status.as_ref().ok().and_then(ExitStatus::code);
+            exited.send_replace(Some(Exit { code, description: format!("`{name}` {}", describe(status)) }));
         });
-        Ok((this, input, printed))
+        Ok((Self { group, exit }, input, printed))
     }
 
     /// Says how the program ended, once it has.
     pub fn exited(&self) -> impl Future<Output = String> + use<> {
+        self.exit().map(|exit| exit.description)
+    }
+
+    pub fn exit(&self) -> impl Future<Output = Exit> + use<> {
         let mut exit = self.exit.clone();
         async move { exit.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default() }
     }
@@ -128,24 +103,20 @@ impl Child {
         self.terminate().await;
     }
 
+    fn signal(&self, signal: Signal) {
+        Pid::from_raw(self.group.id()).map(|group| kill_process_group(group, signal));
+    }
+
     pub async fn terminate(&self) {
-        kill_process_group(self.group, Signal::TERM).ok();
+        self.signal(Signal::TERM);
         timeout(PATIENCE, self.exited()).await.ok();
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        kill_process_group(self.group, Signal::KILL).ok();
+        self.signal(Signal::KILL);
     }
-}
-
-fn command(program: impl AsRef<Path>) -> Command {
-    let is_inherited =
-        |name: &str| name.starts_with("LC_") || INHERITED.iter().any(|it| it.eq_ignore_ascii_case(name));
-    let mut command = Command::new(program.as_ref());
-    command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
-    command
 }
 
 fn describe(status: io::Result<ExitStatus>) -> String {

@@ -20,8 +20,10 @@ const LOGGED: u32 = 200;
 #[derive(Clone)]
 pub struct Output {
     addon: AddonId,
-    secrets: Secrets,
+    pub secrets: Secrets,
     recent: Arc<Mutex<Recent>>,
+    /// Off for an addon, whose restarts would fill the few lines with one message.
+    keeps_repeats: bool,
 }
 
 struct Recent {
@@ -33,7 +35,17 @@ struct Recent {
 impl Output {
     pub fn new(addon: AddonId) -> Self {
         let recent = Recent { lines: VecDeque::new(), second: Instant::now(), count: 0 };
-        Self { addon, secrets: Secrets::default(), recent: Arc::new(Mutex::new(recent)) }
+        Self {
+            addon,
+            secrets: Secrets::default(),
+            recent: Arc::new(Mutex::new(recent)),
+            keeps_repeats: false,
+        }
+    }
+
+    /// For one run of a command, so that a caller sees what its own call wrote, and nothing else.
+    pub fn of_one_run(addon: AddonId, secrets: Secrets) -> Self {
+        Self { secrets, keeps_repeats: true, ..Self::new(addon) }
     }
 
     /// A way to the same lines that removes `secrets` from what it adds.
@@ -62,7 +74,7 @@ impl Output {
             LOGGED => tracing::warn!(addon = %self.addon, "its output is cut to {LOGGED} lines a second"),
             _ => {}
         }
-        if !recent.lines.contains(&line) {
+        if self.keeps_repeats || !recent.lines.contains(&line) {
             let surplus = (recent.lines.len() + 1).saturating_sub(KEPT);
             recent.lines.drain(..surplus);
             recent.lines.push_back(line);

@@ -11,6 +11,8 @@ use hivemesh_addon_sdk::{Manifest, Value};
 
 /// Shorter values are ports, flags and words that would turn every message into blanks.
 const SHORTEST: usize = 6;
+/// In a URL's path, so few small letters are a word, as in `/tickets`.
+const LONGEST_WORD: usize = 12;
 const LONGEST_TEXT: usize = 2000;
 
 #[derive(Clone, Default)]
@@ -41,14 +43,23 @@ impl Secrets {
         let mut values: Vec<_> =
             values.iter().flat_map(|value| value.lines()).map(|line| line.trim().to_owned()).collect();
         values.retain(|value| value.len() >= SHORTEST);
+        // A server's complaint may quote the URL that a value went into.
+        let encoded = values.iter().map(|value| super::external::encoded(value));
+        values.extend(encoded.filter(|value| value.contains('%')).collect::<Vec<_>>());
         values.sort_by_key(|value| Reverse(value.len()));
         Self(values.into())
     }
 
+    pub fn hide(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+
     /// `text` without secrets, as one line of bounded length that is safe to print.
     pub fn scrub(&self, text: &str) -> String {
-        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
-        text.chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        let text = self.hide(text);
+        let mut rest = text.chars().map(|c| if c.is_control() && c != '\t' { ' ' } else { c });
+        let shown: String = rest.by_ref().take(LONGEST_TEXT).collect();
+        shown + rest.next().map_or("", |_| "…")
     }
 }
 
@@ -72,11 +83,7 @@ fn of_external(external: &External) -> Vec<String> {
         Service::Tools(tools) => values.extend(tools.iter().flat_map(|tool| of_action(&tool.action))),
         Service::OpenApi(api) => {
             for secret in api.credentials.values().map(|it| it.trim()) {
-                values.extend([
-                    secret.to_owned(),
-                    BASE64_STANDARD.encode(secret),
-                    super::external::encoded(secret),
-                ]);
+                values.extend([secret.to_owned(), BASE64_STANDARD.encode(secret)]);
                 values.extend(secret.split_once(':').map(|(_, password)| password.to_owned()));
             }
             let document = if let Location::Url(url) = &api.document { Some(url) } else { None };
@@ -123,7 +130,25 @@ fn of_program(program: &Program) -> impl Iterator<Item = String> {
 /// The parts of a URL where keys are put, since a message may quote only one of them.
 fn of_url(text: &str) -> Vec<String> {
     let Ok(url) = reqwest::Url::parse(text) else { return Vec::new() };
-    let parts =
-        [url.username()].into_iter().chain(url.password()).chain(url.path().split('/')).map(String::from);
+    let is_word = |part: &str| part.len() <= LONGEST_WORD && part.bytes().all(|it| it.is_ascii_lowercase());
+    let path = url.path().split('/').filter(|part| !is_word(part));
+    let parts = [url.username()].into_iter().chain(url.password()).chain(path).map(String::from);
     parts.chain(url.query_pairs().map(|(_, value)| value.into_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_in_a_path_is_a_secret_and_a_word_is_not() {
+        let secrets = of_url("http://host/tickets/k3yk3yk3y");
+        assert!(secrets.contains(&"k3yk3yk3y".into()) && !secrets.contains(&"tickets".into()));
+    }
+
+    #[test]
+    fn a_text_that_is_cut_says_so() {
+        let scrubbed = Secrets::default().scrub(&"a\t".repeat(LONGEST_TEXT));
+        assert!(scrubbed.ends_with("a\t…"));
+    }
 }

@@ -58,8 +58,9 @@ impl Events {
         let line = match line {
             Line::Whole(line) if line.is_empty() => return self.dispatch(),
             Line::Whole(line) => line,
-            too_long => {
-                self.too_long = Some(too_long);
+            Line::TooLong { head, tail } => {
+                let head = head.slice_ref(head.strip_prefix(b"data:").unwrap_or_default());
+                self.too_long = Some(Line::TooLong { head, tail });
                 return None;
             }
         };
@@ -75,7 +76,8 @@ impl Events {
                 self.data.extend_from_slice(value);
                 self.data.push(b'\n');
             }
-            b"event" if value != b"message" => self.name = Bytes::copy_from_slice(value),
+            b"event" if value == b"message" => self.name.clear(),
+            b"event" => self.name = Bytes::copy_from_slice(value),
             b"id" => self.last_id = Some(Bytes::copy_from_slice(value)),
             b"retry" => self.retry = str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis),
             _ => {}
@@ -158,6 +160,18 @@ mod tests {
             std::iter::from_fn(|| events.decode(&mut buffer).unwrap()).collect::<Vec<_>>()
         };
         text.chunks(chunk).flat_map(feed).collect()
+    }
+
+    #[test]
+    fn an_event_over_the_limit_still_tells_its_id() {
+        let text =
+            format!("event: x\nevent: message\ndata: {{\"id\":7,\"result\":\"{}\"}}\n\n", "x".repeat(9000));
+        let [Event { name, data: Line::TooLong { head, tail } }] =
+            &read(text.as_bytes(), 500, &mut Events::new(4000))[..]
+        else {
+            panic!("it is not one event that is too long");
+        };
+        assert_eq!((name.len(), lines::id_at_ends(head, tail).unwrap().to_string()), (0, "7".into()));
     }
 
     proptest! {

@@ -9,7 +9,12 @@ use crate::manifest::Program;
 use crate::manifest::fields::{count, text, texts};
 use crate::manifest::read::resolved;
 
-const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ksh", "fish"];
+/// Programs that take code on their command line, with the letters of the options that bring it.
+const INTERPRETERS: &[(&[&str], &str)] = &[
+    (&["sh", "ash", "bash", "dash", "zsh", "ksh", "fish", "python"], "c"),
+    (&["node", "nodejs", "bun"], "ep"),
+    (&["perl", "ruby"], "eE"),
+];
 
 /// A program that is run once for each call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,13 +96,29 @@ fn flaw(args: &[Words]) -> Option<(&'static str, &'static str)> {
     if words.iter().any(|word| has_slots(word) && ["-", "--"].contains(&word.head())) {
         return Some(("lets an argument name an option", "spell the option out, as in --lines={n}"));
     }
-    let is_shell = |word: &&Template| SHELLS.contains(&word.head().rsplit('/').next().unwrap_or_default());
-    let is_script_option =
-        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    let from_shell = &words[words.iter().position(is_shell)?..];
-    let script = from_shell.iter().skip_while(|word| !is_script_option(word.head())).nth(1)?;
-    has_slots(script).then_some((
-        "puts an argument into a shell's script",
+    (0..words.len()).filter_map(|start| script(&words[start..])).any(has_slots).then_some((
+        "puts an argument into a script",
         r#"pass it after the script: ["sh", "-c", "echo \"$1\"", "--", "{text}"]"#,
     ))
+}
+
+/// The word that is code, if `words` run an interpreter on one.
+fn script<'a>(words: &[&'a Template]) -> Option<&'a Template> {
+    let name = words[0].head().rsplit('/').next()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let (_, letters) = INTERPRETERS.iter().find(|(names, _)| names.contains(&name))?;
+    let brings_code = |option: &str| match option.strip_prefix("--") {
+        Some(long) => ["eval", "print", "command"].contains(&long.trim_end_matches('=')),
+        None => option.starts_with('-') && option.contains(|c| letters.contains(c)),
+    };
+    let start = words.iter().position(|word| brings_code(word.head()))?;
+    let is_option = |at: usize| {
+        let takes_a_value = |option: &str| option.starts_with(['-', '+']) && option.ends_with(['o', 'O']);
+        words[at].head().starts_with(['-', '+']) || takes_a_value(words[at - 1].head())
+    };
+    // After a file, the options are that file's own.
+    if words.get(1).is_some_and(|word| !word.head().starts_with(['-', '+'])) {
+        return None;
+    }
+    let is_code = |&at: &usize| !is_option(at) || words[at].slots().next().is_some();
+    (start..words.len()).find(is_code).map(|at| words[at])
 }

@@ -107,6 +107,8 @@ impl Inbox {
     }
 
     pub fn respond(&self, id: u64, outcome: Result<Object>) {
+        let outcome = outcome
+            .map_err(|error| Error { message: self.context.output.secrets.hide(&error.message), ..error });
         let mut requests = self.requests.lock();
         match requests.waiters.remove(&id) {
             Some(waiter) => drop(waiter.inbound.send(Inbound::Response(outcome))),
@@ -229,7 +231,7 @@ impl Requests {
         }
         let calls =
             || self.waiters.values().filter_map(|waiter| Some((waiter, waiter.audience.as_ref()?.client)));
-        let (waiter, client) = calls().min_by_key(|(waiter, _)| waiter.is_parked)?;
+        let (waiter, client) = calls().rev().min_by_key(|(waiter, _)| waiter.is_parked)?;
         let cancelled =
             self.cancelled.iter().filter(|(.., at)| at.elapsed() <= AFTERLIFE).map(|(_, client, _)| *client);
         calls().map(|(_, client)| client).chain(cancelled).all(|other| other == client).then_some(waiter)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::{Delivery, Error, Object, Result};
+use hivemesh_addon_sdk::{Delivery, Error, Object, Result, code};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::Response;
@@ -127,7 +127,8 @@ impl Shared {
         // The specification says 404. Servers built from the SDKs' examples say 400.
         let is_about_the_session = || {
             let text = String::from_utf8_lossy(&body).to_lowercase();
-            text.contains("session") || text.contains("not initialized")
+            let is_about_arguments = text.contains(&code::INVALID_PARAMS.to_string());
+            !is_about_arguments && (text.contains("session") || text.contains("not initialized"))
         };
         let is_lost =
             status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && is_about_the_session());
@@ -205,9 +206,7 @@ impl Shared {
                     }
                 }
                 // 409 is a server that has not yet noticed the end of the stream before.
-                Ok(response)
-                    if !response.status().is_server_error() && response.status() != StatusCode::CONFLICT =>
-                {
+                Ok(response) if !matches!(response.status().as_u16(), 401 | 408 | 409 | 429 | 500..) => {
                     return;
                 }
                 _ => {}

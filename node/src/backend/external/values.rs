@@ -10,9 +10,9 @@ pub fn given<'a>(arguments: &'a Object, name: &str) -> Option<&'a Json> {
     arguments.get(name).filter(|value| !value.is_null())
 }
 
-/// A string's content, or the JSON of anything else.
+/// A string's content, or the JSON of anything else. JSON Schema takes `2.0` for an integer, and programs do not.
 pub fn text(value: &Json) -> String {
-    value.string().map_or_else(|| value.to_string(), Cow::into_owned)
+    value.string().map_or_else(|| value.to_string().trim_end_matches(".0").to_owned(), Cow::into_owned)
 }
 
 /// A list's items, or else the value alone.
@@ -39,4 +39,16 @@ pub fn structured(value: Json) -> Reply {
 pub fn trace(call: &Call) -> impl Iterator<Item = (&'static str, &str)> {
     let both = call.trace.iter().flat_map(|it| [("traceparent", &*it.parent), ("tracestate", &*it.state)]);
     both.filter(|(_, value)| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_has_no_fraction_and_other_values_are_unchanged() {
+        let texts =
+            ["2.0", "20", "2.05", r#""2.0""#].map(|json| text(&Json::from_text(json.to_owned()).unwrap()));
+        assert_eq!(texts, ["2", "20", "2.05", "2.0"]);
+    }
 }

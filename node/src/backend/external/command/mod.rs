@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::toolset::Tool;
 use super::{Terms, values};
 use crate::backend::Output;
-use crate::backend::child::{self, Child};
+use crate::backend::child::{self, Child, Exit};
 
 pub struct Run(Command);
 
@@ -32,9 +32,7 @@ impl Tool for Run {
         let mut program = Program { args: argv::fill(&command.args, arguments)?, ..command.program.clone() };
         program.env.extend(values::trace(call).map(|(name, value)| (name.to_uppercase(), value.to_owned())));
         let input = values::filled(&command.stdin, arguments).as_ref().map(values::text).unwrap_or_default();
-        // One of its own, so that a caller sees only what its own call wrote.
-        let errors = Output::new(terms.identity.id.clone()).scrubbing(terms.secrets.clone());
-
+        let errors = Output::of_one_run(terms.identity.id.clone(), terms.secrets.clone());
         let (printed, end) = run(&program, input, &errors, terms.max_output).await?;
         let text = String::from_utf8_lossy(&printed[..printed.len().min(terms.max_output)]);
         let shown = || text.lines().map(|line| terms.secrets.scrub(line));
@@ -42,8 +40,8 @@ impl Tool for Run {
             let note = format!("[{}, so it was stopped]", terms.too_much());
             return Err(shown().chain([note]).collect::<Vec<_>>().join("\n"));
         };
-        if !command.exit_codes.iter().any(|code| end.ends_with(&format!(" exited with status {code}"))) {
-            return Err([end]
+        if !command.exit_codes.iter().any(|code| end.code.map(i64::from) == Some(i64::from(*code))) {
+            return Err([end.description]
                 .into_iter()
                 .chain(errors.lines())
                 .chain(shown())
@@ -65,7 +63,7 @@ async fn run(
     input: String,
     errors: &Output,
     limit: usize,
-) -> Result<(Vec<u8>, Option<String>), String> {
+) -> Result<(Vec<u8>, Option<Exit>), String> {
     let (child, mut stdin, stdout) = Child::piped(program, errors).map_err(|error| error.message)?;
     let feed = async move {
         // A program need not read its input.
@@ -75,7 +73,7 @@ async fn run(
     };
     // The group is killed when its leader exits: what it left in the background would hold the pipe open.
     let mut end = pin!(async move {
-        tokio::select! { end = child.exited() => end, () = feed => String::new() }
+        tokio::select! { end = child.exit() => end, () = feed => Exit::default() }
     });
     let mut read = pin!(async {
         let mut printed = Vec::new();

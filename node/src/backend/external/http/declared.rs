@@ -59,7 +59,9 @@ impl Tool for Declared {
             filled(template, arguments).map_or(Ok(()), |value| request.header(name, &text(&value)))?;
         }
         if let Some(value) = self.template.body.as_ref().and_then(|body| filled_body(body, arguments)) {
-            let media = request.headers.get("content-type").and_then(|it| it.to_str().ok()).map(String::from);
+            let media =
+                [&self.sender.headers, &request.headers].into_iter().find_map(|it| it.get("content-type"));
+            let media = media.and_then(|it| it.to_str().ok()).map(String::from);
             request.body(media.as_deref().unwrap_or("application/json"), &value, &[])?;
         }
         self.sender.answer(request, call, terms).await

@@ -24,7 +24,7 @@ pub struct Senders {
 
 pub struct Sender {
     client: Client,
-    headers: HeaderMap,
+    pub headers: HeaderMap,
 }
 
 pub fn header_map(headers: &BTreeMap<String, String>) -> Result<HeaderMap> {
