@@ -28,3 +28,20 @@ impl Workers {
 pub fn thread(name: String) -> std::io::Result<Arbiter> {
     Arbiter::builder().name(move |_, _| name.clone()).try_build()
 }
+
+/// A linked addon's thread. Waking it does not interrupt a worker on the same core, so it gets calls in batches.
+pub fn patient_thread(name: String) -> std::io::Result<Arbiter> {
+    let thread = thread(name)?;
+    #[cfg(target_os = "linux")]
+    thread.spawn_fn(|| {
+        use thread_priority::{
+            NormalThreadSchedulePolicy::Batch, ThreadPriority, ThreadSchedulePolicy::Normal,
+        };
+        // The same niceness as before, on the library's scale of 0 to 99.
+        let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
+        let same = ThreadPriority::try_from(99 - (((niceness + 20) * 99 + 38) / 39) as u8);
+        let id = thread_priority::thread_native_id();
+        same.map(|same| thread_priority::set_thread_priority_and_policy(id, same, Normal(Batch))).ok();
+    });
+    Ok(thread)
+}

@@ -24,6 +24,7 @@ pub use table::Table;
 pub use version::Version;
 
 use crate::mcp::List;
+use crate::pattern::Pattern;
 use crate::telemetry::audit;
 
 /// A longer URI is matched against no template.
@@ -46,9 +47,18 @@ pub struct Owner<'a> {
     pub entry: Option<&'a Entry>,
 }
 
+impl<'a> Owner<'a> {
+    /// For a URI that a template matches, that template.
+    pub fn listed_as(self, name: &'a str) -> &'a str {
+        self.entry.map_or(name, |entry| &entry.name)
+    }
+}
+
 impl Catalog {
     pub fn new(publishers: Vec<Publisher>) -> Self {
-        let (mut tables, mut problems) = (List::ALL.map(Table::empty), Vec::new());
+        let versions = || publishers.iter().flat_map(|publisher| &publisher.versions);
+        let table = |list| Table::with_capacity(list, versions().map(|it| it.entries(list).len()).sum());
+        let (mut tables, mut problems) = (List::ALL.map(table), Vec::new());
         let mut composites = Some(composites(&publishers, &mut problems));
         for (place, publisher) in publishers.iter().enumerate() {
             for (list, table) in List::ALL.into_iter().zip(&mut tables) {
@@ -56,7 +66,15 @@ impl Catalog {
                     place,
                     publisher,
                     |version| version.entries(list),
-                    |name| may_claim(publisher, name, &mut problems),
+                    |name| {
+                        // A plain tool would hide the protected commands of a composite one.
+                        let hidden = publisher.barred.iter().map(Pattern::head).find(|barred| {
+                            list == List::Tools
+                                && barred.strip_prefix(name).is_some_and(|it| it.starts_with('/'))
+                        });
+                        may_claim(publisher, name, &mut problems)
+                            && hidden.is_none_or(|command| may_claim(publisher, command, &mut problems))
+                    },
                 );
                 table.reserve(place, publisher);
             }
@@ -100,13 +118,18 @@ impl Catalog {
         entry.map(|entry| Owner { addon: &entry.owner, entry: Some(entry) })
     }
 
-    /// By exact match, then by the template of the addon that is last in load order.
+    /// By exact match, then by the template of the addon that is last in load order. A protected template comes first.
     fn resource(&self, uri: &str) -> Option<&Entry> {
         let templates = self.table(List::Templates).entries().iter().filter(|_| uri.len() <= LONGEST_URI);
         let matching = templates.filter(|entry| {
             uri_template::matches(&entry.name, uri) && self.publishers[entry.place].may_claim(uri)
         });
-        self.table(List::Resources).get(uri).or_else(|| matching.max_by_key(|entry| entry.place))
+        let is_free = |entry: &Entry| {
+            let publisher = &self.publishers[entry.place];
+            publisher.barred.is_empty() || matching.clone().all(|it| publisher.may_claim(&it.name))
+        };
+        let exact = self.table(List::Resources).get(uri).filter(|entry| is_free(entry));
+        exact.or_else(|| matching.clone().max_by_key(|entry| (is_free(entry), entry.place)))
     }
 
     /// Tools return links to resources that no list has. Such a URI goes to the last addon that lists its scheme.
@@ -176,7 +199,8 @@ fn composites(publishers: &[Publisher], problems: &mut Vec<(AddonId, String)>) -
     for (place, publisher) in publishers.iter().enumerate() {
         for tool in publisher.versions.iter().flat_map(|it| it.commands.keys()).collect::<BTreeSet<_>>() {
             if may_claim(publisher, tool, problems) {
-                let commands = tables.entry(tool.clone()).or_insert_with(|| Table::empty(List::Tools));
+                let commands =
+                    tables.entry(tool.clone()).or_insert_with(|| Table::with_capacity(List::Tools, 0));
                 let may = |command: &str| may_claim(publisher, &format!("{tool}/{command}"), problems);
                 commands.publish(
                     place,

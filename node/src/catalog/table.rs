@@ -1,8 +1,8 @@
 //! The names of one list, each with its owner: the last publisher in load order.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::{HashMap, HashMapExt};
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
 use super::version::Entries;
@@ -21,8 +21,13 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn empty(list: List) -> Self {
-        Self { list, entries: Vec::new(), positions: HashMap::new(), first_page: Default::default() }
+    pub(super) fn with_capacity(list: List, names: usize) -> Self {
+        Self {
+            list,
+            entries: Vec::with_capacity(names),
+            positions: HashMap::with_capacity(names),
+            first_page: Default::default(),
+        }
     }
 
     /// Lets the publisher at `place` claim the names that `of` picks from each of its versions.

@@ -47,7 +47,8 @@ impl Run {
     ) -> Result<Self, String> {
         let (id, limits) = (&manifest.identity.id, manifest.limits);
         let Backend { build, may_block } = backend::prepare(&manifest, context)?;
-        let own_thread = may_block.then(|| workers::thread(id.to_string()).map(OwnThread)).transpose();
+        let own_thread =
+            may_block.then(|| workers::patient_thread(id.to_string()).map(OwnThread)).transpose();
         let own_thread = own_thread.map_err(|error| format!("no thread can be started for it: {error}"))?;
         let thread = own_thread.as_ref().map_or_else(|| workers.next().clone(), |thread| thread.0.handle());
         let (host, notices) = Host::new(manifest.config.clone());

@@ -86,9 +86,11 @@ async fn everywhere(nodes: &[Node; 3], tool: &str, pause: Duration) {
 
 pub async fn run(stage: &Stage) {
     report::goals("A mesh of 1,000 addons and 20,000 tools");
-    let tiny = Mesh::start(stage, 1).await;
-    let (tiny_call, (tiny_change, tiny_traffic)) = (tiny.call(stage).await, tiny.change(stage).await);
-    drop(tiny);
+    let (tiny_call, (tiny_change, tiny_traffic)) = {
+        let stage = Stage::new(stage.length);
+        let tiny = Mesh::start(&stage, 1).await;
+        (tiny.call(&stage).await, tiny.change(&stage).await)
+    };
 
     let mesh = Mesh::start(stage, 50).await;
     under("All ready", mesh.ready_after.as_secs_f64(), "s", 3.0);
@@ -127,7 +129,7 @@ pub async fn run(stage: &Stage) {
     ] {
         let (words, began): (Vec<_>, _) =
             (words.split(' ').chain(["--url", &mesh.nodes[0].url]).collect(), Instant::now());
-        stage.world.hivemesh(&words).await.text();
+        hivemesh_e2e::harness::run(stage.world.command(binary("fixture"), &words), "").await.text();
         show(&format!("`hivemesh {}`", words[0]), format!("{} ms", began.elapsed().as_millis()));
     }
 }
