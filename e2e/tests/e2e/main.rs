@@ -1,6 +1,7 @@
 //! The product as its users meet it: real processes, a real etcd, and the official clients and servers.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod adoption;
 mod authoring;
 mod bad_input;
 mod chain;
