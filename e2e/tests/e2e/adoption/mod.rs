@@ -1,3 +1,4 @@
 //! What a newcomer relies on: the deployments and the manual.
 
 mod deploy;
+mod manual;
