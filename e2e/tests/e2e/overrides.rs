@@ -94,3 +94,41 @@ async fn an_addon_can_override_the_built_in_tool() {
     world.give("a", Probe::linked("mine", &["mesh_health"]));
     assert_eq!(world.node("a", &[]).ready().await.mcp().who("mesh_health").await.unwrap(), "mine");
 }
+
+#[tokio::test]
+async fn an_edit_that_fails_to_start_takes_no_name() {
+    let world = World::default();
+    world.write("obstacle", "");
+    world.give("a", Probe::linked("base", &["search"]));
+    world.give("a", Probe::linked("guard", &["other"]));
+    let node = world.node("a", &[]);
+    node.ready().await;
+    let edit = Probe::linked("guard", &["search"]).with("overrides", ["search"]);
+    world.give("a", edit.config("broken-by", "{world}/obstacle"));
+    node.sees("guard", "degraded").await;
+    owns(&node, "base", &[]).await;
+}
+
+#[tokio::test]
+async fn a_deleted_override_gives_its_names_back_while_its_last_call_runs() {
+    let world = World::default();
+    world.give("a", Probe::linked("base", &["search"]));
+    let guard = world.give("a", Probe::linked("guard", &["search"]));
+    let node = world.node("a", &[]);
+    let mcp = node.ready().await.mcp();
+    let handover = async {
+        eventually("it runs", async || {
+            such_that(world.journal(), |all| all.contains(&"call guard t".into()))
+        })
+        .await;
+        std::fs::remove_file(guard).unwrap();
+        eventually("base answers", async || {
+            such_that(mcp.who("search").await, |it| it.as_deref() == Ok("base"))
+        })
+        .await
+    };
+    tokio::select! {
+        outcome = mcp.call("search", json!({"act": "hang", "token": "t"})) => panic!("{outcome:?}"),
+        _ = handover => {}
+    }
+}

@@ -48,7 +48,7 @@ pub struct Jwt {
 }
 
 /// Every condition that is given must hold.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub caller: Option<Pattern>,
@@ -61,7 +61,7 @@ pub struct Rule {
 }
 
 /// So many calls in so much time, as in `100/m`.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Limit(pub NonZeroU32, pub Duration);
 

@@ -57,14 +57,15 @@ pub fn digest(key: &str) -> String {
 }
 
 impl Version {
-    fn new(text: String, file: File, earlier: Option<&Arc<Verifier>>) -> Self {
+    fn new(text: String, file: File, earlier: Option<&Self>) -> Self {
         let verifier = file.jwt.clone().map(toml::Spanned::into_inner).map(|jwt| {
             earlier
+                .and_then(|it| it.verifier.as_ref())
                 .filter(|earlier| earlier.settings == jwt)
                 .cloned()
                 .unwrap_or_else(|| Arc::new(Verifier::new(jwt)))
         });
-        let policy = Policy::new(file);
+        let policy = Policy::new(file).after(earlier.map(|it| &it.policy));
         Self {
             text,
             verifier,
@@ -136,7 +137,7 @@ impl Access {
             "{}: turning authentication on takes a restart",
             path.display()
         );
-        self.current.store(Arc::new(Version::new(text, file, current.verifier.as_ref())));
+        self.current.store(Arc::new(Version::new(text, file, Some(&current))));
         self.changes.send_replace(());
         tracing::info!("{} is reloaded", path.display());
         audit::record("access_reloaded", || serde_json::json!({"file": path.to_string_lossy()}));

@@ -88,6 +88,17 @@ impl Policy {
         }
     }
 
+    /// A limit that an edit leaves as it was keeps its counts.
+    pub fn after(mut self, earlier: Option<&Self>) -> Self {
+        let mut unclaimed: Vec<_> = earlier.iter().flat_map(|it| &it.rates).collect();
+        for (rule, limiter) in &mut self.rates {
+            if let Some(at) = unclaimed.iter().position(|(old, _)| old == rule) {
+                limiter.clone_from(&unclaimed.remove(at).1);
+            }
+        }
+        self
+    }
+
     /// Where nobody authenticates, whoever can reach the node operates it.
     pub fn caller(&self, principal: Principal, token: Option<&str>) -> Caller {
         let about = |rules: &[Arc<Rule>]| {
@@ -159,6 +170,16 @@ mod tests {
             };
             assert_eq!((is_denied("red"), is_denied("blue")), (true, false), "{claims}");
         }
+    }
+
+    #[test]
+    fn an_edit_gives_no_caller_a_fresh_allowance() {
+        let policy = || Policy::new(parse("[[rate]]\nlimit = '1/h'").unwrap());
+        let call = |policy: &Policy| {
+            policy.caller(Principal::default(), None).count(&"a".parse().unwrap(), &["t"], "t")
+        };
+        let first = policy();
+        assert!(call(&first).is_ok() && call(&policy().after(Some(&first))).is_err());
     }
 
     #[test]

@@ -142,7 +142,8 @@ impl Front {
         let (key, (handle, registration)) =
             (is_lasting.then(|| (request.client.id, request.id.clone())), AbortHandle::new_pair());
         key.clone().and_then(|key| self.in_flight.0.insert(key, handle));
-        self.requests.spawn(async move {
+        // Boxed, or spawning would copy its kilobytes several times.
+        self.requests.spawn(Box::pin(async move {
             let (id, is_modern) = (request.id.clone(), request.revision.is_modern());
             let outcome = tokio::select! {
                 biased;
@@ -157,7 +158,7 @@ impl Front {
                     .await
                     .ok();
             }
-        });
+        }));
     }
 }
 

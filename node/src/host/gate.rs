@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hivemesh_addon_sdk::manifest::Limits;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Method, Reply, Result, code};
 use humantime::format_duration;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -31,6 +32,20 @@ pub struct Gate {
     /// A call has gone wrong in a way that calls for a health check.
     pub doubt: Notify,
     has_answered: AtomicBool,
+    /// The last deadline of the calls whose clients have left. The addon may be working on them still.
+    abandoned_until: Mutex<Instant>,
+}
+
+/// Notes a call as abandoned, unless its deadline is taken out first.
+struct Unfinished<'a>(&'a Gate, Option<Instant>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(deadline) = self.1 {
+            let mut until = self.0.abandoned_until.lock();
+            *until = deadline.max(*until);
+        }
+    }
 }
 
 impl Gate {
@@ -46,7 +61,12 @@ impl Gate {
             stopped: CancellationToken::new(),
             doubt: Notify::new(),
             has_answered: AtomicBool::new(false),
+            abandoned_until: Mutex::new(Instant::now()),
         }
+    }
+
+    pub fn may_be_busy(&self) -> bool {
+        !self.calls.is_empty() || *self.abandoned_until.lock() > Instant::now()
     }
 
     pub fn has_answered(&self) -> bool {
@@ -90,7 +110,10 @@ impl Gate {
             let wait = (self.turns.available_permits() == 0).then(|| Wait::for_turn(&call, &self.id));
             let turn = self.turns.clone().acquire_owned().await.map_err(|_| self.replaced())?;
             drop(wait);
-            self.perform(call, Some(turn)).await
+            let mut unfinished = Unfinished(self, Some(deadline));
+            let outcome = self.perform(call, Some(turn)).await;
+            unfinished.1.take();
+            outcome
         };
         let outcome = tokio::select! {
             biased;

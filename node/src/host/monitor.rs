@@ -72,7 +72,7 @@ async fn check_health(gate: &Gate, condition: &watch::Sender<Condition>) -> Stri
             waited += SLOW;
             // A server that does one thing at a time may be busy with a call, for as long as that call is allowed.
             let patience =
-                if gate.calls.is_empty() { HUNG.min(gate.limits.timeout) } else { gate.limits.timeout };
+                if gate.may_be_busy() { gate.limits.timeout } else { HUNG.min(gate.limits.timeout) };
             if waited >= patience {
                 break Health::Down(format!("it answered no health check for {} s", waited.as_secs()));
             }

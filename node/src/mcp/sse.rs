@@ -59,7 +59,7 @@ impl Events {
             Line::Whole(line) if line.is_empty() => return self.dispatch(),
             Line::Whole(line) => line,
             Line::TooLong { head, tail } => {
-                let head = head.slice_ref(head.strip_prefix(b"data:").unwrap_or_default());
+                let head = head.slice_ref(head.strip_prefix(b"data:").unwrap_or_default().trim_ascii_start());
                 self.too_long = Some(Line::TooLong { head, tail });
                 return None;
             }

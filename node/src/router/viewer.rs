@@ -73,6 +73,11 @@ impl Viewer {
         let out_of_service = plan.standings.iter().filter(|(_, it)| !it.serves() && !it.is_pending());
         let unlisted = self.down.overdue(out_of_service.map(|(id, _)| id));
         let mut publishers = self.versions.publishers(&snapshot, &plan.order, |id| !unlisted.contains(id));
+        // A deleted addon gives up its names as it starts to drain, and does not take them back when it has.
+        publishers.retain(|Publisher { id, .. }| {
+            let is_listed = || before.catalog.publishers.iter().any(|it| it.id == *id);
+            !routes[id].is_departing || (snapshot.instances_of(id).next().is_none() && is_listed())
+        });
         for publisher in
             publishers.iter().filter(|it| it.versions.iter().any(|version| version.rest.stateful))
         {
