@@ -50,7 +50,6 @@ impl Front {
             let part = frame.into_data().unwrap_or_default();
             match text.len() + part.len() {
                 length if length > limit => return Err(too_large()),
-                length @ ..=SMALL if text.is_empty() && announced == Some(length) => return Ok((head, part)),
                 ..=SMALL => {}
                 _ if share.is_some() => {}
                 _ => {
