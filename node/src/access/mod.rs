@@ -103,6 +103,12 @@ impl Access {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let text = path.map(File::text).transpose()?.unwrap_or_default();
         let file = path.map(|path| File::parse(&text, path)).transpose()?.unwrap_or_default();
+        if let Some(path) = path.filter(|_| text.trim().is_empty()) {
+            anyhow::bail!(
+                "{} is empty, so it would let everyone in: `hivemesh key NAME` prints an entry",
+                path.display()
+            );
+        }
         let is_required = file.has_credentials();
         Ok(Self {
             is_required,

@@ -100,6 +100,13 @@ async fn a_plain_tool_does_not_hide_a_protected_command() {
 }
 
 #[tokio::test]
+async fn a_node_does_not_start_on_an_empty_access_file() {
+    let world = World::default();
+    world.write("access.toml", "\n");
+    world.node("a", GUARDED).logs("access.toml is empty").await;
+}
+
+#[tokio::test]
 async fn only_an_operator_sees_the_details_and_changes_the_mesh() {
     let world = World::default();
     let keys = Keys::new(&world, "[[operator]]\ncaller = \"key:alice\"").await;
