@@ -77,7 +77,7 @@ async fn over_http(stage: &Stage, upstream: &Server, nginx: (&str, f64)) {
         at_most(&work, cost, "µs", nginx, 1.6);
     }
     at_most(
-        "Memory under load",
+        "Peak memory under small calls",
         meter::memory(node.id(), "VmHWM"),
         "MiB",
         (PROXY, meter::memory(proxy.process.id(), "VmHWM")),

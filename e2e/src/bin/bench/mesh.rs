@@ -101,12 +101,12 @@ pub async fn run(stage: &Stage) {
         "MiB",
         150.0,
     );
-    at_most("A call", mesh.call(stage).await, "µs", ("20 addons", tiny_call), 1.1);
+    at_most("A call to a local addon", mesh.call(stage).await, "µs", ("20 addons", tiny_call), 1.1);
 
     let (writes, before) =
         (mesh.etcd_metric("etcd_debugging_mvcc_current_revision").await, meter::cpu(mesh.nodes[0].id()));
     tokio::time::sleep(Duration::from_secs(10)).await;
-    under("Idle, for each node", (meter::cpu(mesh.nodes[0].id()) - before) / 1e5, "% of a core", 1.0);
+    under("Idle, one of the nodes", (meter::cpu(mesh.nodes[0].id()) - before) / 1e5, "% of a core", 1.0);
     under(
         "Idle, etcd writes in 10 s",
         mesh.etcd_metric("etcd_debugging_mvcc_current_revision").await - writes,
