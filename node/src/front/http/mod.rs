@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use body::{Body, json, typed};
 use hivemesh_addon_sdk::{Error, code};
-use http::header::{ACCEPT, ALLOW};
+use http::header::{ACCEPT, ALLOW, CONNECTION};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
@@ -39,6 +39,8 @@ impl Refusal {
 
     pub fn response(self) -> Response<Body> {
         let mut response = json(self.0, mcp::response(None, &Err(self.1)));
+        // An unread body ends the connection, and a client that was not told would send its next request on it.
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         if self.0 == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
         }
