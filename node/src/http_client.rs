@@ -1,6 +1,12 @@
 //! What every outgoing HTTP request of a node has in common.
 
-use reqwest::{Client, ClientBuilder, Url};
+use std::time::Duration;
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder, StatusCode, Url};
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_REDIRECTS: usize = 5;
 
 /// A client for requests to `url`'s host. Proxy variables apply, except to this machine.
 pub fn builder(url: &Url) -> ClientBuilder {
@@ -8,6 +14,18 @@ pub fn builder(url: &Url) -> ClientBuilder {
     // Loading the system's authorities takes time, and fails where there are none.
     let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
     if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder }
+}
+
+/// A client whose headers are credentials: it takes the redirects that `follows` allows, and none to another host.
+pub fn confined(url: &Url, follows: fn(StatusCode) -> bool) -> ClientBuilder {
+    let origin = url.origin();
+    builder(url).connect_timeout(CONNECT_TIMEOUT).redirect(Policy::custom(move |hop| {
+        match follows(hop.status()) && hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS
+        {
+            true => hop.follow(),
+            false => hop.stop(),
+        }
+    }))
 }
 
 /// Whether a host name, as a URL or a header has it, means this machine.

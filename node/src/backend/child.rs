@@ -36,6 +36,10 @@ pub fn name(program: &Program) -> String {
     program.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+pub fn missing(program: &Program) -> Error {
+    Error::new(format!("`{}` cannot be found: install it, or give its path", name(program)))
+}
+
 pub fn exists(program: &Program) -> bool {
     let path = program.env.get("PATH").map(Into::into).or_else(|| env::var_os("PATH")).unwrap_or_default();
     env::split_paths(&path).any(|folder| folder.join(&program.program).is_file())
@@ -65,9 +69,7 @@ impl Child {
         let name = name(program);
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if !program.cwd.is_dir() => Error::new("its `cwd` is not a folder"),
-            io::ErrorKind::NotFound => {
-                Error::new(format!("`{name}` cannot be found: install it, or give its path"))
-            }
+            io::ErrorKind::NotFound => missing(program),
             _ => Error::new(format!("`{name}` cannot be started: {error}")),
         };
         let (group, (exited, exit)) = (Group::new(scratch)?, watch::channel(None));

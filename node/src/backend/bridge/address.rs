@@ -2,22 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use hivemesh_addon_sdk::manifest::ClientCredentials;
 use hivemesh_addon_sdk::{Delivery, Error, Result};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use reqwest::redirect::Policy;
 use reqwest::{Client, Request, Response, Url};
 
 use super::oauth::Tokens;
 use crate::backend::Flaw;
 use crate::mcp::lines::Line;
-
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_REDIRECTS: usize = 5;
 
 #[derive(Clone)]
 pub struct Address {
@@ -44,19 +39,9 @@ impl Address {
     }
 
     pub fn connect(self, oauth: Option<&ClientCredentials>) -> Result<Arc<Connection>> {
-        let origin = self.url.origin();
-        // The headers are credentials, so they follow a redirect to no other host.
-        let redirects = Policy::custom(move |hop| {
-            let keeps_the_request =
-                matches!(hop.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-            match keeps_the_request && hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS
-            {
-                true => hop.follow(),
-                false => hop.stop(),
-            }
-        });
-        let client =
-            crate::http_client::builder(&self.url).connect_timeout(CONNECT_TIMEOUT).redirect(redirects);
+        let keeps_the_request =
+            |status| matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        let client = crate::http_client::confined(&self.url, keeps_the_request);
         let tokens =
             oauth.map(|credentials| Tokens::new(credentials.clone(), self.url.clone())).transpose()?;
         Ok(Arc::new(Connection { tokens, client: client.build()?, address: self }))

@@ -10,9 +10,10 @@ use reqwest::Url;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::address::{CONNECT_TIMEOUT, Connection, rejection};
+use super::address::{Connection, rejection};
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
+use crate::http_client::CONNECT_TIMEOUT;
 use crate::mcp::lines::Line;
 use crate::mcp::sse;
 

@@ -9,7 +9,7 @@ use reqwest::{Client, Url};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::address::CONNECT_TIMEOUT;
+use crate::http_client::CONNECT_TIMEOUT;
 
 /// Where the server does not say. A token that ends sooner is found out by a 401.
 const LIFETIME: u64 = 3600;

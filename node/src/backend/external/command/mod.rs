@@ -7,7 +7,7 @@ use std::pin::pin;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::manifest::external::Command;
-use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
+use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::toolset::Tool;
@@ -19,9 +19,11 @@ pub struct Run(Command);
 
 impl Run {
     pub fn new(command: Command) -> Result<Self> {
-        let missing =
-            format!("`{}` cannot be found: install it, or give its path", child::name(&command.program));
-        child::exists(&command.program).then_some(Self(command)).ok_or_else(|| Error::new(missing))
+        if child::exists(&command.program) {
+            Ok(Self(command))
+        } else {
+            Err(child::missing(&command.program))
+        }
     }
 }
 

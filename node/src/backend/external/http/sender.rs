@@ -2,19 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use hivemesh_addon_sdk::{Call, Error, Reply, Result};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::redirect::Policy;
 use reqwest::{Client, Response, Url};
 
 use super::{Request, response};
 use crate::backend::external::{Terms, values};
 use crate::http_client;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_REDIRECTS: usize = 5;
 
 /// An addon's senders, so that its tools share connections.
 pub struct Senders {
@@ -44,17 +39,9 @@ impl Senders {
 
     /// Blocks while the system's authorities are loaded.
     pub fn to(&mut self, url: &Url) -> Result<Arc<Sender>> {
-        let (origin, key) = (url.origin(), url.origin().ascii_serialization());
+        let key = url.origin().ascii_serialization();
         if !self.by_origin.contains_key(&key) {
-            let redirects = Policy::custom(move |hop| {
-                if hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS {
-                    hop.follow()
-                } else {
-                    hop.stop()
-                }
-            });
-            let client =
-                http_client::builder(url).connect_timeout(CONNECT_TIMEOUT).redirect(redirects).referer(false);
+            let client = http_client::confined(url, |_| true).referer(false);
             self.by_origin.insert(
                 key.clone(),
                 Arc::new(Sender { client: client.build()?, headers: self.headers.clone() }),
