@@ -42,10 +42,10 @@ impl Secrets {
         // Output is scrubbed a line at a time, and a key file has many.
         let mut values: Vec<_> =
             values.iter().flat_map(|value| value.lines()).map(|line| line.trim().to_owned()).collect();
-        values.retain(|value| value.len() >= SHORTEST);
         // A server's complaint may quote the URL that a value went into.
         let encoded = values.iter().map(|value| super::external::encoded(value));
         values.extend(encoded.filter(|value| value.contains('%')).collect::<Vec<_>>());
+        values.retain(|value| value.len() >= SHORTEST);
         values.sort_by_key(|value| Reverse(value.len()));
         Self(values.into())
     }

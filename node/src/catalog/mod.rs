@@ -24,7 +24,6 @@ pub use table::Table;
 pub use version::Version;
 
 use crate::mcp::List;
-use crate::pattern::Pattern;
 use crate::telemetry::audit;
 
 /// A longer URI is matched against no template.
@@ -67,11 +66,7 @@ impl Catalog {
                     publisher,
                     |version| version.entries(list),
                     |name| {
-                        // A plain tool would hide the protected commands of a composite one.
-                        let hidden = publisher.barred.iter().map(Pattern::head).find(|barred| {
-                            list == List::Tools
-                                && barred.strip_prefix(name).is_some_and(|it| it.starts_with('/'))
-                        });
+                        let hidden = publisher.would_hide(list, name);
                         may_claim(publisher, name, &mut problems)
                             && hidden.is_none_or(|command| may_claim(publisher, command, &mut problems))
                     },

@@ -8,6 +8,7 @@ use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Digest, Snapshot};
 
 use super::Version;
+use crate::mcp::List;
 use crate::pattern::Pattern;
 
 #[derive(Clone, PartialEq)]
@@ -23,6 +24,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    /// The protected command of a composite tool that a plain tool called `name` would hide.
+    pub fn would_hide(&self, list: List, name: &str) -> Option<&str> {
+        let is_command = |it: &&str| it.strip_prefix(name).is_some_and(|rest| rest.starts_with('/'));
+        self.barred.iter().map(Pattern::head).find(is_command).filter(|_| list == List::Tools)
+    }
+
     pub fn may_claim(&self, name: &str) -> bool {
         !self.barred.iter().any(|pattern| pattern.matches(name))
     }

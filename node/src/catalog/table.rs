@@ -52,7 +52,8 @@ impl Table {
         for name in publisher
             .overrides
             .iter()
-            .filter(|name| publisher.may_claim(name) && reserves(publisher, name, list))
+            .filter(|name| publisher.may_claim(name) && publisher.would_hide(list, name).is_none())
+            .filter(|name| reserves(publisher, name, list))
         {
             self.claim(&name.as_str().into(), publisher, place);
         }

@@ -115,8 +115,9 @@ fn script<'a>(words: &[&'a Template]) -> Option<&'a Template> {
         let takes_a_value = |option: &str| option.starts_with(['-', '+']) && option.ends_with(['o', 'O']);
         words[at].head().starts_with(['-', '+']) || takes_a_value(words[at - 1].head())
     };
-    // After a file, the options are that file's own.
-    if words.get(1).is_some_and(|word| !word.head().starts_with(['-', '+'])) {
+    // After a file, the options are that file's own. An argument may be absent, so it counts as no file.
+    if words.get(1).is_some_and(|word| word.slots().next().is_none() && !word.head().starts_with(['-', '+']))
+    {
         return None;
     }
     let is_code = |&at: &usize| !is_option(at) || words[at].slots().next().is_some();

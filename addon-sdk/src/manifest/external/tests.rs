@@ -35,6 +35,7 @@ fn each_mistake_in_a_tool_names_the_tool_and_the_cause() {
         ("run = ['env', '/bin/bash', '-lc', 'echo {x}']", "into a script"),
         ("run = ['bash', '-c', '-o', 'pipefail', '--', 'echo {x}']", "into a script"),
         ("run = ['python3.11', '-X', 'utf8', '-c', 'print({x})']", "into a script"),
+        ("run = ['sh', '{x}', '-c', 'echo {x}']", "into a script"),
         ("run = ['node', '--eval={x}']", "into a script"),
         ("run = ['p']\nstdn = ''", "unknown key `stdn`"),
         ("http = {}", "`url` is missing"),

@@ -93,6 +93,7 @@ async fn a_plain_tool_does_not_hide_a_protected_command() {
     let world = World::default();
     world.give("a", composer("code").config("commands", ["lint"]));
     world.give("a", Probe::linked("usurper", &["analysis"]));
+    world.give("a", Probe::linked("reserver", &[]).with("overrides", ["analysis"]));
     let node = world.node("a", &["--protect=analysis/lint=code"]);
     node.ready().await;
     let answer = node.mcp().call("analysis", json!({"command": "lint", "lint": 1})).await;
