@@ -108,8 +108,7 @@ pub struct Call {
     pub method: Method,
     /// The tool, prompt, URI or template, as the addon published it.
     pub name: String,
-    /// The arguments of a tool or prompt. A tool's have been checked against its input schema, which counts an
-    /// optional parameter that is `null` as absent.
+    /// The arguments of a tool or prompt. A tool's are valid by its input schema.
     pub arguments: Option<Json>,
     /// The request's other parameters.
     pub params: Object,

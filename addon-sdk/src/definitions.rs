@@ -30,6 +30,9 @@ pub struct Definitions {
     pub data_schema: Option<Json>,
     /// Instances keep state for their callers, so each caller should stay with one of them.
     pub stateful: bool,
+    /// The addon judges its tools' arguments itself, so a node passes them on as they come.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub checks_own_arguments: bool,
 }
 
 impl Definitions {

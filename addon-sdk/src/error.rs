@@ -24,8 +24,10 @@ pub mod code {
     pub const MISSING_CAPABILITY: i64 = -32021;
     /// The revision is not supported.
     pub const UNSUPPORTED_VERSION: i64 = -32022;
+    /// The user must open a link first. Only revision 2025-11-25 has it, so a front asks a modern client instead.
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
     /// A limit on load or rate is reached. The call has not run, and may be made again later.
-    pub const OVERLOADED: i64 = -32010;
+    pub const OVERLOADED: i64 = -31001;
     /// Not a failure, and never sent to a client: a handler stops to ask a question. See [`Call::ask`](crate::Call::ask).
     pub const QUESTION: i64 = -31000;
 }
@@ -55,7 +57,7 @@ pub struct Error {
     pub message: String,
     /// Details for programs.
     pub data: Option<Json>,
-    /// How far the call got.
+    /// How far the call got. A node ignores what an addon sets here.
     pub delivery: Delivery,
 }
 

@@ -12,8 +12,13 @@ use tokio::sync::mpsc;
 
 use crate::Object;
 
-/// Unread notifications past this many bytes are dropped, so a slow reader cannot stall or swell an addon.
-const BACKLOG: usize = 16 << 20;
+/// A call's unread notifications past this many bytes are dropped, so a slow reader cannot stall or swell an addon.
+const MAX_BACKLOG: usize = 16 << 20;
+/// While all calls together have more than this unread, each may have only `MAX_BACKLOG_UNDER_PRESSURE`.
+const MAX_TOTAL_BACKLOG: usize = 64 << 20;
+const MAX_BACKLOG_UNDER_PRESSURE: usize = 64 << 10;
+
+static TOTAL_BACKLOG: AtomicUsize = AtomicUsize::new(0);
 
 /// The severity of a log message, least severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,19 +53,77 @@ impl Event {
     }
 }
 
+/// The bytes of one call's unread notifications.
+#[derive(Default)]
+struct Backlog(AtomicUsize);
+
+impl Backlog {
+    fn is_full(&self) -> bool {
+        let is_under_pressure = TOTAL_BACKLOG.load(Relaxed) > MAX_TOTAL_BACKLOG;
+        self.0.load(Relaxed) >= if is_under_pressure { MAX_BACKLOG_UNDER_PRESSURE } else { MAX_BACKLOG }
+    }
+
+    fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Relaxed);
+        TOTAL_BACKLOG.fetch_add(bytes, Relaxed);
+    }
+
+    fn remove(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, Relaxed);
+        TOTAL_BACKLOG.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        let unread = *self.0.get_mut();
+        if unread > 0 {
+            self.remove(unread);
+        }
+    }
+}
+
+/// Changes a notification before it is sent.
+#[doc(hidden)]
+pub type EventFilter = Arc<dyn Fn(&mut Event) + Send + Sync>;
+
 /// Where a call's notifications go. Sending never waits. The default goes nowhere.
-#[derive(Clone, Debug, Default)]
-pub struct Events(Option<(mpsc::UnboundedSender<Event>, Arc<AtomicUsize>)>);
+#[derive(Clone, Default)]
+pub struct Events {
+    destination: Option<(mpsc::UnboundedSender<Event>, Arc<Backlog>)>,
+    filter: Option<EventFilter>,
+}
 
 impl Events {
     /// Sends `event` to whoever made the call.
-    pub fn send(&self, event: Event) {
-        if let Some((sender, backlog)) = &self.0
-            && backlog.load(Relaxed) < BACKLOG
-        {
-            backlog.fetch_add(event.size(), Relaxed);
-            sender.send(event).ok();
+    pub fn send(&self, mut event: Event) {
+        let Some((sender, backlog)) = &self.destination else { return };
+        if backlog.is_full() {
+            return;
         }
+        if let Some(filter) = &self.filter {
+            filter(&mut event);
+        }
+        backlog.add(event.size());
+        sender.send(event).ok();
+    }
+
+    /// Passes each later notification through `filter`, and then through those that were added before.
+    #[doc(hidden)]
+    pub fn add_filter(&mut self, filter: EventFilter) {
+        self.filter = Some(match self.filter.take() {
+            None => filter,
+            Some(earlier) => Arc::new(move |event| {
+                filter(event);
+                earlier(event);
+            }),
+        });
+    }
+}
+
+impl std::fmt::Debug for Events {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Events")
     }
 }
 
@@ -78,15 +141,16 @@ pub struct Steps<F: Future> {
     work: Option<Pin<Box<F>>>,
     outcome: Option<F::Output>,
     events: mpsc::UnboundedReceiver<Event>,
-    backlog: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
 }
 
 impl<F: Future> Steps<F> {
     /// Starts `work` with a new destination for its notifications.
     pub fn new(work: impl FnOnce(Events) -> F) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        let backlog = Arc::<AtomicUsize>::default();
-        let work = Some(Box::pin(work(Events(Some((sender, backlog.clone()))))));
+        let backlog = Arc::<Backlog>::default();
+        let work =
+            Some(Box::pin(work(Events { destination: Some((sender, backlog.clone())), filter: None })));
         Self { work, outcome: None, events, backlog }
     }
 }
@@ -111,7 +175,7 @@ impl<F: Future> Stream for Steps<F> {
                 _ => return Poll::Pending,
             },
         };
-        self.backlog.fetch_sub(event.size(), Relaxed);
+        self.backlog.remove(event.size());
         Poll::Ready(Some(Step::Event(event)))
     }
 }

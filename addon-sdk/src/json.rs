@@ -71,9 +71,29 @@ impl Json {
         Some(elements.into_iter().map(|element| Self::within(&self.0, element)).collect())
     }
 
-    /// The content, if this is a string.
+    /// The content, if this is a string. Half of a surrogate pair reads as U+FFFD.
     pub fn string(&self) -> Option<Cow<'_, str>> {
-        self.parse::<Text>().ok().map(|text| text.0)
+        if !self.0.starts_with(b"\"") {
+            return None;
+        }
+        match self.parse::<Text>() {
+            Ok(text) => Some(text.0),
+            Err(_) => self.well_formed().parse().ok().map(Cow::Owned),
+        }
+    }
+
+    /// This value with U+FFFD for each half of a surrogate pair that stands alone. JSON allows those, and
+    /// JavaScript writes one when it cuts a text inside an emoji, but no Rust string can hold one.
+    #[must_use]
+    pub fn well_formed(&self) -> Self {
+        Self(replace_lone_surrogates(&self.0).unwrap_or_else(|| self.0.clone()))
+    }
+
+    /// This value, which keeps `guard` alive for as long as any part of its text is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn guarded(self, guard: impl Send + 'static) -> Self {
+        Self(guarded_bytes(self.0, guard))
     }
 
     /// Whether this is an object.
@@ -140,7 +160,10 @@ impl Object {
 
     /// Checks and splits `text` in one pass.
     pub fn from_text(text: &Bytes) -> serde_json::Result<Self> {
-        Ok(serde_json::from_slice::<Members>(text)?.within(text))
+        match serde_json::from_slice::<Members>(text) {
+            Ok(members) => Ok(members.within(text)),
+            Err(error) => Self::from_text(&replace_lone_surrogates(text).ok_or(error)?),
+        }
     }
 
     /// The value of `key`.
@@ -174,6 +197,11 @@ impl Object {
         self
     }
 
+    /// The values, in order.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Json> {
+        self.0.iter_mut().map(|(_, value)| value)
+    }
+
     /// The members, in order.
     pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
         self.0.iter().map(|(key, value)| (String::from_utf8_lossy(key), value))
@@ -191,6 +219,12 @@ impl Object {
 
     /// Appends the text to `out`.
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_with(out, |value, out| out.extend_from_slice(&value.0));
+    }
+
+    /// Appends the text to `out`, and leaves each value to `write_value`.
+    #[doc(hidden)]
+    pub fn write_with(&self, out: &mut Vec<u8>, mut write_value: impl FnMut(&Json, &mut Vec<u8>)) {
         out.push(b'{');
         for (index, (key, value)) in self.iter().enumerate() {
             if index > 0 {
@@ -198,7 +232,7 @@ impl Object {
             }
             serde_json::to_writer(&mut *out, &key).expect("a string has a JSON form");
             out.push(b':');
-            out.extend_from_slice(&value.0);
+            write_value(value, out);
         }
         out.push(b'}');
     }
@@ -263,6 +297,47 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     }
 }
 
+/// `bytes`, which keep `guard` alive for as long as any part of them is.
+#[doc(hidden)]
+pub fn guarded_bytes(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Guarded<G> {
+        bytes: Bytes,
+        _guard: G,
+    }
+
+    impl<G> AsRef<[u8]> for Guarded<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    Bytes::from_owner(Guarded { bytes, _guard: guard })
+}
+
+/// `None` if `text` has no `\uD800` to `\uDFFF` outside a pair.
+fn replace_lone_surrogates(text: &[u8]) -> Option<Bytes> {
+    const ESCAPE: usize = r"\uXXXX".len();
+    let code_unit = |at: usize| {
+        let digits = text.get(at..at + ESCAPE)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut copy: Option<Vec<u8>> = None;
+    let mut pair_end = 0;
+    for at in memchr::memmem::find_iter(text, br"\u") {
+        let Some(unit @ 0xD800..=0xDFFF) = code_unit(at) else { continue };
+        let backslashes_before = text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
+        if at < pair_end || backslashes_before % 2 == 1 {
+            continue;
+        }
+        if unit < 0xDC00 && matches!(code_unit(at + ESCAPE), Some(0xDC00..=0xDFFF)) {
+            pair_end = at + 2 * ESCAPE;
+        } else {
+            copy.get_or_insert_with(|| text.to_vec())[at..at + ESCAPE].copy_from_slice(br"\ufffd");
+        }
+    }
+    copy.map(Bytes::from)
+}
+
 /// A string that is borrowed unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -282,6 +357,12 @@ mod tests {
         let mut object = Object::from_text(&r#"{"name":"a","k":1,"n\u0061me":"b"}"#.into()).unwrap();
         assert_eq!(object.remove("name"), Some(Json::of("b")));
         assert_eq!(object.to_json().to_string(), r#"{"k":1}"#);
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_reads_as_the_replacement_character() {
+        let object = Object::from_text(&r#"{"\udf89":"\ud83c \ud83c\udf89 \\ud83c"}"#.into()).unwrap();
+        assert_eq!(object.string("\u{fffd}").unwrap(), "\u{fffd} 🎉 \\ud83c");
     }
 
     #[test]

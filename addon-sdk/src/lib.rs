@@ -27,6 +27,8 @@ pub mod local;
 pub mod manifest;
 mod mesh;
 mod questions;
+#[doc(hidden)]
+pub mod replay;
 mod reply;
 pub mod testing;
 #[doc(hidden)]
@@ -38,12 +40,14 @@ pub use async_trait::async_trait;
 pub use call::{Call, Client, ClientId, Method, Position, TraceContext};
 pub use definitions::{Command, Definitions, Extension, SchemaExtension};
 pub use error::{Delivery, Error, Result, code};
-pub use events::{Event, Events, Level, Step, Steps};
+pub use events::{Event, EventFilter, Events, Level, Step, Steps};
 pub use grpc::serve;
 pub use hivemesh_addon_macros::addon;
 pub use identity::{AddonId, Identity, InvalidId, Kind};
 #[doc(hidden)]
 pub use inventory;
+#[doc(hidden)]
+pub use json::guarded_bytes;
 pub use json::{Json, Members, Object};
 pub use linked::Constructor;
 pub use manifest::Manifest;

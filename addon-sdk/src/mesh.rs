@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::questions::{Resumed, Rounds, fingerprint};
+use crate::questions::{Resumed, Rounds};
+use crate::replay::{NestedCall, SharedJournal};
 use crate::{AddonId, Call, Delivery, Error, InputRequired, Json, Method, Object, Reply, Result};
 
 /// What the name of a nested call stands for.
@@ -35,7 +36,11 @@ pub trait Gateway: Send + Sync {
 /// The way to other addons. Inside a call, prefer the methods of [`Call`], which pass on its caller, deadline,
 /// cancellation and trace.
 #[derive(Clone, Default)]
-pub struct Mesh(Option<Arc<dyn Gateway>>);
+pub struct Mesh {
+    gateway: Option<Arc<dyn Gateway>>,
+    /// Set inside a call.
+    pub(crate) journal: Option<SharedJournal>,
+}
 
 impl fmt::Debug for Mesh {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,14 +51,22 @@ impl fmt::Debug for Mesh {
 impl Mesh {
     /// A mesh that is reached through `gateway`.
     pub fn new(gateway: impl Gateway + 'static) -> Self {
-        Self(Some(Arc::new(gateway)))
+        Self { gateway: Some(Arc::new(gateway)), journal: None }
     }
 
     /// Makes a nested call. Its failure is an answer of the calling addon, which has run whatever became of it.
     pub async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply> {
-        let gateway =
-            self.0.as_ref().ok_or_else(|| Error::new("this addon runs alone, so it can reach no other"))?;
+        let gateway = self
+            .gateway
+            .as_ref()
+            .ok_or_else(|| Error::new("this addon runs alone, so it can reach no other"))?;
         gateway.invoke(reach, call).await.map_err(|error| error.with_delivery(Delivery::Answered))
+    }
+
+    /// Tells a nested call from the others of its call, equal ones included.
+    fn key_of(&self, nested: &NestedCall) -> String {
+        let earlier = self.journal.as_ref().map_or(0, |journal| journal.count(nested));
+        format!("{}-{earlier}", nested.fingerprint())
     }
 
     fn outside_any_call(&self) -> Call {
@@ -119,23 +132,33 @@ impl Call {
         found(self.nest(Reach::Function, Method::CallFunction, name, Some(Json::try_of(&input)?)).await?)
     }
 
-    /// A nested call's questions go out as this call's, and their answers come back to that same nested call.
     async fn nest(&self, reach: Reach, method: Method, name: &str, arguments: Option<Json>) -> Result<Reply> {
-        let key = || fingerprint(&format!("{reach:?}"), name, arguments.as_ref());
+        let nested = NestedCall { reach, name: name.to_owned(), arguments };
+        let Some(journal) = &self.mesh.journal else { return self.invoke(&nested, method).await };
+        let outcome = match journal.replay(&nested) {
+            Some(outcome) => outcome,
+            None => self.invoke(&nested, method).await,
+        };
+        journal.record(nested, &outcome);
+        outcome
+    }
+
+    /// A nested call's questions go out as this call's, and their answers come back to that same nested call.
+    async fn invoke(&self, nested: &NestedCall, method: Method) -> Result<Reply> {
         let mut rounds = Rounds::of(self);
-        // Most calls never ask, and need no key.
+        let key = || self.mesh.key_of(nested);
         let resumed = if rounds.nested.is_empty() { None } else { rounds.nested.get(&key()) };
         let Resumed { answers, state } = resumed.cloned().unwrap_or_default();
-        let nested = Call {
+        let call = Call {
             method,
-            name: name.to_owned(),
-            arguments: arguments.clone(),
+            name: nested.name.clone(),
+            arguments: nested.arguments.clone(),
             params: Object::new(),
             answers,
             state,
             ..self.clone()
         };
-        Ok(match self.mesh.invoke(reach.clone(), nested).await? {
+        Ok(match self.mesh.invoke(nested.reach.clone(), call).await? {
             Reply::InputRequired(input) => {
                 let key = rounds.asked.insert(key()).clone();
                 rounds.nested.insert(key, Resumed { answers: None, state: input.state });

@@ -66,7 +66,8 @@ impl Call {
     /// Asks the user to fill in a `T`, a struct of strings, numbers and booleans. `None` if they decline.
     ///
     /// Follow it with `?`, in a method under [`addon`](crate::addon). The first time that ends the method, which
-    /// runs again from its start once there is an answer. So ask before doing anything that must happen only once.
+    /// runs again from its start once there is an answer. Nested calls are not made again, but ask before
+    /// doing anything else that must happen only once.
     pub fn ask<T: DeserializeOwned + JsonSchema>(&self, message: &str) -> Result<Option<T>> {
         let mut schema = typed::input_schema::<T>();
         schema["properties"] =
@@ -96,6 +97,9 @@ impl Call {
         let rounds = Rounds::of(self);
         if let Some(answer) = rounds.answers.get(&key) {
             return Ok(answer.parse()?);
+        }
+        if let Some(journal) = &self.mesh.journal {
+            journal.note_restart();
         }
         let state = Rounds { asked: Some(key.clone()), ..rounds }.into_state();
         Err(InputRequired { questions: Object::new().with(key, question), state, ..InputRequired::default() }

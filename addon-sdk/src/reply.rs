@@ -20,7 +20,7 @@ pub enum Reply {
 pub struct InputRequired {
     /// Elicitation, sampling or roots requests, each as `{"method", "params"}`, by a key of the addon's choice.
     pub questions: Object,
-    /// Comes back as [`Call::state`](crate::Call::state). The client can read it, but not change it.
+    /// Comes back as [`Call::state`](crate::Call::state). The client can neither read nor change it.
     pub state: Option<String>,
     /// The call is held in this instance's memory, so the next round must come to the same instance.
     pub parked: bool,

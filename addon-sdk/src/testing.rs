@@ -175,7 +175,7 @@ impl<A: Addon> Running<A> {
     }
 
     async fn round(&self, call: &Call) -> Result<Reply> {
-        let mut steps = Steps::new(|events| self.addon.call(Call { events, ..call.clone() }));
+        let mut steps = Steps::new(|events| crate::replay::run(&self.addon, Call { events, ..call.clone() }));
         loop {
             match steps.next().await.expect("a call ends with its outcome") {
                 Step::Event(event) => self.events.lock().unwrap_or_else(PoisonError::into_inner).push(event),

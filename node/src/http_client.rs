@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use hivemesh_addon_sdk::grpc::{CONNECTION_WINDOW, STREAM_WINDOW};
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, StatusCode, Url};
 
@@ -10,7 +13,13 @@ const MOST_REDIRECTS: usize = 5;
 
 /// A client for requests to `url`'s host. Proxy variables apply, except to this machine.
 pub fn builder(url: &Url) -> ClientBuilder {
-    let builder = Client::builder().user_agent(concat!("hivemesh/", env!("CARGO_PKG_VERSION")));
+    // Compressed answers are read, but not asked for: between servers they cost more than they save.
+    let headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]);
+    let builder = Client::builder()
+        .user_agent(concat!("hivemesh/", env!("CARGO_PKG_VERSION")))
+        .default_headers(headers)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        .http2_initial_connection_window_size(CONNECTION_WINDOW);
     // Loading the system's authorities takes time, and fails where there are none.
     let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
     if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 
+use crate::memory::Budget;
+
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
     /// The largest message, in either direction
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size)]
     pub max_message: usize,
 
-    /// Memory for large responses that clients have not read yet. Half as much again is for large requests
+    /// Memory for large results that clients have not read yet. Half as much again is for large requests
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
     pub max_buffered: usize,
 
@@ -50,6 +52,16 @@ pub struct Limits {
     /// How long a connection is kept between two requests
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time)]
     pub idle_timeout: Duration,
+}
+
+impl Limits {
+    pub fn request_budget(&self) -> Budget {
+        Budget::new(self.max_buffered / 2, self.max_message)
+    }
+
+    pub fn result_budget(&self) -> Budget {
+        Budget::new(self.max_buffered, self.max_message)
+    }
 }
 
 impl Default for Limits {

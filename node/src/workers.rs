@@ -17,6 +17,13 @@ impl Workers {
         Ok(Self(Arc::new((handles.collect::<std::io::Result<_>>()?, AtomicUsize::new(0)))))
     }
 
+    pub fn run_on_each(&self, work: fn()) {
+        let (handles, _) = &*self.0;
+        for worker in handles {
+            worker.spawn_fn(work);
+        }
+    }
+
     /// Each in turn.
     pub fn next(&self) -> &ArbiterHandle {
         let (handles, turn) = &*self.0;

@@ -209,6 +209,7 @@ impl From<Definitions> for proto::Definitions {
                 .collect(),
             data_schema: json_bytes(definitions.data_schema),
             stateful: definitions.stateful,
+            checks_own_arguments: definitions.checks_own_arguments,
         }
     }
 }
@@ -232,6 +233,7 @@ impl TryFrom<proto::Definitions> for Definitions {
             extensions: definitions.extensions.into_iter().map(shared).collect::<Result<_>>()?,
             data_schema: optional_json("data_schema", definitions.data_schema)?,
             stateful: definitions.stateful,
+            checks_own_arguments: definitions.checks_own_arguments,
             tools: list("tools", definitions.tools)?,
             prompts: list("prompts", definitions.prompts)?,
             resources: list("resources", definitions.resources)?,

@@ -135,10 +135,9 @@ impl proto::addon_server::Addon for Service {
         let running = self.running().await?;
         let mut request = request.into_inner();
         let mesh = self.gateways.of_call(request.ticket.take());
-        respond(
-            request,
-            |call| async move { running.guard(running.addon.call(Call { mesh, ..call })).await? },
-        )
+        respond(request, |call| async move {
+            running.guard(crate::replay::run(&*running.addon, Call { mesh, ..call })).await?
+        })
     }
 
     async fn health(

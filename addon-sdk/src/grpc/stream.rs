@@ -25,14 +25,13 @@ where
 }
 
 /// Follows a call to its outcome, and passes its notifications to `events`.
-/// A failure of the RPC itself, as against an error that it carries, goes through `explain`.
+/// The outer error is a failure of the RPC itself, and the inner one is an error that it carries.
 pub async fn receive(
     response: Result<Response<Streaming<CallEvent>>, Status>,
     events: &Events,
-    explain: impl Fn(Error) -> Error,
-) -> Result<Reply> {
-    let mut stream = response.map_err(|status| explain(status_error(status)))?.into_inner();
-    while let Some(message) = stream.message().await.map_err(|status| explain(status_error(status)))? {
+) -> Result<Result<Reply>> {
+    let mut stream = response.map_err(status_error)?.into_inner();
+    while let Some(message) = stream.message().await.map_err(status_error)? {
         // An event from a later version of the contract is empty here.
         let Some(event) = message.event else { continue };
         let outcome = match convert::decode(event) {
@@ -45,9 +44,9 @@ pub async fn receive(
         };
         // Reading the trailers ends the stream cleanly. Resets in bulk would close the whole connection.
         stream.message().await.ok();
-        return outcome;
+        return Ok(outcome);
     }
-    Err(Error::new("the call's stream ended without an outcome"))
+    Ok(Err(Error::new("the call's stream ended without an outcome")))
 }
 
 /// A failed RPC as an error that says how far the call got.

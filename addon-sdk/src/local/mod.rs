@@ -13,9 +13,11 @@
 //! ```
 
 mod group;
+mod pipe;
 mod program;
 mod root;
 
 pub use group::{Group, clean_command};
+pub use pipe::UntilExit;
 pub use program::{Finished, MAX_OUTPUT, Program, last_words};
 pub use root::Root;

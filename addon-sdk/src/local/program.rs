@@ -5,10 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::{Group, Root, clean_command};
+use super::{Group, Root, UntilExit, clean_command};
 use crate::{Error, Result};
 
 /// The most bytes that a program may print.
@@ -72,6 +73,14 @@ impl Program {
         let (group, mut child) = self.start(command)?;
         let (printed, errors) =
             child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::new("it has no pipes"))?;
+        let status = async move {
+            let status = child.wait().await;
+            drop(group);
+            status.map_err(Error::from)
+        };
+        let status = status.shared();
+        let (printed, errors) =
+            (UntilExit::new(printed, status.clone()), UntilExit::new(errors, status.clone()));
         let stdout = async {
             let mut all = Vec::new();
             if printed.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut all).await? > MAX_OUTPUT {
@@ -79,12 +88,6 @@ impl Program {
                 return Err(Error::new(format!("`{}` printed more than {limit} MiB", self.name)));
             }
             Ok(all)
-        };
-        let status = async {
-            let status = child.wait().await?;
-            // What it has left running would hold the pipes open.
-            drop(group);
-            Ok(status)
         };
         let (stdout, stderr, status) =
             tokio::try_join!(stdout, async { Ok(last_words(errors).await) }, status)?;
@@ -144,6 +147,14 @@ mod tests {
         assert_eq!(sh("cat /dev/zero").await.unwrap_err().message, "`sh` printed more than 64 MiB");
         let why = sh("seq 100000 >&2; exit 3").await.unwrap().accept(&[0]).unwrap_err().message;
         assert!(why.contains("status: 3") && why.ends_with("\n100000") && why.len() < 2100, "{why}");
+    }
+
+    #[tokio::test]
+    async fn a_daemon_that_keeps_the_output_open_does_not_hold_up_the_result() {
+        // The daemon says when it has left the group, and runs until its output is closed.
+        let script = "trap 'echo done; exit' USR1; setsid sh -c \"kill -USR1 $$; while echo >&2; do sleep 0.1; done\" & wait";
+        let finished = tokio::time::timeout(std::time::Duration::from_secs(60), sh(script));
+        assert_eq!(finished.await.unwrap().unwrap().stdout, b"done\n");
     }
 
     #[tokio::test]

@@ -85,6 +85,10 @@ impl<'a> Fields<'a> {
     pub fn expanded(&mut self, key: &str, mut value: Value) -> Option<Value> {
         let Err(name) = expand(&mut value, self.lookup, &mut self.expanded) else { return Some(value) };
         let hint = format!("set it for the node, or give a default: ${{{name}:-default}}");
+        // Any other text between `${` and `}` may be part of a password.
+        let is_usual = name.starts_with(char::is_uppercase)
+            && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'));
+        let name = if is_usual { name } else { format!("`{name}`") };
         self.error(key, format!("`{key}` uses the variable {name}, which is not set"), hint);
         None
     }

@@ -43,6 +43,7 @@ pub(super) const KEYS: &[Key] = &[
     private("headers", r#"{ Authorization = "Bearer ${TOKEN}" }"#, "Sent with every request"),
     private("protocol", r#""2025-11-25""#, "The MCP revision to speak, instead of detecting it"),
     private("roots", "true", "Whether remote clients' roots reach the server"),
+    private("validate", "true", "Whether arguments are checked against the server's schemas before it gets them"),
     private("sharing", r#""shared""#, "Whether callers use one session with the server, or one each: per-caller"),
     private("oauth", r#"{ token-url = "https://id.example.com/token", client-id = "mesh", client-secret = "${SECRET}" }"#, "OAuth client credentials for the server"),
     private("tools", r#"[{ name = "uptime", run = ["uptime"] }]"#, "Tools that each run a program or send a request"),
@@ -85,6 +86,16 @@ pub(super) const HTTP_KEYS: &[Key] = &[
     private("headers", r#"{ Accept-Language = "{language}" }"#, "A header is left out if its argument is"),
     private("body", r#"{ title = "{title}" }"#, "Sent as JSON, unless a Content-Type header says otherwise"),
 ];
+
+/// Whether a manifest, one of its tools or a tool's request has a key of this name.
+pub fn is_key(name: &str) -> bool {
+    [KEYS, TOOL_KEYS, HTTP_KEYS].into_iter().flatten().any(|key| key.name == name)
+}
+
+/// Whether a manifest's key of this name is stored in the registry.
+pub fn is_public_key(name: &str) -> bool {
+    KEYS.iter().any(|key| key.name == name && key.public)
+}
 
 impl Manifest {
     /// A JSON Schema of a manifest's keys, for editors.

@@ -17,6 +17,7 @@ use std::time::Duration;
 pub use document::Document;
 pub use expand::expand_text;
 pub use fields::nearest;
+pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 
 use crate::{Identity, Json};
@@ -87,6 +88,8 @@ pub struct Bridge {
     pub protocol: Option<String>,
     /// Whether remote clients' roots may reach it.
     pub roots: bool,
+    /// Whether a front checks arguments against the server's schemas.
+    pub validate: bool,
     /// Whether all callers use one session, or for stdio one process.
     pub shared: bool,
     /// How to get a token for an HTTP server.
@@ -174,7 +177,7 @@ pub enum Severity {
     Warning,
 }
 
-/// Something wrong in a manifest. It never quotes a private value.
+/// Something wrong in a manifest. What it quotes of a private key is in backquotes, quotes or braces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     /// Whether it stops the addon.

@@ -104,7 +104,8 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
             let shared = fields.take("sharing", sharing).unwrap_or(false);
             let oauth =
                 matches!(server, Server::Http { .. }).then(|| fields.take("oauth", credentials)).flatten();
-            Some(Source::Bridge(Bridge { server, protocol, roots, shared, oauth }))
+            let validate = fields.take("validate", flag).unwrap_or(false);
+            Some(Source::Bridge(Bridge { server, protocol, roots, validate, shared, oauth }))
         }
         Kind::External => external(folder, fields).map(Source::External),
     }

@@ -93,6 +93,12 @@ impl File {
                 bail!("{}: {}", at(error.span().map_or(0, |span| span.start)), unquoted(error.message()))
             }
         };
+        // `key = []` and the like say so on purpose. A file with nothing but comments has more likely been cut short.
+        ensure!(
+            text.parse::<toml::Table>().is_ok_and(|entries| !entries.is_empty()),
+            "{} is empty, so it would let everyone do everything: `hivemesh key NAME` prints an entry",
+            path.display()
+        );
         let mut digests = BTreeSet::new();
         for key in &file.key {
             let is_new = digests.insert(key.get_ref().sha256.to_lowercase());

@@ -1,57 +1,46 @@
 //! Checks access tokens against an authorization server's keys, and follows their rotation.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hivemesh_addon_sdk::{Value, json};
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use reqwest::Url;
-use tokio::sync::Mutex;
 
 use super::file::Jwt;
+use super::key_set::{KeySet, KeysUnavailable};
 use super::policy::Principal;
 
-/// How long a key that has been withdrawn may still be trusted.
-const KEYS_LAST: Duration = Duration::from_secs(300);
-/// Tokens with made-up key ids cannot make the node ask more often than this.
-const LEAST_PAUSE: Duration = Duration::from_secs(2);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// For clocks that differ. It applies to `nbf` only: a token ends when it says it does.
 const LEEWAY: u64 = 30;
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
-type Keys = Arc<Vec<(Option<String>, DecodingKey)>>;
-
 pub struct Verifier {
     pub settings: Jwt,
-    keys: parking_lot::Mutex<(Keys, Option<Instant>)>,
-    /// One fetch at a time.
-    fetching: Mutex<()>,
+    key_set: Arc<KeySet>,
 }
 
 impl Verifier {
     pub fn new(settings: Jwt) -> Self {
-        Self { settings, keys: parking_lot::Mutex::default(), fetching: Mutex::new(()) }
+        Self { key_set: Arc::new(KeySet::new(settings.jwks.clone())), settings }
     }
 
-    /// The error is shown to the client.
-    pub async fn verify(self: &Arc<Self>, token: &str) -> Result<Principal> {
-        let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| anyhow!("it is not a signed JWT or a known key"))?;
-        // With a shared secret, anyone who can read the key set could sign.
-        ensure!(header.alg.family() != AlgorithmFamily::Hmac, "its algorithm is not allowed");
-        let fits = |(id, key): &&(Option<String>, DecodingKey)| {
-            key.family() == header.alg.family() && (header.kid.is_none() || *id == header.kid)
+    /// The inner error is why the token is refused, and is shown to the client.
+    pub async fn verify(&self, token: &str) -> Result<Result<Principal>, KeysUnavailable> {
+        let header = match jsonwebtoken::decode_header(token) {
+            // With a shared secret, anyone who can read the key set could sign.
+            Ok(header) if header.alg.family() == AlgorithmFamily::Hmac => {
+                return Ok(Err(anyhow!("its algorithm is not allowed")));
+            }
+            Ok(header) => header,
+            Err(_) => return Ok(Err(anyhow!("it is not a signed JWT or a known key"))),
         };
-        let (mut keys, fetched) = self.keys.lock().clone();
-        if !keys.iter().any(|key| fits(&key)) {
-            keys = self.clone().refresh().await;
-        } else if fetched.is_some_and(|at| at.elapsed() > KEYS_LAST) {
-            tokio::spawn(self.clone().refresh());
-        }
+        let keys = self.key_set.keys_for(&header).await?;
+        Ok(self.check(token, &header, &keys))
+    }
 
+    fn check(&self, token: &str, header: &Header, keys: &[DecodingKey]) -> Result<Principal> {
         let Jwt { issuer, resource, audience, .. } = &self.settings;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[issuer]);
@@ -59,14 +48,14 @@ impl Verifier {
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
         (rules.validate_nbf, rules.leeway, rules.reject_tokens_expiring_in_less_than) =
             (true, LEEWAY, LEEWAY);
-        let tries =
-            keys.iter().filter(fits).map(|(_, key)| jsonwebtoken::decode::<Value>(token, key, &rules));
+        let tries = keys.iter().map(|key| jsonwebtoken::decode::<Value>(token, key, &rules));
         let claims = tries
             .min_by_key(Result::is_err)
             .context("its key is not the authorization server's")?
             .map_err(|error| anyhow!("{error}"))?
             .claims;
 
+        ensure!(claims.get("cnf").is_none(), "it is bound to a key by `cnf`, so it is not a bearer token");
         let granted = [&claims["scope"], &claims["scp"]]
             .into_iter()
             .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
@@ -82,40 +71,6 @@ impl Verifier {
             }),
             claims,
         })
-    }
-
-    /// While the server is away, the last keys stay.
-    async fn refresh(self: Arc<Self>) -> Keys {
-        let _one = self.fetching.lock().await;
-        if self.keys.lock().1.is_none_or(|at| at.elapsed() > LEAST_PAUSE) {
-            let fetched = self
-                .fetch()
-                .await
-                .inspect_err(|error| tracing::warn!("cannot fetch the keys in `jwks`: {error:#}"));
-            let mut keys = self.keys.lock();
-            *keys = (fetched.unwrap_or_else(|_| keys.0.clone()), Some(Instant::now()));
-        }
-        self.keys.lock().0.clone()
-    }
-
-    async fn fetch(&self) -> Result<Keys> {
-        let url = Url::parse(&self.settings.jwks)?;
-        let client = crate::http_client::builder(&url)
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(FETCH_TIMEOUT)
-            .build()?;
-        let set: Value = client.get(url).send().await?.error_for_status()?.json().await?;
-        // One key of a kind that is not known here must not spoil the others.
-        let usable = set["keys"]
-            .as_array()
-            .context("it has no `keys`")?
-            .iter()
-            .filter(|key| key["use"] != "enc")
-            .filter_map(|key| {
-                let key: Jwk = serde_json::from_value(key.clone()).ok()?;
-                Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
-            });
-        Ok(Arc::new(usable.collect()))
     }
 
     /// RFC 9728's description of this endpoint.

@@ -2,6 +2,7 @@
 
 mod file;
 mod jwt;
+mod key_set;
 mod policy;
 
 use std::path::{Path, PathBuf};
@@ -41,7 +42,14 @@ struct Version {
     known: Cache<Box<str>, (Arc<Caller>, SystemTime)>,
 }
 
-/// Why a request has no caller, and the `WWW-Authenticate` header that says how to get one.
+/// Why a request has no caller.
+pub enum Denial {
+    Challenge(Challenge),
+    /// Its token may be good, so the client should try again with the same.
+    Undecided(String),
+}
+
+/// Why a token is missing or refused, and the `WWW-Authenticate` header that says how to get one.
 pub struct Challenge {
     pub why: String,
     pub header: String,
@@ -75,19 +83,22 @@ impl Version {
         }
     }
 
-    async fn identify(&self, token: &str) -> Result<Principal> {
-        match (self.policy.keys.get(&digest(token)), &self.verifier) {
+    async fn identify(&self, token: &str) -> Result<Principal, Denial> {
+        let outcome = match (self.policy.keys.get(&digest(token)), &self.verifier) {
             (Some(key), _) => Ok(Principal {
                 name: Some(format!("key:{}", key.name).into()),
                 scopes: key.scopes.clone(),
                 ..Principal::default()
             }),
-            (None, Some(verifier)) => verifier.verify(token).await,
-            (None, None) => anyhow::bail!("it is not a known key"),
-        }
+            (None, Some(verifier)) => {
+                verifier.verify(token).await.map_err(|why| Denial::Undecided(why.to_string()))?
+            }
+            (None, None) => Err(anyhow::anyhow!("it is not a known key")),
+        };
+        outcome.map_err(|refusal| self.challenge(Some(refusal)))
     }
 
-    fn challenge(&self, refusal: Option<anyhow::Error>) -> Challenge {
+    fn challenge(&self, refusal: Option<anyhow::Error>) -> Denial {
         let mut parameters =
             self.verifier.as_ref().map_or_else(|| vec!["realm=\"hivemesh\"".to_owned()], |it| it.challenge());
         parameters.extend(refusal.as_ref().map(|_| "error=\"invalid_token\"".to_owned()));
@@ -95,7 +106,7 @@ impl Version {
             || "Send a token as `Authorization: Bearer TOKEN`".to_owned(),
             |it| format!("The token is refused: {it}"),
         );
-        Challenge { why, header: format!("Bearer {}", parameters.join(", ")) }
+        Denial::Challenge(Challenge { why, header: format!("Bearer {}", parameters.join(", ")) })
     }
 }
 
@@ -103,12 +114,6 @@ impl Access {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let text = path.map(File::text).transpose()?.unwrap_or_default();
         let file = path.map(|path| File::parse(&text, path)).transpose()?.unwrap_or_default();
-        if let Some(path) = path.filter(|_| text.trim().is_empty()) {
-            anyhow::bail!(
-                "{} is empty, so it would let everyone in: `hivemesh key NAME` prints an entry",
-                path.display()
-            );
-        }
         let is_required = file.has_credentials();
         Ok(Self {
             is_required,
@@ -160,7 +165,7 @@ impl Access {
         self.current.load().anonymous.clone()
     }
 
-    pub async fn authenticate(&self, token: Option<&str>) -> Result<Arc<Caller>, Challenge> {
+    pub async fn authenticate(&self, token: Option<&str>) -> Result<Arc<Caller>, Denial> {
         let (version, now) = (self.current.load(), SystemTime::now());
         let token = match token {
             _ if !self.is_required => return Ok(version.anonymous.clone()),
@@ -170,8 +175,7 @@ impl Access {
             return Ok(caller);
         }
         let version = arc_swap::Guard::into_inner(version);
-        let principal =
-            Box::pin(version.identify(token)).await.map_err(|refusal| version.challenge(Some(refusal)))?;
+        let principal = Box::pin(version.identify(token)).await?;
         let until = principal.expires.into_iter().fold(now + TOKENS_LAST, SystemTime::min);
         let caller = Arc::new(version.policy.caller(principal, Some(token)));
         version.known.insert(token.into(), (caller.clone(), until));

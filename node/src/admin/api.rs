@@ -47,8 +47,8 @@ fn list(ids: impl IntoIterator<Item = impl ToString>) -> String {
 
 impl Api {
     async fn body<T: DeserializeOwned>(&self, request: Request<Incoming>) -> Result<T, Refusal> {
-        let (_, text) = self.front.read(request).await?;
-        serde_json::from_slice(&text)
+        let received = self.front.read(request).await?;
+        serde_json::from_slice(&received.text)
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))
     }
 

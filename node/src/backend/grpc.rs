@@ -25,6 +25,7 @@ use tonic::transport::Channel;
 use super::Context;
 use super::child::Child;
 use super::tickets::{Issued, Tickets};
+use crate::memory::grpc::waiting_for_room;
 use crate::wait::when;
 
 /// Room for the fields around a message's JSON.
@@ -43,7 +44,9 @@ pub struct Grpc {
 }
 
 struct Connected {
-    client: AddonClient<Channel>,
+    channel: Channel,
+    max_decoded: usize,
+
     definitions: Arc<Mutex<Definitions>>,
     /// Only this user can enter the folder, so only this user can reach the socket in it.
     child: Option<(Child, TempDir)>,
@@ -51,6 +54,12 @@ struct Connected {
     /// For nested calls outside any call.
     standing: Issued,
     _tasks: [Option<AbortOnDropHandle<()>>; 2],
+}
+
+impl Connected {
+    fn client(&self) -> AddonClient<Channel> {
+        AddonClient::new(self.channel.clone()).max_decoding_message_size(self.max_decoded)
+    }
 }
 
 /// Who the addon at `address` says it is.
@@ -91,12 +100,12 @@ impl Grpc {
         address: &str,
         host: &Host,
         ticket: &proto::Ticket,
-    ) -> Result<(AddonClient<Channel>, Streaming<proto::Definitions>)> {
+    ) -> Result<(Channel, Streaming<proto::Definitions>)> {
         let node = &self.context.node;
         let channel =
             node.certificates.towards(address).connect(&endpoint(address)?, Holder::Addon(&self.identity.id));
         let mut client =
-            AddonClient::new(channel).max_decoding_message_size(node.limits.max_message + ENVELOPE);
+            AddonClient::new(channel.clone()).max_decoding_message_size(node.limits.max_message + ENVELOPE);
         let mut pause = Duration::from_millis(2);
         while let Err(error) = identify(&mut client).await {
             // A child takes a while to open its socket.
@@ -112,7 +121,7 @@ impl Grpc {
             .await
             .map_err(status_error)?;
         let updates = client.watch(WatchRequest {}).await.map_err(status_error)?.into_inner();
-        Ok((client, updates))
+        Ok((channel, updates))
     }
 }
 
@@ -160,7 +169,7 @@ impl Addon for Grpc {
         let tickets = tickets.unwrap_or_else(|| node.tickets.clone());
         let standing = tickets.issue(Call { mesh: host.mesh().clone(), ..Call::new(Method::CallTool, "") });
         let exit = || child.as_ref().map(|(child, _)| child.exited());
-        let (client, mut updates) =
+        let (channel, mut updates) =
             while_alive(exit(), self.handshake(&address, &host, &standing.ticket)).await?;
         let definitions = Arc::new(Mutex::new(while_alive(exit(), next_definitions(&mut updates)).await?));
 
@@ -177,7 +186,8 @@ impl Addon for Grpc {
             host.failed(error.message);
         });
         self.connected = Some(Connected {
-            client,
+            channel,
+            max_decoded: self.context.node.limits.max_message + ENVELOPE,
             definitions,
             child,
             tickets,
@@ -195,18 +205,22 @@ impl Addon for Grpc {
         let (connected, events) = (self.connected()?, call.events.clone());
         let issued = connected.tickets.issue(call.clone());
         let request = proto::CallRequest { ticket: Some(issued.ticket.clone()), ..call.into() };
-        let response = connected.client.clone().call(request).await;
-        let explain = |error: Error| match (error.delivery, &connected.child) {
+        let mut client =
+            AddonClient::new(waiting_for_room(connected.channel.clone(), self.context.results()))
+                .max_decoding_message_size(connected.max_decoded);
+        match receive(client.call(request).await, &events).await {
+            // The addon has had the call, whatever its error says.
+            Ok(outcome) => outcome.map_err(|error| error.with_delivery(Delivery::Answered)),
             // The process is gone, and another is on its way.
-            (Delivery::Refused, Some(_)) => error.with_delivery(Delivery::Early),
-            _ => error,
-        };
-        receive(response, &events, explain).await
+            Err(error) if error.delivery == Delivery::Refused && connected.child.is_some() => {
+                Err(error.with_delivery(Delivery::Early))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn health(&self) -> Health {
-        let check =
-            async { self.connected()?.client.clone().health(HealthRequest {}).await.map_err(status_error) };
+        let check = async { self.connected()?.client().health(HealthRequest {}).await.map_err(status_error) };
         let exit = self.connected.as_ref().and_then(|it| it.child.as_ref()).map(|(child, _)| child.exited());
         while_alive(exit, check)
             .await
@@ -215,8 +229,8 @@ impl Addon for Grpc {
 
     /// An addon that this node did not start may be in use by others, and keeps its state for the next node.
     async fn shutdown(&self) {
-        if let Some(Connected { client, child: Some((child, _)), .. }) = &self.connected {
-            timeout(Duration::from_secs(5), client.clone().shutdown(ShutdownRequest {})).await.ok();
+        if let Some(connected @ Connected { child: Some((child, _)), .. }) = &self.connected {
+            timeout(Duration::from_secs(5), connected.client().shutdown(ShutdownRequest {})).await.ok();
             child.terminate().await;
         }
     }

@@ -5,6 +5,7 @@ mod bridge;
 mod child;
 mod external;
 mod grpc;
+mod linked;
 mod listed;
 mod output;
 mod prefixed;
@@ -20,10 +21,12 @@ use hivemesh_addon_sdk::{Addon, Constructor, Manifest};
 pub use output::Output;
 pub use secrets::Secrets;
 pub use tickets::Tickets;
+use tokio::sync::watch;
 
 use crate::http_client::is_private;
 use crate::limits::Limits;
 use crate::mcp::Revision;
+use crate::memory::{Account, Budget, Holder};
 
 /// Builds a fresh addon, on the thread where it will run.
 pub type Build = Box<dyn FnOnce() -> Box<dyn Addon> + Send>;
@@ -43,6 +46,10 @@ pub struct NodeSettings {
     pub limits: Limits,
     /// The node has a client on its standard input.
     pub serves_stdio: bool,
+    /// Memory for large results.
+    pub results: Budget,
+    /// Signalled when some client of the cluster has started, or has named an unknown tool.
+    pub lists_wanted: watch::Sender<()>,
 }
 
 impl NodeSettings {
@@ -54,6 +61,8 @@ impl NodeSettings {
             certificates: Certificates::default(),
             limits,
             serves_stdio: false,
+            results: limits.result_budget(),
+            lists_wanted: watch::Sender::new(()),
         }
     }
 }
@@ -64,11 +73,22 @@ pub struct Context {
     pub output: Output,
 }
 
+impl Context {
+    /// The addon's share of the memory for large results.
+    pub fn results(&self) -> Account {
+        self.node.results.account(Holder::Addon(self.output.addon.clone()))
+    }
+}
+
 pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String> {
     let (identity, prefix) = (manifest.identity.clone(), manifest.prefix.clone());
     let build: Build = match manifest.source.clone() {
         Source::Linked { namespace, function } => {
-            Box::new(constructor(&namespace, &function).map_err(|it| it.message)?.build)
+            let constructor = constructor(&namespace, &function).map_err(|flaw| flaw.message)?;
+            Box::new(move || {
+                context.output.secrets.hide_in_panics_of_this_thread();
+                Box::new(linked::Linked((constructor.build)()))
+            })
         }
         Source::Process(program) => {
             Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::Child(program), context)))
@@ -77,12 +97,11 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String>
             Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::At(address), context)))
         }
         Source::Bridge(settings) => {
-            let patience = manifest.limits.timeout;
-            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, patience, context)))
+            let timeout = manifest.limits.timeout;
+            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, timeout, context)))
         }
         Source::External(settings) => {
-            let secrets = Secrets::of(manifest);
-            Box::new(|| Box::new(external::External::new(identity, settings, secrets, context.output)))
+            Box::new(|| Box::new(external::External::new(identity, settings, context)))
         }
     };
     let build: Build = if manifest.listed { Box::new(|| Box::new(listed::Listed(build()))) } else { build };

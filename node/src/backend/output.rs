@@ -19,7 +19,7 @@ const LOGGED: u32 = 200;
 
 #[derive(Clone)]
 pub struct Output {
-    addon: AddonId,
+    pub addon: AddonId,
     pub secrets: Secrets,
     recent: Arc<Mutex<Recent>>,
     /// Off for an addon, whose restarts would fill the few lines with one message.

@@ -77,6 +77,10 @@ impl Addon for Prefixed {
         originals
             .extend(definitions.commands.iter().map(|command| (command.tool.clone(), command.tool.clone())));
         self.originals.store(originals.into());
+        if let Some(advice) = &mut definitions.instructions {
+            let prefix = &self.prefix;
+            *advice = format!("The names of its tools and prompts begin with `{prefix}__`.\n\n{advice}");
+        }
         Ok(definitions)
     }
 

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use hivemesh_addon_sdk::{Json, Object, Value, json};
 
-use super::schema::Schema;
 use crate::mcp::headers::Mirrored;
-use crate::mcp::{List, Revision};
+use crate::mcp::{self, List, Revision};
+use crate::schema::{CheckError, Schema};
 
 pub struct Definition {
     pub name: Arc<str>,
@@ -22,8 +22,16 @@ pub struct Definition {
     /// Set if legacy clients would reject `text`.
     legacy_text: Option<Json>,
     input_schema: Option<Json>,
+    checker: Checker,
     /// Compiled by the first call, because most tools of a big mesh are never called on a given front.
     validator: OnceLock<Option<Schema>>,
+}
+
+/// Who judges a call's arguments.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Checker {
+    Node,
+    Addon,
 }
 
 /// A definition that cannot be listed. If it has a name, that stays reserved.
@@ -39,30 +47,31 @@ fn shape(list: List) -> &'static Schema {
         let mut shapes: Value =
             serde_json::from_str(include_str!("shapes.json")).expect("shapes.json is JSON");
         shapes["$ref"] = format!("#/$defs/{}", list.member()).into();
-        Schema::compile(&shapes).expect("shapes.json is a schema")
+        Schema::compile(&shapes.into()).expect("shapes.json is a schema")
     })
 }
 
 impl Definition {
-    pub fn new(list: List, text: Json) -> Result<Self, Rejected> {
+    pub fn new(list: List, text: Json, checker: Checker) -> Result<Self, Rejected> {
+        // Some clients cannot read a list that has half a surrogate pair in it.
+        let text = text.well_formed();
         let members = text.object().unwrap_or_default();
         let name = members.string(list.key()).map(Arc::from);
         let reject = |why| Rejected { name: name.clone(), why };
-        shape(list).check(&text).map_err(reject)?;
+        shape(list).check(&text).map_err(|error| reject(error.to_string()))?;
         let is_tool = list == List::Tools;
         let input_schema = members.get("inputSchema").filter(|_| is_tool).cloned();
-        let hints = members.get("annotations").and_then(Json::object).unwrap_or_default();
-        let is_hinted = |hint| hints.get(hint).is_some_and(|it| it.as_bytes() == b"true");
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         Ok(Self {
             mirrored: input_schema.as_ref().map_or(Ok(Vec::new()), Mirrored::all_in).map_err(reject)?,
             name: name.unwrap_or_default(),
             fingerprint: hasher.finish(),
-            repeatable: !is_tool || is_hinted("readOnlyHint") || is_hinted("idempotentHint"),
+            repeatable: !is_tool || mcp::is_repeatable(&members),
             legacy_text: is_tool.then(|| for_legacy(members)).flatten(),
             text,
             input_schema,
+            checker,
             validator: OnceLock::new(),
         })
     }
@@ -84,28 +93,32 @@ impl Definition {
             all.set(name.into_owned(), property.clone());
         }
         schema.set("properties", all);
-        Self::new(List::Tools, self.text.object().unwrap_or_default().with("inputSchema", schema).into())
+        Self::new(
+            List::Tools,
+            self.text.object().unwrap_or_default().with("inputSchema", schema).into(),
+            self.checker,
+        )
     }
 
-    /// Checks a tool's arguments. A schema that cannot be compiled here is left for the addon to enforce.
-    pub fn check(&self, arguments: Option<&Json>) -> Result<(), String> {
-        let validator = self.validator.get_or_init(|| {
-            let schema = self.input_schema.as_ref()?.parse().map_err(|error| error.to_string());
-            schema
-                .and_then(|schema| Schema::compile(&schema))
-                .inspect_err(|why| {
-                    tracing::warn!("arguments of {:?} are passed on unchecked: {why:?}", self.name)
-                })
-                .ok()
-        });
-        let Some(schema) = validator else { return Ok(()) };
-        schema.check(arguments.unwrap_or(&Json::EMPTY_OBJECT)).or_else(|why| {
-            // Clients send `null` for an optional parameter that they leave out, and many servers accept that.
-            let all = arguments.and_then(Json::object).unwrap_or_default();
-            let given = all.iter().filter(|(_, value)| !value.is_null());
-            let given: Object = given.map(|(name, value)| (name.into_owned(), value.clone())).collect();
-            if given.size() < all.size() && schema.check(&given.into()).is_ok() { Ok(()) } else { Err(why) }
-        })
+    /// Checks a call's arguments, and returns them as they are to be delivered.
+    /// A schema that cannot be compiled here is left for the addon to enforce.
+    pub fn check(&self, arguments: Option<&Json>) -> Result<Option<Json>, CheckError> {
+        if self.checker == Checker::Addon {
+            return Ok(arguments.cloned());
+        }
+        match (self.validator.get_or_init(|| self.compile()), arguments) {
+            (Some(schema), Some(arguments)) => schema.check_arguments(arguments).map(Some),
+            (Some(schema), None) => schema.check(&Json::EMPTY_OBJECT).map(|()| None),
+            (None, arguments) => Ok(arguments.map(Json::well_formed)),
+        }
+    }
+
+    fn compile(&self) -> Option<Schema> {
+        let schema = Schema::compile(self.input_schema.as_ref()?);
+        if let Err(why) = &schema {
+            tracing::warn!("arguments of {:?} are passed on unchecked: {:?}", self.name, why.to_string());
+        }
+        schema.ok()
     }
 }
 

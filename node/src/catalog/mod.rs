@@ -5,7 +5,7 @@ pub mod composite;
 mod definition;
 mod entry;
 mod publisher;
-mod schema;
+
 mod shared;
 mod table;
 #[cfg(test)]
@@ -169,13 +169,16 @@ impl Catalog {
         }
     }
 
-    /// Every addon's advice for the model, in load order.
+    /// Every addon's advice for the model, in load order, each under its addon's id.
     pub fn instructions(&self, wanted: impl Fn(&AddonId) -> bool) -> Option<String> {
-        let listed = self.publishers.iter().filter(|publisher| publisher.listed);
-        let all: Vec<_> = listed
-            .filter_map(|it| it.versions.first()?.rest.instructions.as_deref().filter(|_| wanted(&it.id)))
-            .collect();
-        (!all.is_empty()).then(|| all.join("\n\n"))
+        let mut sections = Vec::new();
+        for publisher in self.publishers.iter().filter(|publisher| publisher.listed) {
+            let advice = publisher.versions.first().and_then(|version| version.rest.instructions.as_deref());
+            if let Some(advice) = advice.filter(|_| wanted(&publisher.id)) {
+                sections.push(format!("# {}\n\n{advice}", publisher.id));
+            }
+        }
+        (!sections.is_empty()).then(|| sections.join("\n\n"))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::{HashMap, HashMapExt};
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
+use super::definition::Checker;
 use super::version::Entries;
 use super::{Composite, Definition, Entry, Publisher, Version};
 use crate::mcp::{List, Revision};
@@ -63,7 +64,8 @@ impl Table {
     pub(super) fn compose(&mut self, composite: Composite, built_in: &Publisher) {
         let entry = self.claim(&composite.tool.as_str().into(), built_in, 0);
         if entry.definition.is_none() {
-            let definition = composite.definition(&|_| true).map(|text| Definition::new(List::Tools, text));
+            let definition =
+                composite.definition(&|_| true).map(|text| Definition::new(List::Tools, text, Checker::Node));
             entry.definition = definition.map(|it| it.map(Arc::new).map_err(|rejected| rejected.why.into()));
             entry.composite = Some(Box::new(composite));
         }

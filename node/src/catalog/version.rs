@@ -7,7 +7,7 @@ use hivemesh_addon_sdk::{Definitions, Json};
 use hivemesh_registry::Digest;
 
 use super::composite::{HELP, PARAMETER};
-use super::definition::{Definition, Rejected};
+use super::definition::{Checker, Definition, Rejected};
 use crate::mcp::List;
 
 /// A name's definition, or why it cannot be used.
@@ -30,14 +30,16 @@ pub struct Version {
 impl Version {
     pub fn new(digest: Digest, mut rest: Definitions) -> Self {
         let mut problems = Vec::new();
+        let checker = if rest.checks_own_arguments { Checker::Addon } else { Checker::Node };
         let lists = List::ALL.map(|list| {
-            let definitions =
-                std::mem::take(list.of(&mut rest)).into_iter().map(|text| Definition::new(list, text));
+            let definitions = std::mem::take(list.of(&mut rest))
+                .into_iter()
+                .map(|text| Definition::new(list, text, checker));
             check(list.noun(), definitions, &mut problems)
         });
         let mut by_tool = BTreeMap::<_, Vec<_>>::new();
         for it in std::mem::take(&mut rest.commands) {
-            by_tool.entry(it.tool).or_default().push(command(it.definition));
+            by_tool.entry(it.tool).or_default().push(command(it.definition, checker));
         }
         let commands =
             by_tool.into_iter().map(|(tool, all)| (tool, check("command", all, &mut problems))).collect();
@@ -49,8 +51,8 @@ impl Version {
     }
 }
 
-fn command(text: Json) -> Result<Definition, Rejected> {
-    let definition = Definition::new(List::Tools, text)?;
+fn command(text: Json, checker: Checker) -> Result<Definition, Rejected> {
+    let definition = Definition::new(List::Tools, text, checker)?;
     if *definition.name == *HELP || definition.schema_part("properties").get(PARAMETER).is_some() {
         return Err(Rejected {
             name: None,

@@ -17,6 +17,7 @@ use crate::mcp::headers::{self, Mirrored};
 use crate::mcp::lines::Line;
 use crate::mcp::sse::EventStream;
 use crate::mcp::{self, Message, Revision, meta, sse};
+use crate::memory::{Account, Intake};
 
 const METHOD: &str = "tools/call";
 
@@ -106,7 +107,7 @@ impl Call {
         if !sse::is_stream(&response) {
             return show(Line::Whole(response.bytes().await?), progress).context("the answer is not MCP")?;
         }
-        let mut events = EventStream::new(response, usize::MAX / 2);
+        let mut events = EventStream::new(response, Intake::new(Account::unlimited()));
         loop {
             if let Some(outcome) =
                 show(events.next().await.context("the node hung up without an answer")?.data, progress)

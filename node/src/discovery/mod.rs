@@ -5,6 +5,7 @@ mod edn;
 mod locate;
 mod problem;
 mod read;
+mod redact;
 mod saves;
 mod server_list;
 #[cfg(test)]

@@ -11,6 +11,7 @@ use hivemesh_addon_sdk::{AddonId, Manifest};
 
 use super::archive::Archive;
 use super::locate::{File, Format};
+use super::redact::PrivateText;
 use super::{Inventory, Offering, Problem, Source, edn, server_list, this_node};
 use crate::backend;
 
@@ -149,6 +150,7 @@ impl Reader<'_> {
         let (name, listed) = (self.file.name.clone(), self.format == Format::ServerList);
         let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
         let source = Source { path: self.file.path.clone(), lines };
+        let original = document.clone();
         let Reading { identity, manifest, problems: more } =
             Manifest::read(document, folder, &|name| env::var(name).ok());
         problems.extend(more);
@@ -159,8 +161,12 @@ impl Reader<'_> {
             hint: flaw.hint,
         }));
         let error = problems.iter().find(|problem| problem.severity == Severity::Error);
-        let error =
-            error.map(|it| Problem { file: name.clone().into(), ..self.placed(it.clone()) }.to_string());
+        let error = error.map(|problem| {
+            let private = PrivateText::of(&original);
+            let (message, hint) = (private.redact(&problem.message), private.redact(&problem.hint));
+            let stored = self.placed(manifest::Problem { message, hint, ..problem.clone() });
+            Problem { file: name.clone().into(), ..stored }.to_string()
+        });
         self.report(problems, identity.as_ref().map(|identity| &identity.id));
         let Some(identity) = identity else {
             self.inventory.unreadable.files.insert(name);

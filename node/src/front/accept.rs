@@ -5,16 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dashmap::DashMap;
 use futures_util::future::{AbortHandle, Abortable};
-use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code};
+use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code, unwound};
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
 use super::relay::Relay;
 use super::request::Request;
 use super::session::Session;
-use super::{Front, Outbox, Outgoing, Verdict};
+use super::{Front, Outbox, Outgoing, Verdict, batch};
 use crate::limits::Limits;
 use crate::mcp::{self, Invalid, Message};
+use crate::memory::Room;
+use crate::telemetry::audit::CallRecord;
 
 /// What a transport must know of a message that it has handed in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,30 +46,35 @@ impl InFlight {
 }
 
 impl Front {
+    /// A large message's `room` is kept until its requests are answered.
     pub(super) fn accept(
         self: &Arc<Self>,
         text: &Bytes,
+        room: Option<Room>,
         session: &mut Session,
         http: Option<&HeaderMap>,
         outbox: Outbox,
     ) -> Accepted {
         let Limits { max_depth, max_batch, .. } = self.limits;
-        if mcp::depth::exceeds(text, max_depth.get()) {
+        if crate::json_scan::is_deeper_than(text, max_depth.get()) {
             let error = Error::coded(
                 code::INVALID_REQUEST,
                 format!("Invalid request: it nests deeper than {max_depth} levels (--max-depth)"),
             );
             return self.reject(Invalid { id: mcp::lines::id_at_ends(text, text), error }, outbox);
         }
+        let room = room.map(Arc::new);
         match Message::batch(text) {
-            None => self.accept_one(text, session, http, outbox),
+            None => self.accept_one(text, room, session, http, outbox),
             Some(batch)
                 if session.revision.allows_batches() && (1..=max_batch.get()).contains(&batch.len()) =>
             {
                 let (inner, answers) = mpsc::channel(1);
-                let accepted =
-                    batch.iter().map(|text| self.accept_one(text, session, http, inner.clone())).max();
-                self.requests.spawn(gather(answers, outbox, self.limits.max_message));
+                let accepted = batch
+                    .iter()
+                    .map(|text| self.accept_one(text, room.clone(), session, http, inner.clone()))
+                    .max();
+                self.requests.spawn(batch::gather(answers, outbox, self.own_results()));
                 accepted.unwrap_or(Accepted::Noted)
             }
             Some(_) => {
@@ -82,6 +89,7 @@ impl Front {
     fn accept_one(
         self: &Arc<Self>,
         text: &Bytes,
+        room: Option<Arc<Room>>,
         session: &mut Session,
         http: Option<&HeaderMap>,
         outbox: Outbox,
@@ -101,7 +109,7 @@ impl Front {
                     });
                 match request {
                     Ok((request, accepted)) => {
-                        self.start(request, outbox);
+                        self.start(request, room, outbox);
                         accepted
                     }
                     Err(error) => self.reject(Invalid { id: Some(id), error }, outbox),
@@ -130,34 +138,49 @@ impl Front {
     }
 
     pub(super) fn reject(&self, Invalid { id, error }: Invalid, outbox: Outbox) -> Accepted {
-        let answer =
-            Outgoing { text: mcp::response(id.as_ref(), &Err(error)), verdict: Some(Verdict::Malformed) };
+        let answer = Outgoing::response(id.as_ref(), &Err(error), Verdict::Malformed);
         self.requests.spawn(async move { outbox.send(answer).await.ok() });
         Accepted::Answering
     }
 
     /// A request of a lasting client runs until it is cancelled by name. Any other ends when its client hangs up.
-    fn start(self: &Arc<Self>, request: Request, outbox: Outbox) {
-        let (front, is_lasting) = (self.clone(), request.client.lasts);
-        let (key, (handle, registration)) =
-            (is_lasting.then(|| (request.client.id, request.id.clone())), AbortHandle::new_pair());
-        key.clone().and_then(|key| self.in_flight.0.insert(key, handle));
+    fn start(self: &Arc<Self>, request: Request, room: Option<Arc<Room>>, outbox: Outbox) {
+        let (front, client, is_lasting) = (self.clone(), request.client.id, request.client.lasts);
+        let (handle, registration) = AbortHandle::new_pair();
+        if is_lasting {
+            self.in_flight.0.insert((client, request.id.clone()), handle);
+        }
         // Boxed, or spawning would copy its kilobytes several times.
         self.requests.spawn(Box::pin(async move {
             let (id, is_modern) = (request.id.clone(), request.revision.is_modern());
+            let mut record = CallRecord::default();
             let outcome = tokio::select! {
                 biased;
-                outcome = Abortable::new(front.answer(request, &outbox), registration) => outcome.ok(),
+                ended = Abortable::new(unwound(front.answer(request, &outbox, &mut record)), registration) => {
+                    match ended {
+                        Ok(Ok(outcome)) => Some(outcome),
+                        Ok(Err(panic)) => Some(Err(Error::new(format!("The node has failed: {panic}")))),
+                        Err(_) if front.wishes.has_ended(client) => Some(Err(Error::new("The session has ended"))),
+                        // A request that its client has cancelled gets no response.
+                        Err(_) => None,
+                    }
+                }
                 () = outbox.closed(), if !is_lasting && is_modern => None,
+                () = front.exiting.cancelled() => Some(Err(Error::new("The node has stopped before the request ended"))),
             };
-            key.and_then(|key| front.in_flight.0.remove(&key));
-            if let Some(outcome) = outcome {
-                let verdict = if is_modern { verdict(&outcome) } else { Verdict::Answered };
-                outbox
-                    .send(Outgoing { text: mcp::response(Some(&id), &outcome), verdict: Some(verdict) })
-                    .await
-                    .ok();
+            if is_lasting {
+                front.in_flight.0.remove(&(client, id.clone()));
             }
+            let Some(outcome) = outcome else { return };
+            record.answered(&outcome);
+            let verdict = if is_modern { verdict(&outcome) } else { Verdict::Answered };
+            let mut answer = Outgoing::response(Some(&id), &outcome, verdict);
+            if !record.is_empty() {
+                answer.records.push(record);
+            }
+            // These may be parts of the request's buffer.
+            drop((id, outcome, room));
+            outbox.send(answer).await.ok();
         }));
     }
 }
@@ -169,28 +192,5 @@ fn verdict(outcome: &Result<Object, Error>) -> Verdict {
             Verdict::Malformed
         }
         _ => Verdict::Answered,
-    }
-}
-
-/// Passes a batch's notifications on as they come, and its responses as one array.
-async fn gather(mut answers: mpsc::Receiver<Outgoing>, outbox: Outbox, mut room: usize) {
-    let mut responses = Vec::new();
-    while let Some(message) = answers.recv().await {
-        match message.verdict {
-            Some(_) if message.text.len() > room => {
-                let why = "The request has run, but the batch has no room for its answer (--max-message)";
-                let id = mcp::lines::id_at_ends(&message.text, &message.text);
-                responses.push(mcp::response(id.as_ref(), &Err(Error::coded(code::OVERLOADED, why))));
-            }
-            Some(_) => {
-                room -= message.text.len();
-                responses.push(message.text);
-            }
-            None => super::send(&outbox, message.text).await,
-        }
-    }
-    if !responses.is_empty() {
-        let text = [b"[", &*responses.join(&b','), b"]"].concat();
-        outbox.send(Outgoing { text, verdict: Some(Verdict::Answered) }).await.ok();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use hivemesh_addon_sdk::{Call, Error, Method, Reply, Result, code, json};
+use hivemesh_addon_sdk::{Call, Error, Method, Result, code, json};
 use http::HeaderMap;
 
 use super::seal::Continuation;
@@ -12,7 +12,7 @@ use crate::catalog::{Entry, composite};
 use crate::router::{Among, Resolution, Resolver, Router, Target, View};
 use crate::telemetry::audit::CallRecord;
 
-/// One call's way through the rules. The router asks again each time that it waits or retries.
+/// One call's way through the rules. The router asks again if the view changes while the call waits.
 pub struct Admission<'a> {
     router: &'a Router,
     caller: &'a Caller,
@@ -21,23 +21,22 @@ pub struct Admission<'a> {
     /// Set for a round after the first.
     pub continuation: Option<Continuation>,
     is_counted: bool,
-    record: CallRecord,
-    refusal: Option<&'static str>,
+    record: &'a mut CallRecord,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(router: &'a Router, caller: &'a Caller, mirrored: Option<&'a HeaderMap>, call: &Call) -> Self {
-        let record = CallRecord::begin(call);
-        Self { router, caller, mirrored, continuation: None, is_counted: false, record, refusal: None }
+    pub fn new(
+        router: &'a Router,
+        caller: &'a Caller,
+        mirrored: Option<&'a HeaderMap>,
+        record: &'a mut CallRecord,
+    ) -> Self {
+        Self { router, caller, mirrored, continuation: None, is_counted: false, record }
     }
 
     pub fn refuse(&mut self, why: &'static str, error: Error) -> Error {
-        self.refusal = Some(why);
+        self.record.refused(why);
         error
-    }
-
-    pub fn end(self, outcome: &Result<Reply>) {
-        self.record.end(outcome, self.refusal);
     }
 
     pub fn resolve(&mut self, view: &View, call: &Call) -> Resolution {
@@ -64,7 +63,7 @@ impl<'a> Admission<'a> {
         admitted.map_or_else(|error| Break(Err(error)), Continue)?;
 
         let target = match owner.entry {
-            None => Target { addon: owner.addon.clone(), among: Among::All, repeatable: true },
+            None => Target { repeatable: true, ..Target::new(owner.addon.clone(), Among::All) },
             Some(entry) => {
                 let marks = entry.definition.iter().flatten().flat_map(|definition| &definition.mirrored);
                 let mut checks =

@@ -2,16 +2,19 @@
 
 use futures_util::StreamExt;
 use hivemesh_addon_sdk::{
-    Call, ClientId, Error, Event, InputRequired, Json, Method, Object, Reply, Result, Step, Steps,
+    Call, ClientId, Error, Event, InputRequired, Json, Method, Object, Reply, Result, Step, Steps, code,
+    guarded_bytes,
 };
 
 use super::admission::Admission;
 use super::request::Request;
 use super::seal::Continuation;
-use super::{Front, Outbox, results, send};
+use super::{Front, Outbox, results, send, url_elicitation};
 use crate::mcp::{self, meta};
+use crate::memory::SMALL;
 use crate::router::Routed;
 use crate::telemetry::Span;
+use crate::telemetry::audit::CallRecord;
 
 impl Front {
     pub(super) async fn call(
@@ -20,11 +23,20 @@ impl Front {
         name: String,
         mut request: Request,
         outbox: &Outbox,
+        record: &mut CallRecord,
     ) -> Result<Object> {
         let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
         let mut call = self.prepare(method, name, &mut request)?;
-        let span = Span::request(&mut call, &request.id, request.revision, &self.router.view().catalog);
-        let mut admission = Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), &call);
+        let span = {
+            let catalog = &self.router.view().catalog;
+            if catalog.owner(method, &call.name).is_none() {
+                self.lists_wanted_here.notify_one();
+            }
+            Span::request(&mut call, &request.id, request.revision, catalog)
+        };
+        *record = CallRecord::begin(&call);
+        let mut admission =
+            Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), record);
         let outcome =
             match sealed.map(|sealed| Continuation::open(&sealed, &call, &self.router.view())).transpose() {
                 Ok(continuation) => {
@@ -37,11 +49,11 @@ impl Front {
                 Err(error) => Err(admission.refuse("invalid requestState", error)),
             };
         span.end(&outcome);
-        admission.end(&outcome);
+        let scope = self.cache_scope(&request.caller);
         match outcome {
             Ok(Reply::InputRequired(input)) => Ok(input_required(input)),
-            Ok(Reply::Complete(result)) => results::of_call(method, Ok(result), request.revision),
-            Err(error) => results::of_call(method, Err(error), request.revision),
+            Ok(Reply::Complete(result)) => results::of_call(method, Ok(result), request.revision, scope),
+            Err(error) => results::of_call(method, Err(error), request.revision, scope),
         }
     }
 
@@ -81,10 +93,18 @@ impl Front {
         request: &Request,
         outbox: &Outbox,
     ) -> Result<Reply> {
+        if let Some(outcome) = url_elicitation::declined(call) {
+            return outcome;
+        }
         loop {
             let (input, (addon, node)) = match self.round(call, admission, request, outbox).await {
                 Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some(instance) } => {
                     (input, instance)
+                }
+                Routed { outcome: Err(error), .. }
+                    if error.code == code::URL_ELICITATION_REQUIRED && request.revision.is_modern() =>
+                {
+                    return url_elicitation::ask_instead(error, call);
                 }
                 routed => return routed.outcome,
             };
@@ -134,7 +154,12 @@ impl Front {
                 }
                 _ => continue,
             };
-            send(outbox, text).await;
+            if text.len() > SMALL {
+                let room = Box::pin(self.own_results().queue(text.len())).await;
+                send(outbox, guarded_bytes(text.into(), room)).await;
+            } else {
+                send(outbox, text).await;
+            }
         }
     }
 }

@@ -15,16 +15,23 @@ use super::{Front, Outbox};
 use crate::access::Caller;
 use crate::mcp::lines::{Line, id_at_ends};
 use crate::mcp::{Invalid, Revision};
+use crate::memory::{Room, SMALL};
+
+/// A line from the client, with its room if it has taken any yet.
+pub struct Incoming {
+    pub line: Line,
+    pub room: Option<Room>,
+}
 
 /// The HTTP+SSE connections that this front holds, by their caller and the token in their POST address.
 #[derive(Default)]
-pub struct Table(pub DashMap<String, mpsc::Sender<Line>>);
+pub struct Table(pub DashMap<String, mpsc::Sender<Incoming>>);
 
 impl Table {
     /// Returns `false` if there is no such connection.
-    pub async fn post(&self, connection: &str, message: Bytes) -> bool {
+    pub async fn post(&self, connection: &str, message: Bytes, room: Option<Room>) -> bool {
         let Some(inbox) = self.0.get(connection).map(|inbox| inbox.clone()) else { return false };
-        inbox.send(Line::Whole(message)).await.is_ok()
+        inbox.send(Incoming { line: Line::Whole(message), room }).await.is_ok()
     }
 }
 
@@ -32,7 +39,7 @@ impl Front {
     /// Serves until the input ends. Requests in flight then go on, and hold `outbox` open until they are answered.
     pub(super) async fn converse_on(
         self: Arc<Self>,
-        mut input: impl Stream<Item = Line> + Unpin,
+        mut input: impl Stream<Item = Incoming> + Unpin,
         outbox: Outbox,
         caller: Arc<Caller>,
         local: bool,
@@ -41,12 +48,18 @@ impl Front {
         (session.client.lasts, session.client.local) = (true, local);
         let (id, mut is_listening) = (session.client.id, false);
         let _known = self.wishes.of(id).subscribe();
-        while let Some(line) = input.next().await {
+        while let Some(Incoming { line, room }) = input.next().await {
             let Some(caller) = self.access.renew(&session.caller).await else { break };
             session.caller = caller;
             let accepted = match line {
                 Line::Whole(text) if text.trim_ascii().is_empty() => continue,
-                Line::Whole(text) => self.accept(&text, &mut session, None, outbox.clone()),
+                Line::Whole(text) => {
+                    let room = match room {
+                        None if text.len() > SMALL => Some(self.room_for_line(&text).await),
+                        room => room,
+                    };
+                    self.accept(&text, room, &mut session, None, outbox.clone())
+                }
                 Line::TooLong { head, tail } => self.reject(
                     Invalid { id: id_at_ends(&head, &tail), error: self.too_large() },
                     outbox.clone(),
@@ -62,6 +75,16 @@ impl Front {
         self.wishes.apply(id, Wish::End);
         self.questions.give_up(id);
         id
+    }
+
+    /// Waiting pauses the stream. That must end when a question is open, because its answer comes the same way.
+    async fn room_for_line(&self, text: &[u8]) -> Room {
+        let account = self.request_account(None, text, text.len());
+        tokio::select! {
+            biased;
+            room = account.reserve(text.len()) => room,
+            () = self.questions.any_open() => account.overdraw(text.len()),
+        }
     }
 
     pub(super) fn too_large(&self) -> Error {

@@ -15,13 +15,25 @@ use tokio_stream::StreamMap;
 use super::admission::Admission;
 use super::request::Request;
 use super::session::Session;
-use super::wishes::{MOST_SUBSCRIPTIONS, Wishes};
+use super::wishes::{MAX_URI_LENGTH, MOST_SUBSCRIPTIONS, Wishes, too_many_uris};
 use super::{Front, Outbox, results, send, sight};
 use crate::access::Caller;
 use crate::mcp::{self, List, meta};
+use crate::telemetry::audit::CallRecord;
 use crate::wait::{backoff, when};
 
 const URIS: &str = "resourceSubscriptions";
+/// For the resources that all of a front's streams follow.
+pub const MAX_SUBSCRIPTION_BYTES: usize = 128 << 20;
+
+/// About what following a resource takes: a call that never ends, and copies of the URI.
+pub fn subscription_bytes(uri: &str) -> u32 {
+    (6 << 10) + 4 * uri.len() as u32
+}
+
+pub fn too_many_subscriptions() -> Error {
+    Error::coded(code::OVERLOADED, "This node holds as many subscriptions as it can")
+}
 
 struct Listener<'a> {
     client: &'a Client,
@@ -47,11 +59,16 @@ impl Front {
         let filter: Value =
             request.params.get("notifications").and_then(|it| it.parse().ok()).unwrap_or_default();
         let uris: Option<BTreeSet<String>> = serde_json::from_value(filter[URIS].clone()).ok().flatten();
-        if !filter.is_object() || uris.as_ref().is_some_and(|uris| uris.len() > MOST_SUBSCRIPTIONS) {
-            return Err(Error::invalid_params(format!(
-                "`notifications` must be an object, with at most {MOST_SUBSCRIPTIONS} URIs"
-            )));
+        if !filter.is_object() {
+            return Err(Error::invalid_params("`notifications` must be an object"));
         }
+        let each_uri = || uris.iter().flatten();
+        if each_uri().count() > MOST_SUBSCRIPTIONS || each_uri().any(|uri| uri.len() > MAX_URI_LENGTH) {
+            return Err(too_many_uris());
+        }
+        let bytes = each_uri().map(|uri| subscription_bytes(uri)).sum();
+        let _reserved =
+            self.subscription_bytes.try_acquire_many(bytes).map_err(|_| too_many_subscriptions())?;
         let flag = |capability: &str| format!("{capability}ListChanged");
         let lists =
             List::ALL.map(List::capability).into_iter().filter(|it| filter[flag(it)] == true).collect();
@@ -132,7 +149,7 @@ impl Front {
                     let (wanted, followed) = (wishes.borrow_and_update().uris.clone(), resources.keys().cloned().collect());
                     for uri in wanted.symmetric_difference(&followed).cloned().collect::<Vec<String>>() {
                         if resources.remove(&uri).is_none() {
-                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener.client, caller.clone(), events)));
+                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener, caller.clone(), events)));
                         }
                     }
                 }
@@ -144,7 +161,14 @@ impl Front {
     }
 
     /// Stays subscribed to whichever addon owns `uri`, through restarts and changes of owner.
-    async fn follow(&self, uri: String, client: &Client, caller: Arc<Caller>, events: Events) {
+    async fn follow(&self, uri: String, listener: &Listener<'_>, caller: Arc<Caller>, events: Events) {
+        // A modern stream has reserved for all its resources at once. A legacy client adds to them as it goes.
+        let bytes = if listener.subscription.is_some() { 0 } else { subscription_bytes(&uri) };
+        let _reserved = self.subscription_bytes.acquire_many(bytes).await;
+        Box::pin(self.stay_subscribed(uri, listener.client, caller, events)).await;
+    }
+
+    async fn stay_subscribed(&self, uri: String, client: &Client, caller: Arc<Caller>, events: Events) {
         let mut call = Call { client: client.clone(), events, ..Call::new(Method::Subscribe, uri.clone()) };
         let owner =
             || self.router.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone());
@@ -152,7 +176,8 @@ impl Front {
         loop {
             let (since, first_owner) = (Instant::now(), owner());
             let subscribe = async {
-                let mut admission = Admission::new(&self.router, &caller, None, &call);
+                let mut unrecorded = CallRecord::default();
+                let mut admission = Admission::new(&self.router, &caller, None, &mut unrecorded);
                 let routed = self.router.call(&mut call, |view, call| admission.resolve(view, call)).await;
                 // An addon that has no subscriptions is not asked again.
                 if routed.outcome.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {

@@ -1,16 +1,31 @@
 //! The methods of MCP, in both eras.
 
+use std::time::Duration;
+
 use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 
 use super::request::{Request, parse_level};
+use super::results::CacheScope;
 use super::wishes::Wish;
 use super::{Front, Outbox, results, sight};
 use crate::access::Caller;
 use crate::mcp::{self, List, Revision, meta};
+use crate::memory::SMALL;
+use crate::telemetry::audit::CallRecord;
+
+/// How long a new node's greeting waits for the registry, which has the instructions of earlier runs.
+const FIRST_VIEW_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Front {
-    pub(super) async fn answer(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
-        if !self.settled.is_cancelled() && request.method != "ping" {
+    pub(super) async fn answer(
+        &self,
+        mut request: Request,
+        outbox: &Outbox,
+        record: &mut CallRecord,
+    ) -> Result<Object> {
+        let needs_lists =
+            || !matches!(&*request.method, "initialize" | "server/discover" | "ping" | "logging/setLevel");
+        if !self.settled.is_cancelled() && needs_lists() {
             self.settled.cancelled().await;
         }
         let (method, key) = match request.method.as_str() {
@@ -22,25 +37,31 @@ impl Front {
             _ => return Box::pin(self.answer_itself(request, outbox)).await,
         };
         let name = request.take_string(key)?;
-        self.call(method, name, request, outbox).await
+        self.call(method, name, request, outbox, record).await
+    }
+
+    /// A shared cache must not hand one caller's answer to someone who has not authenticated, or has other rules.
+    pub(super) fn cache_scope(&self, caller: &Caller) -> CacheScope {
+        if self.access.is_required || caller.is_restricted() {
+            CacheScope::Private
+        } else {
+            CacheScope::Public
+        }
     }
 
     /// The methods that reach no addon.
     async fn answer_itself(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
-        let revision = request.revision;
-        // A shared cache must not hand one caller's answer to someone who has not authenticated, or has other rules.
-        let scope =
-            if self.access.is_required || request.caller.is_restricted() { "private" } else { "public" };
+        let (revision, scope) = (request.revision, self.cache_scope(&request.caller));
         let wish = match (request.method.as_str(), revision.is_modern()) {
             ("server/discover", true) => {
                 let result =
-                    self.greeting(&request.caller).with("supportedVersions", json!(Revision::names()));
+                    self.greeting(&request.caller).await.with("supportedVersions", json!(Revision::names()));
                 let about = Object::new().with(meta::SERVER_INFO, mcp::implementation());
                 return Ok(results::cacheable(result.with("_meta", about), revision, scope));
             }
             ("initialize", false) => {
                 let result =
-                    self.greeting(&request.caller).with("protocolVersion", Json::of(revision.as_str()));
+                    self.greeting(&request.caller).await.with("protocolVersion", Json::of(revision.as_str()));
                 return Ok(result.with("serverInfo", mcp::implementation()));
             }
             ("ping", false) => return Ok(Object::new()),
@@ -64,22 +85,53 @@ impl Front {
                 let list = list.ok_or_else(|| {
                     Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
                 })?;
-                let cursor = request.params.string("cursor");
-                let page = sight::page(
-                    &request.caller,
-                    &self.router.view().catalog,
-                    list,
-                    cursor.as_deref(),
-                    revision,
-                )?;
+                let page = self.page(list, &request).await?;
                 return Ok(results::cacheable(page, revision, scope));
             }
         };
         self.grant(&request.client, wish).await.map(|()| Object::new())
     }
 
+    /// The first page of a whole list is shared by all who read it. Any other is made for one client, and takes room.
+    async fn page(&self, list: List, request: &Request) -> Result<Object> {
+        let cursor = request.params.string("cursor");
+        let make = || {
+            sight::page(
+                &request.caller,
+                &self.router.view().catalog,
+                list,
+                cursor.as_deref(),
+                request.revision,
+            )
+        };
+        if cursor.is_none() && !request.caller.is_restricted() {
+            return make();
+        }
+        let mut page = make()?;
+        if page.size() > SMALL {
+            let (account, size) = (self.own_results(), page.size());
+            let room = match account.try_reserve(size) {
+                Some(room) => room,
+                None => {
+                    // It is made again afterwards, so that the clients that wait hold nothing.
+                    drop(page);
+                    let room = account.reserve(size).await;
+                    page = make()?;
+                    room
+                }
+            };
+            room.attach_to(page.values_mut());
+        }
+        Ok(page)
+    }
+
     /// Every capability is declared, because an addon that has it may arrive at any time.
-    fn greeting(&self, caller: &Caller) -> Object {
+    async fn greeting(&self, caller: &Caller) -> Object {
+        self.lists_wanted_here.notify_one();
+        let mut changes = self.router.changes();
+        let first_view =
+            async { while self.router.view().snapshot.mesh.is_none() && changes.changed().await.is_ok() {} };
+        tokio::time::timeout(FIRST_VIEW_TIMEOUT, first_view).await.ok();
         let capabilities = json!({
             "tools": {"listChanged": true},
             "prompts": {"listChanged": true},

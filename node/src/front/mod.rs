@@ -7,46 +7,58 @@
 
 mod accept;
 mod admission;
-mod budget;
+mod batch;
 mod calls;
 mod connection;
 pub mod http;
 mod listen;
 mod methods;
+mod outgoing;
 mod questions;
 mod relay;
 mod request;
+mod request_room;
 mod results;
 mod seal;
 mod session;
 pub mod sight;
 pub mod stdio;
+mod url_elicitation;
 mod wishes;
 
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::{Error, Result, code};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::budget::Budget;
+use self::outgoing::{Outbox, Outgoing, Verdict, send};
 use crate::access::{Access, Caller};
 use crate::limits::Limits;
+use crate::memory::{Account, Budget, Holder};
 use crate::router::Router;
 
 pub struct Front {
     router: Arc<Router>,
     access: Arc<Access>,
     limits: Limits,
-    large_requests: Budget,
-    large_responses: Arc<Budget>,
+    pub request_budget: Budget,
+    pub result_budget: Budget,
     /// Room for streams that listen for changes.
     streams: Arc<Semaphore>,
-    /// Cancelled once the first list can be trusted. Until then requests wait.
+    /// Bytes for the resources that those streams follow.
+    subscription_bytes: Arc<Semaphore>,
+    /// A client has started, or has named an unknown tool.
+    lists_wanted_here: Notify,
+    /// Tells this node's bridges that some front has had such a client.
+    pub lists_wanted: watch::Sender<()>,
+    /// Cancelled once the first list can be trusted. Until then, requests that depend on a list wait.
     pub settled: CancellationToken,
     /// Cancelled when the node stops. It ends the streams that would never end.
     pub closing: CancellationToken,
+    /// Cancelled just before the node exits. It answers the requests that are left with an error.
+    pub exiting: CancellationToken,
     /// Every request that is being answered.
     pub requests: TaskTracker,
     /// A fingerprint of each list, as a caller who may see everything has it.
@@ -57,36 +69,18 @@ pub struct Front {
     connections: connection::Table,
 }
 
-/// A message on its way to a client.
-pub struct Outgoing {
-    text: Vec<u8>,
-    /// Set on a request's last message.
-    verdict: Option<Verdict>,
-}
-
-/// How a request ended, for transports that say so outside the message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Answered,
-    Malformed,
-    UnknownMethod,
-}
-
-/// Sending waits for a slow client. It fails once the client has gone, which most senders need not know.
-type Outbox = mpsc::Sender<Outgoing>;
-
-async fn send(outbox: &Outbox, text: Vec<u8>) {
-    outbox.send(Outgoing { text, verdict: None }).await.ok();
-}
-
 impl Front {
     pub fn new(router: Arc<Router>, access: Arc<Access>, limits: Limits) -> Self {
         Self {
             router,
             access,
             limits,
-            large_requests: Budget::new(limits.max_buffered / 2),
-            large_responses: Arc::new(Budget::new(limits.max_buffered)),
+            request_budget: limits.request_budget(),
+            result_budget: limits.result_budget(),
+            subscription_bytes: Arc::new(Semaphore::new(listen::MAX_SUBSCRIPTION_BYTES)),
+            lists_wanted_here: Notify::new(),
+            lists_wanted: watch::Sender::new(()),
+            exiting: CancellationToken::new(),
             streams: Arc::new(Semaphore::new(limits.max_streams.get())),
             settled: CancellationToken::new(),
             closing: CancellationToken::new(),
@@ -97,6 +91,11 @@ impl Front {
             questions: questions::Open::default(),
             connections: connection::Table::default(),
         }
+    }
+
+    /// For the large messages that the front puts together itself.
+    fn own_results(&self) -> Account {
+        self.result_budget.account(Holder::Front)
     }
 
     fn room_for_a_stream(&self) -> Result<OwnedSemaphorePermit> {

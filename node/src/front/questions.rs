@@ -35,6 +35,13 @@ impl Open {
         self.0.is_empty()
     }
 
+    /// Ready soon after a question is open.
+    pub async fn any_open(&self) {
+        while self.is_empty() {
+            sleep(POLL).await;
+        }
+    }
+
     /// The client can answer nothing more.
     pub fn give_up(&self, client: ClientId) {
         self.0.retain(|(asked, _), _| *asked != client);
@@ -49,7 +56,7 @@ impl Drop for Waiting<'_> {
         if let Some(((_, id), _)) = self.0.0.remove(&self.1) {
             let params = Object::new().with("requestId", Json::of(&id));
             let text = mcp::notification("notifications/cancelled", &params);
-            self.2.try_send(Outgoing { text, verdict: None }).ok();
+            self.2.try_send(Outgoing::message(text)).ok();
         }
     }
 }
@@ -62,8 +69,7 @@ impl Drop for Parked<'_> {
         if let Some(((router, parked), runtime)) = self.0.zip(tokio::runtime::Handle::try_current().ok()) {
             let (router, Continuation { addon, node, state, .. }) = (router.clone(), parked.clone());
             runtime.spawn(async move {
-                let target =
-                    || Target { addon: addon.clone(), among: Among::Only(node.clone()), repeatable: false };
+                let target = || Target::new(addon.clone(), Among::Only(node.clone()));
                 router
                     .call(&mut Call { state, ..Call::new(Method::Abandon, "") }, |_, _| Continue(target()))
                     .await;

@@ -1,6 +1,7 @@
 //! Messages between fronts, for a client whose requests do not all reach the same one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use hivemesh_addon_sdk::{ClientId, Json, Result};
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Front;
 use super::wishes::{Wish, Wishes};
+
+const LISTS_WANTED_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub enum Relay {
@@ -31,6 +34,8 @@ pub enum Relay {
     },
     /// A new front asks for every client's wishes.
     CatchUp,
+    /// For every node: a client has started or has named an unknown tool, so bridges should list again.
+    ListsWanted,
 }
 
 impl Front {
@@ -39,11 +44,24 @@ impl Front {
         join_all(view.fronts().map(|front| front.relay(message.clone())).collect::<Vec<_>>()).await;
     }
 
+    /// Passes clients' need for fresh lists on to every node, at a bounded rate. It never returns.
+    pub async fn relay_lists_wanted(&self) {
+        loop {
+            self.lists_wanted_here.notified().await;
+            self.apply(Relay::ListsWanted);
+            let view = self.router.view();
+            let peers = view.peers.values().filter(|peer| peer.answers());
+            join_all(peers.map(|peer| peer.relay(Json::of(&Relay::ListsWanted))).collect::<Vec<_>>()).await;
+            drop(view);
+            tokio::time::sleep(LISTS_WANTED_PAUSE).await;
+        }
+    }
+
     /// Acts on a message from another front, and returns the reply.
     pub async fn hear(self: &Arc<Self>, message: &Json) -> Result<Json> {
         Ok(match message.parse()? {
             Relay::Post { connection, message } => {
-                Json::of(&self.connections.post(&connection, message.into_bytes()).await)
+                Json::of(&self.connections.post(&connection, message.into_bytes(), None).await)
             }
             Relay::CatchUp => Json::of(&self.wishes.all()),
             relay => {
@@ -58,11 +76,13 @@ impl Front {
             Relay::Cancel { client, id } => drop(self.in_flight.cancel(ClientId(client), id)),
             Relay::Answer { client, id, answer } => self.questions.answer(ClientId(client), id, answer),
             Relay::Wish { client, wish } => {
-                if matches!(wish, Wish::End) {
+                let has_ended = matches!(wish, Wish::End);
+                self.wishes.apply(ClientId(client), wish);
+                if has_ended {
                     self.in_flight.cancel_all(ClientId(client));
                 }
-                self.wishes.apply(ClientId(client), wish);
             }
+            Relay::ListsWanted => self.lists_wanted.send_replace(()),
             Relay::Post { .. } | Relay::CatchUp => {}
         }
     }

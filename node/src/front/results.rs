@@ -5,6 +5,15 @@ use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 use crate::mcp::{Revision, meta};
 
 const RESULT_TYPE: &str = "resultType";
+const CACHE_SCOPE: &str = "cacheScope";
+
+/// Whether a shared cache may hand an answer to others.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheScope {
+    Public,
+    Private,
+}
 
 fn set_default(result: &mut Object, key: &'static str, value: impl FnOnce() -> Json) {
     if result.get(key).is_none() {
@@ -20,34 +29,39 @@ pub fn complete(mut result: Object, revision: Revision) -> Object {
 }
 
 /// Nothing is promised about how long it stays true: addons come and go.
-pub fn cacheable(mut result: Object, revision: Revision, scope: &str) -> Object {
+pub fn cacheable(mut result: Object, revision: Revision, scope: CacheScope) -> Object {
     if revision.is_modern() {
         set_default(&mut result, "ttlMs", || Json::of(&0));
-        set_default(&mut result, "cacheScope", || Json::of(scope));
+        set_default(&mut result, CACHE_SCOPE, || Json::of(&scope));
     }
     complete(result, revision)
 }
 
-pub fn of_call(method: Method, outcome: Result<Object>, revision: Revision) -> Result<Object> {
+/// `widest` is the widest scope that the rules allow, whatever the addon says.
+pub fn of_call(
+    method: Method,
+    outcome: Result<Object>,
+    revision: Revision,
+    widest: CacheScope,
+) -> Result<Object> {
     let is_completion = matches!(method, Method::CompletePrompt | Method::CompleteResource);
-    let result = match outcome {
+    let mut result = match outcome {
         Ok(result) => result,
         // The front has declared completions on behalf of every addon.
         Err(error) if is_completion && error.code == code::METHOD_NOT_FOUND => {
             Object::new().with("completion", json!({"values": []}))
         }
-        Err(error)
-            if revision.is_modern()
-                && error.code == code::RESOURCE_NOT_FOUND
-                && method == Method::ReadResource =>
-        {
+        Err(error) if revision.is_modern() && error.code == code::RESOURCE_NOT_FOUND => {
             return Err(Error { code: code::INVALID_PARAMS, ..error });
         }
         Err(error) => return Err(error),
     };
+    if widest == CacheScope::Private && result.remove(CACHE_SCOPE).is_some() {
+        result.set(CACHE_SCOPE, Json::of(&widest));
+    }
     Ok(match method {
         _ if !revision.is_modern() => for_legacy(result),
-        Method::ReadResource => cacheable(result, revision, "private"),
+        Method::ReadResource => cacheable(result, revision, CacheScope::Private),
         _ => complete(result, revision),
     })
 }
@@ -58,7 +72,7 @@ fn for_legacy(mut result: Object) -> Object {
     }
     if result.remove(RESULT_TYPE).is_some() {
         result.remove("ttlMs");
-        result.remove("cacheScope");
+        result.remove(CACHE_SCOPE);
         if let Some(mut about) = result.get("_meta").and_then(Json::object)
             && about.remove(meta::SERVER_INFO).is_some()
         {

@@ -1,8 +1,10 @@
-//! `requestState`: an addon's state, with the instance that it came from, signed so that any front can trust it.
+//! `requestState`: an addon's state, with the instance that it came from, encrypted so that any front can
+//! trust it and no client can read it. It may hold the results of nested calls.
 
 use std::time::{Duration, SystemTime};
 
-use aws_lc_rs::hmac;
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Result};
@@ -25,32 +27,31 @@ pub struct Continuation {
     pub state: Option<String>,
 }
 
-fn key(view: &View) -> Result<hmac::Key> {
+fn key(view: &View) -> Result<RandomizedNonceKey> {
     let mesh = view.snapshot.mesh.as_ref().ok_or_else(|| Error::new("the registry has not been read"))?;
-    Ok(hmac::Key::new(hmac::HMAC_SHA256, mesh.seal_key.as_bytes()))
+    Ok(RandomizedNonceKey::new(&AES_256_GCM, digest(&SHA256, mesh.seal_key.as_bytes()).as_ref())?)
 }
 
-/// The signature covers the method, the name and the caller, so that the state is no good for another call or to anyone else.
-fn signed_text(call: &Call, payload: &str) -> Json {
-    Json::of(&(mcp::method_name(call.method), &call.name, &call.client.caller, payload))
+/// A state is tied to its method, name and caller, so that it is no good for another call or to anyone else.
+fn binding(call: &Call) -> Aad<bytes::Bytes> {
+    Aad::from(Json::of(&(mcp::method_name(call.method), &call.name, &call.client.caller)).into_bytes())
 }
 
 impl Continuation {
     pub fn seal(&self, call: &Call, view: &View) -> Result<String> {
-        let payload = BASE64.encode(Json::of(&(SystemTime::now() + LIFETIME, self)).as_bytes());
-        let signature = hmac::sign(&key(view)?, signed_text(call, &payload).as_bytes());
-        Ok(format!("{payload}.{}", BASE64.encode(signature)))
+        let mut text = serde_json::to_vec(&(SystemTime::now() + LIFETIME, self))?;
+        let nonce = key(view)?.seal_in_place_append_tag(binding(call), &mut text)?;
+        Ok(BASE64.encode([nonce.as_ref(), &text[..]].concat()))
     }
 
     pub fn open(sealed: &Json, call: &Call, view: &View) -> Result<Self> {
         let key = key(view)?;
         let open = || {
-            let sealed = sealed.string()?;
-            let (payload, signature) = sealed.split_once('.')?;
-            hmac::verify(&key, signed_text(call, payload).as_bytes(), &BASE64.decode(signature).ok()?)
-                .ok()?;
-            let (expiry, continuation): (SystemTime, Self) =
-                serde_json::from_slice(&BASE64.decode(payload).ok()?).ok()?;
+            let mut bytes = BASE64.decode(sealed.string()?.as_bytes()).ok()?;
+            let (nonce, encrypted) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
+            let text =
+                key.open_in_place(Nonce::assume_unique_for_key(*nonce), binding(call), encrypted).ok()?;
+            let (expiry, continuation): (SystemTime, Self) = serde_json::from_slice(text).ok()?;
             (expiry > SystemTime::now()).then_some(continuation)
         };
         open().ok_or_else(|| {

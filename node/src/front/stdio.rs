@@ -8,8 +8,10 @@ use futures_util::StreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
+use super::connection::Incoming;
+use super::outgoing::Framer;
 use super::{Front, Outgoing};
-use crate::mcp::lines::{self, Lines};
+use crate::mcp::lines::Lines;
 
 const MOST_AT_ONCE: usize = 64;
 /// Reading pauses at this many requests in flight, so a script that is piped in is queued, not shed.
@@ -37,7 +39,7 @@ pub async fn serve(front: Arc<Front>, output: Output) {
         while front.requests.len() > MOST_IN_FLIGHT && front.questions.is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
-        line.ok()
+        Some(Incoming { line: line.ok()?, room: None })
     });
     let read = async {
         front.clone().converse_on(std::pin::pin!(input), outbox, front.access.anonymous(), true).await;
@@ -50,11 +52,12 @@ pub async fn serve(front: Arc<Front>, output: Output) {
 }
 
 async fn write(mut outgoing: mpsc::Receiver<Outgoing>, mut output: tokio::fs::File) -> io::Result<()> {
-    let mut messages = Vec::new();
-    while outgoing.recv_many(&mut messages, MOST_AT_ONCE).await > 0 {
-        let mut text = Vec::new();
-        messages.drain(..).for_each(|message| lines::frame(&message.text, &mut text));
-        output.write_all(&text).await?;
+    let mut framer = Framer::new(b"", b"\n");
+    while let Some(first) = outgoing.recv().await {
+        let mut first = Some(first);
+        while let Some(chunk) = framer.next_chunk(|| first.take().or_else(|| outgoing.try_recv().ok())) {
+            output.write_all(&chunk).await?;
+        }
     }
     output.flush().await
 }

@@ -6,16 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use dashmap::DashMap;
-use hivemesh_addon_sdk::{Client, ClientId, Error, Level, Result, code};
+use hivemesh_addon_sdk::{Client, ClientId, Error, Level, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Front;
+use super::listen::{subscription_bytes, too_many_subscriptions};
 use super::relay::Relay;
 use crate::wait::when;
 
 pub const MOST_SUBSCRIPTIONS: usize = 1000;
-const LONGEST_URI: usize = 8 << 10;
+pub const MAX_URI_LENGTH: usize = 8 << 10;
 /// Clients seldom say goodbye. Past this, the half that has been quiet for longest is forgotten.
 const MOST_CLIENTS: usize = 50_000;
 /// The same, for the subscriptions of all clients together.
@@ -111,19 +112,26 @@ impl Table {
     }
 }
 
+pub fn too_many_uris() -> Error {
+    Error::invalid_params(format!(
+        "A client can subscribe to {MOST_SUBSCRIPTIONS} URIs of up to {MAX_URI_LENGTH} bytes"
+    ))
+}
+
 impl Front {
     /// Takes a wish in, here and on the other fronts, before the client is told that it holds.
     pub(super) async fn grant(&self, client: &Client, wish: Wish) -> Result<()> {
         if let Wish::Subscribe(uri) = &wish
-            && (uri.len() > LONGEST_URI
+            && (uri.len() > MAX_URI_LENGTH
                 || self.wishes.of(client.id).borrow().uris.len() >= MOST_SUBSCRIPTIONS)
         {
-            return Err(Error::invalid_params(format!(
-                "A client can subscribe to {MOST_SUBSCRIPTIONS} URIs of up to {LONGEST_URI} bytes"
-            )));
+            return Err(too_many_uris());
         }
-        if matches!(wish, Wish::Subscribe(_)) && !self.wishes.has_room() {
-            return Err(Error::coded(code::OVERLOADED, "This node holds as many subscriptions as it can"));
+        if let Wish::Subscribe(uri) = &wish
+            && (!self.wishes.has_room()
+                || self.subscription_bytes.available_permits() < subscription_bytes(uri) as usize)
+        {
+            return Err(too_many_subscriptions());
         }
         let relay = Relay::Wish { client: client.id.0, wish };
         if !client.local {

@@ -10,6 +10,8 @@ mod attempt;
 mod gate;
 mod instance;
 mod monitor;
+mod parked;
+mod pause;
 mod roster;
 mod run;
 mod slot;

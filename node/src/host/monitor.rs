@@ -53,7 +53,7 @@ pub async fn watch(
         cause = check_health(&gate, &condition) => cause,
         cause = refresh(&gate, &stale, &condition) => cause,
     };
-    condition.send_modify(|condition| condition.health = Health::Down(cause));
+    condition.send_modify(|condition| condition.health = Health::Down(gate.secrets.scrub(&cause)));
 }
 
 async fn check_health(gate: &Gate, condition: &watch::Sender<Condition>) -> String {
@@ -78,10 +78,11 @@ async fn check_health(gate: &Gate, condition: &watch::Sender<Condition>) -> Stri
             }
             report(Health::Degraded("it is slow to answer a health check".to_owned()));
         };
-        if let Health::Down(cause) = health {
-            return cause;
-        }
-        report(health);
+        match health {
+            Health::Down(cause) => return cause,
+            Health::Degraded(why) => report(Health::Degraded(gate.secrets.scrub(&why))),
+            Health::Ok => report(Health::Ok),
+        };
         sleep(PACE).await;
     }
 }
@@ -99,12 +100,12 @@ async fn refresh(gate: &Gate, stale: &Notify, condition: &watch::Sender<Conditio
                 failures = 0;
                 sleep(PACE).await;
             }
-            Ok(Err(_)) => {
+            // A server that does one thing at a time lists nothing during a long call. Health checks find a hung one.
+            Ok(Err(_)) | Err(_) => {
                 failures += 1;
                 sleep(backoff(failures)).await;
                 stale.notify_one();
             }
-            Err(_) => return "it did not list its definitions within its `start-timeout`".to_owned(),
         }
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use actix::Arbiter;
 use hivemesh_addon_sdk::{Host, Manifest, Mesh};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::actor::Mailbox;
@@ -46,7 +47,7 @@ impl Run {
         workers: Workers,
     ) -> Result<Self, String> {
         let (id, limits) = (&manifest.identity.id, manifest.limits);
-        let Backend { build, may_block } = backend::prepare(&manifest, context)?;
+        let Backend { build, may_block } = backend::prepare(&manifest, context.clone())?;
         let own_thread =
             may_block.then(|| workers::patient_thread(id.to_string()).map(OwnThread)).transpose();
         let own_thread = own_thread.map_err(|error| format!("no thread can be started for it: {error}"))?;
@@ -55,10 +56,11 @@ impl Run {
 
         let start = async {
             let gate = Arc::new(Gate::new(
-                id.clone(),
+                &context,
                 Mailbox::open(&thread, build, host.with_mesh(mesh.clone())).await?,
                 limits,
                 mesh,
+                may_block,
             ));
             Ok::<_, String>((monitor::definitions(&gate).await?, gate))
         };
@@ -79,22 +81,37 @@ impl Run {
         self.gate.has_answered() || self.started.elapsed() >= STEADY
     }
 
-    /// Takes no more calls, lets the admitted ones finish within `patience`, and shuts the addon down.
-    pub async fn retire(self, patience: Duration) {
-        self.end(patience, SHUTDOWN).await;
+    /// Takes no more calls, and lets those in flight finish, parked ones too. Then it shuts the addon down.
+    ///
+    /// Once `stopping` is cancelled, the calls that run have `drain_timeout` left, and parked ones none.
+    pub async fn retire(self, stopping: CancellationToken, drain_timeout: Duration) {
+        let gate = self.gate.clone();
+        let time_is_up = async {
+            let stop = async {
+                stopping.cancelled().await;
+                gate.parked.clear();
+                sleep(drain_timeout).await;
+            };
+            timeout(gate.limits.timeout, stop).await.ok();
+        };
+        self.end(time_is_up, SHUTDOWN).await;
     }
 
     /// Ends a run that has failed. Calls that were waiting for their turn are free to go elsewhere.
     pub async fn bury(self) {
         self.gate.turns.close();
-        self.end(LAST_RITES, LAST_RITES).await;
+        self.gate.parked.clear();
+        self.end(sleep(LAST_RITES), LAST_RITES).await;
     }
 
-    async fn end(self, drain: Duration, shutdown: Duration) {
+    async fn end(self, time_is_up: impl Future<Output = ()>, shutdown: Duration) {
         let gate = &self.gate;
         gate.calls.close();
         gate.retired.cancel();
-        timeout(drain, gate.calls.wait()).await.ok();
+        tokio::select! {
+            () = gate.calls.wait() => {}
+            () = time_is_up => {}
+        }
         gate.turns.close();
         gate.stopped.cancel();
         timeout(shutdown, gate.mailbox.ask(|addon| async move { addon.shutdown().await })).await.ok();
@@ -106,6 +123,7 @@ impl Drop for Run {
         self.gate.calls.close();
         self.gate.retired.cancel();
         self.gate.stopped.cancel();
+        self.gate.parked.clear();
         self.gate.mailbox.stop();
     }
 }

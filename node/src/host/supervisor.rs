@@ -10,6 +10,7 @@ use hivemesh_registry::{Blob, InstanceState, Stamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
 
 use super::attempt::Attempt;
 use super::run::Run;
@@ -60,6 +61,8 @@ pub struct Supervisor {
     stands_by: bool,
     /// Replaced runs that finish their calls.
     draining: JoinSet<()>,
+    /// Cancelled to make those hurry, when the instance stops.
+    stopping: CancellationToken,
 }
 
 impl Supervisor {
@@ -81,6 +84,7 @@ impl Supervisor {
             run: None,
             stands_by: false,
             draining,
+            stopping: CancellationToken::new(),
         }
     }
 
@@ -88,9 +92,9 @@ impl Supervisor {
         loop {
             let orders = self.orders.borrow_and_update().clone();
             self.obey(&orders).await;
-            self.start_what_is_due(&orders).await;
+            self.start_what_is_due(&orders);
             self.publish(self.state(&orders));
-            let waiting = self.startable(&orders).filter(|_| self.starting.is_none());
+            let waiting = self.startable(&orders).filter(|_| self.can_start(&orders));
             let due = waiting.map(|attempt| attempt.due).min();
             tokio::select! {
                 open = self.orders.changed() => if open.is_err() { break },
@@ -100,7 +104,7 @@ impl Supervisor {
                 Some(_) = self.draining.join_next() => {}
             }
         }
-        self.stop(InstanceState::Stopping).await;
+        self.stop().await;
     }
 
     async fn obey(&mut self, orders: &Orders) {
@@ -113,7 +117,7 @@ impl Supervisor {
             // It stays down, or nodes that all fail would hand the addon round with no pause.
             (Permit::Standby, _) if is_down && !is_news => self.starting = None,
             (Permit::Standby, _) if self.current.is_some() => {
-                self.stop(InstanceState::Stopping).await;
+                self.stop().await;
                 (self.current, self.edit) = (None, None);
             }
             (Permit::Start, Ok(manifest)) if is_news => {
@@ -140,14 +144,22 @@ impl Supervisor {
             .filter(|_| !self.stands_by)
     }
 
-    async fn start_what_is_due(&mut self, orders: &Orders) {
-        let due = self.startable(orders).find(|attempt| attempt.is_due()).filter(|_| self.starting.is_none());
+    /// With no room for two runs, the next starts only when the last has finished its calls.
+    fn can_start(&self, orders: &Orders) -> bool {
+        self.starting.is_none() && (orders.may_overlap || self.draining.is_empty())
+    }
+
+    fn start_what_is_due(&mut self, orders: &Orders) {
+        let due = self.startable(orders).find(|attempt| attempt.is_due()).filter(|_| self.can_start(orders));
         let Some((generation, manifest)) = due.map(|attempt| (attempt.generation, attempt.manifest.clone()))
         else {
             return;
         };
-        if !orders.may_overlap && self.run.is_some() {
-            self.stop(InstanceState::Starting).await;
+        if !orders.may_overlap
+            && let Some(old) = self.run.take()
+        {
+            self.drain(old);
+            return;
         }
         let secrets = Secrets::of(&manifest);
         let context = backend::Context {
@@ -173,11 +185,14 @@ impl Supervisor {
                 }
                 self.instance.open(run.gate.clone());
                 if let Some(old) = self.run.replace(run) {
-                    let patience = old.gate.limits.timeout;
-                    self.draining.spawn(old.retire(patience));
+                    self.drain(old);
                 }
             }
         }
+    }
+
+    fn drain(&mut self, run: Run) {
+        self.draining.spawn(run.retire(self.stopping.clone(), self.settings.drain_timeout));
     }
 
     async fn observe(&mut self) {
@@ -185,24 +200,23 @@ impl Supervisor {
         if let Some(Health::Down(cause)) = health
             && let Some((run, current)) = self.run.take().zip(self.current.as_mut())
         {
-            current.ended(&Secrets::of(&current.manifest).scrub(&cause), run.has_worked());
+            current.ended(&cause, run.has_worked());
             let orders = self.orders.borrow().clone();
             self.publish(self.state(&orders));
             run.bury().await;
         }
     }
 
-    /// Drains and ends everything that runs, showing `state` meanwhile.
-    async fn stop(&mut self, state: InstanceState) {
+    /// Drains and ends everything that runs.
+    async fn stop(&mut self) {
         let run = self.run.take();
         self.starting = None;
-        self.publish(state);
-        let earlier =
-            tokio::time::timeout(self.settings.drain_timeout, std::mem::take(&mut self.draining).join_all());
+        self.publish(InstanceState::Stopping);
         if let Some(run) = run {
-            run.retire(self.settings.drain_timeout).await;
+            self.drain(run);
         }
-        earlier.await.ok();
+        std::mem::take(&mut self.stopping).cancel();
+        std::mem::take(&mut self.draining).join_all().await;
     }
 
     fn state(&self, orders: &Orders) -> InstanceState {
@@ -228,7 +242,7 @@ impl Supervisor {
             _ => None,
         };
         match (&run.condition.borrow().health, unused_edit) {
-            (Health::Degraded(why), _) => InstanceState::Degraded(Secrets::of(&current.manifest).scrub(why)),
+            (Health::Degraded(why), _) => InstanceState::Degraded(why.clone()),
             (_, Some(why)) => {
                 InstanceState::Degraded(format!("it runs its earlier manifest, not the edited one: {why}"))
             }

@@ -39,7 +39,7 @@ pub fn encode(text: &str) -> HeaderValue {
     value.expect("printable ASCII is a valid header value")
 }
 
-fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
+pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?;
     wrapped(text)
         .map_or(Some(text.into()), |inner| Some(String::from_utf8(STANDARD.decode(inner).ok()?).ok()?.into()))

@@ -4,8 +4,10 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 use hivemesh_addon_sdk::Json;
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::codec::{Decoder, FramedRead};
+
+use crate::memory::Intake;
 
 /// How much of each end of an overlong line is kept.
 const END: usize = 256;
@@ -78,25 +80,66 @@ impl Decoder for Lines {
     }
 }
 
-/// The id of a message of which only the ends are known. Writers put it before or after the big member.
-pub fn id_at_ends(head: &[u8], tail: &[u8]) -> Option<Json> {
-    const KEY: &[u8] = br#""id""#;
-    let value_at = |text: &[u8]| {
-        let text = text[KEY.len()..].trim_ascii_start().strip_prefix(b":")?;
-        serde_json::Deserializer::from_slice(text).into_iter::<Json>().next()?.ok()
-    };
-    let flat_head = &head[..head.iter().skip(1).position(|byte| b"{[".contains(byte)).unwrap_or(head.len())];
-    let tail = tail.trim_ascii_end().strip_suffix(b"}")?;
-    let flat_tail = &tail[tail.iter().rposition(|byte| b"}]".contains(byte)).unwrap_or(0)..];
-    [flat_head, flat_tail].into_iter().find_map(|text| value_at(&text[memchr::memmem::find(text, KEY)?..]))
+/// Reads a server's lines. It reads on in a long one only once there is room for it.
+pub struct LineReader<R> {
+    reader: R,
+    lines: Lines,
+    buffer: BytesMut,
+    intake: Intake,
 }
 
-/// Appends `message` as one line. In JSON a raw line break can only be white space, so a space can replace it.
-pub fn frame(message: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    out.extend_from_slice(message);
-    memchr::memchr2_iter(b'\n', b'\r', message).for_each(|at| out[start + at] = b' ');
-    out.push(b'\n');
+impl<R: AsyncRead + Unpin> LineReader<R> {
+    pub fn new(reader: R, intake: Intake) -> Self {
+        Self { reader, lines: Lines::new(intake.max_message()), buffer: BytesMut::new(), intake }
+    }
+
+    /// `None` when the input has ended or broken.
+    pub async fn next(&mut self) -> Option<Line> {
+        self.intake.finish(&mut self.buffer);
+        loop {
+            if let Some(line) = self.lines.decode(&mut self.buffer).ok()? {
+                return Some(line);
+            }
+            self.intake.wait_for_room(self.buffer.len(), self.lines.limit).await;
+            if self.reader.read_buf(&mut self.buffer).await.ok()? == 0 {
+                return self.lines.decode_eof(&mut self.buffer).ok()?;
+            }
+        }
+    }
+}
+
+/// The id of a message of which only the ends are known.
+pub fn id_at_ends(head: &[u8], tail: &[u8]) -> Option<Json> {
+    member_at_ends("id", head, tail)
+}
+
+/// A small member of a message of which only the ends are known. Writers put it before or after the big member.
+pub fn member_at_ends(name: &str, head: &[u8], tail: &[u8]) -> Option<Json> {
+    let key = format!("\"{name}\"");
+    let value_in = |text: &[u8]| {
+        let after_key = &text[memchr::memmem::find(text, key.as_bytes())? + key.len()..];
+        let value = after_key.trim_ascii_start().strip_prefix(b":")?;
+        serde_json::Deserializer::from_slice(value).into_iter::<Json>().next()?.ok()
+    };
+    let flat_head = &head[..head.iter().skip(1).position(|byte| b"{[".contains(byte)).unwrap_or(head.len())];
+    value_in(flat_head).or_else(|| {
+        let tail = tail.trim_ascii_end().strip_suffix(b"}")?;
+        value_in(&tail[tail.iter().rposition(|byte| b"}]".contains(byte)).unwrap_or(0)..])
+    })
+}
+
+/// In JSON a raw line break can only be white space, so a space can replace it.
+pub fn remove_line_breaks(mut text: &mut [u8]) {
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', text) {
+        text[at] = b' ';
+        text = &mut text[at..];
+    }
+}
+
+/// Makes a message one line, with its line end.
+pub fn make_line(message: &mut Vec<u8>) {
+    remove_line_breaks(message);
+    message.push(b'\n');
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! JSON-RPC messages. One pass checks a message and splits its params or result, and no value is copied.
 
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 use hivemesh_addon_sdk::{Error, Json, Members, Object, Result, code};
 use serde::{Deserialize, Deserializer};
@@ -109,8 +112,8 @@ fn read_error(mut error: Object) -> Error {
     Error { data: error.remove("data"), ..Error::coded(code, error.string("message").unwrap_or_default()) }
 }
 
-fn write(id: Option<&[u8]>, method: Option<&str>, member: &str, body: &Object) -> Vec<u8> {
-    let mut out = Vec::with_capacity(body.size() + 128);
+/// Writes a message up to the value of its last `member`.
+fn write_head(id: Option<&[u8]>, method: Option<&str>, member: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
     if let Some(id) = id {
         out.extend_from_slice(br#","id":"#);
@@ -118,9 +121,14 @@ fn write(id: Option<&[u8]>, method: Option<&str>, member: &str, body: &Object) -
     }
     if let Some(method) = method {
         out.extend_from_slice(br#","method":"#);
-        serde_json::to_writer(&mut out, method).expect("a string has a JSON form");
+        serde_json::to_writer(&mut *out, method).expect("a string has a JSON form");
     }
     out.extend_from_slice(member.as_bytes());
+}
+
+fn write(id: Option<&[u8]>, method: Option<&str>, member: &str, body: &Object) -> Vec<u8> {
+    let mut out = Vec::with_capacity(body.size() + 128);
+    write_head(id, method, member, &mut out);
     body.write(&mut out);
     out.push(b'}');
     out
@@ -135,10 +143,38 @@ pub fn notification(method: &str, params: &Object) -> Vec<u8> {
 }
 
 pub fn response(id: Option<&Json>, outcome: &Result<Object>) -> Vec<u8> {
-    let id = Some(id.map_or(&b"null"[..], Json::as_bytes));
+    let (member, body) = response_body(outcome);
+    write(Some(id_or_null(id)), None, member, &body)
+}
+
+/// A response in which each value of more than `max_copied` bytes is a part of its own, and is not copied.
+pub fn response_in_parts(id: Option<&Json>, outcome: &Result<Object>, max_copied: usize) -> VecDeque<Bytes> {
+    let (member, body) = response_body(outcome);
+    if body.size() <= max_copied {
+        return [write(Some(id_or_null(id)), None, member, &body).into()].into();
+    }
+    let (mut parts, mut text) = (VecDeque::new(), Vec::new());
+    write_head(Some(id_or_null(id)), None, member, &mut text);
+    body.write_with(&mut text, |value, text| {
+        if value.as_bytes().len() > max_copied {
+            parts.extend([std::mem::take(text).into(), value.clone().into_bytes()]);
+        } else {
+            text.extend_from_slice(value.as_bytes());
+        }
+    });
+    text.push(b'}');
+    parts.push_back(text.into());
+    parts
+}
+
+fn id_or_null(id: Option<&Json>) -> &[u8] {
+    id.map_or(b"null", Json::as_bytes)
+}
+
+fn response_body(outcome: &Result<Object>) -> (&'static str, Cow<'_, Object>) {
     match outcome {
-        Ok(result) => write(id, None, r#","result":"#, result),
-        Err(error) => write(id, None, r#","error":"#, &Message::error_object(error)),
+        Ok(result) => (r#","result":"#, Cow::Borrowed(result)),
+        Err(error) => (r#","error":"#, Cow::Owned(Message::error_object(error))),
     }
 }
 

@@ -1,14 +1,15 @@
 //! MCP on the wire: messages, revisions, framing and headers. The front and the bridge share all of it.
 
-pub mod depth;
+mod client_key;
 pub mod headers;
 pub mod lines;
 mod message;
 mod revision;
 pub mod sse;
 
+pub use client_key::ClientKey;
 use hivemesh_addon_sdk::{Client, Error, Json, Method, Object, Result, code, json};
-pub use message::{Invalid, Message, notification, request, response};
+pub use message::{Invalid, Message, notification, request, response, response_in_parts};
 pub use revision::Revision;
 
 /// Keys of `_meta`.
@@ -45,23 +46,33 @@ pub fn method_name(method: Method) -> &'static str {
     }
 }
 
-/// Fails unless the client has declared what a question needs: the part of its method before the slash, and
-/// for an elicitation, its mode. A client that names no mode has forms only.
+/// Fails unless the client has declared what a question needs: the part of its method before the slash, the mode
+/// of an elicitation, and tools for sampling that has any. A client that names no mode has forms only.
 pub fn require_support(client: &Client, method: &str, params: &Object) -> Result<()> {
     let capability = method.split('/').next().unwrap_or_default();
     client.require(capability)?;
-    if capability != "elicitation" {
-        return Ok(());
-    }
-    let modes =
+    let declared =
         client.capabilities.object().and_then(|all| all.get(capability)?.object()).unwrap_or_default();
-    let mode = params.string("mode").unwrap_or("form".into());
-    if modes.get(&mode).is_some() || (mode == "form" && modes.get("url").is_none()) {
+    let has = |key| params.get(key).is_some_and(|value| !value.is_null());
+    let feature = match capability {
+        "elicitation" => params.string("mode").unwrap_or("form".into()),
+        "sampling" if has("tools") || has("toolChoice") => "tools".into(),
+        _ => return Ok(()),
+    };
+    if declared.get(&feature).is_some() || (feature == "form" && declared.get("url").is_none()) {
         return Ok(());
     }
-    let message = format!("The call needs the client capability `elicitation.{mode}`");
+    let message = format!("The call needs the client capability `{capability}.{feature}`");
     Err(Error::coded(code::MISSING_CAPABILITY, message)
-        .with_data(json!({"requiredCapabilities": {capability: {mode: {}}}})))
+        .with_data(json!({"requiredCapabilities": {capability: {feature: {}}}})))
+}
+
+/// Whether a tool's definition marks it as read-only or idempotent, so that a call of it may run twice.
+pub fn is_repeatable(tool: &Object) -> bool {
+    let hints = tool.get("annotations").and_then(Json::object).unwrap_or_default();
+    ["readOnlyHint", "idempotentHint"]
+        .iter()
+        .any(|hint| hints.get(hint).is_some_and(|flag| flag.as_bytes() == b"true"))
 }
 
 /// One of the four things that MCP lists.

@@ -7,18 +7,16 @@ use bytes::{Bytes, BytesMut};
 use reqwest::Response;
 use tokio_util::codec::Decoder;
 
-use super::lines::{self, Line, Lines};
+use super::lines::{Line, Lines};
+use crate::memory::Intake;
 
 pub const CONTENT_TYPE: &str = "text/event-stream";
 /// A comment, which keeps proxies from closing a quiet stream.
 pub const KEEPALIVE: &[u8] = b":\n\n";
 
-/// Appends one event whose data is a single line.
-pub fn frame(name: &str, data: &[u8], out: &mut Vec<u8>) {
-    out.extend([b"event: ", name.as_bytes(), b"\ndata: "].into_iter().flatten());
-    lines::frame(data, out);
-    out.push(b'\n');
-}
+/// What goes before and after a message, which is one line, to make it an event.
+pub const MESSAGE_START: &[u8] = b"event: message\ndata: ";
+pub const EVENT_END: &[u8] = b"\n\n";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Event {
@@ -32,7 +30,9 @@ pub struct Events {
     lines: Lines,
     limit: usize,
     name: Bytes,
-    data: Vec<u8>,
+    /// The first line of the data. It is seldom followed by more, so it is not copied.
+    first_line: Option<Bytes>,
+    more_lines: Vec<u8>,
     too_long: Option<Line>,
     /// Where to resume the stream.
     pub last_id: Option<Bytes>,
@@ -47,7 +47,8 @@ impl Events {
             lines,
             limit,
             name: Bytes::new(),
-            data: Vec::new(),
+            first_line: None,
+            more_lines: Vec::new(),
             too_long: None,
             last_id: None,
             retry: None,
@@ -68,13 +69,13 @@ impl Events {
         let value = line.get(colon + 1..).unwrap_or_default();
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match &line[..colon] {
-            b"data" if self.data.len() + value.len() > self.limit => {
+            b"data" if self.data_length() + value.len() > self.limit => {
                 self.too_long = Some(Line::TooLong { head: Bytes::new(), tail: Bytes::new() });
             }
+            b"data" if self.first_line.is_none() => self.first_line = Some(line.slice_ref(value)),
             b"data" => {
-                self.data.reserve(value.len() + 1);
-                self.data.extend_from_slice(value);
-                self.data.push(b'\n');
+                self.more_lines.push(b'\n');
+                self.more_lines.extend_from_slice(value);
             }
             b"event" if value == b"message" => self.name.clear(),
             b"event" => self.name = Bytes::copy_from_slice(value),
@@ -85,10 +86,18 @@ impl Events {
         None
     }
 
+    /// With a line break after the last line.
+    fn data_length(&self) -> usize {
+        self.first_line.as_ref().map_or(0, |line| line.len() + 1) + self.more_lines.len()
+    }
+
     fn dispatch(&mut self) -> Option<Event> {
-        let (name, mut data) = (std::mem::take(&mut self.name), std::mem::take(&mut self.data));
-        data.pop();
-        let whole = (!data.trim_ascii().is_empty()).then(|| Line::Whole(data.into()));
+        let name = std::mem::take(&mut self.name);
+        let mut data = self.first_line.take().unwrap_or_default();
+        if !self.more_lines.is_empty() {
+            data = [&data[..], &std::mem::take(&mut self.more_lines)].concat().into();
+        }
+        let whole = (!data.trim_ascii().is_empty()).then_some(Line::Whole(data));
         Some(Event { name, data: self.too_long.take().or(whole)? })
     }
 }
@@ -123,27 +132,31 @@ pub fn is_stream(response: &Response) -> bool {
 pub struct EventStream {
     response: Response,
     buffer: BytesMut,
+    intake: Intake,
     pub events: Events,
 }
 
 impl EventStream {
-    pub fn new(response: Response, limit: usize) -> Self {
-        Self { response, buffer: BytesMut::new(), events: Events::new(limit) }
+    pub fn new(response: Response, intake: Intake) -> Self {
+        Self { response, buffer: BytesMut::new(), events: Events::new(intake.max_message()), intake }
     }
 
     /// `None` when the stream has ended or broken.
     pub async fn next(&mut self) -> Option<Event> {
+        self.intake.finish(&mut self.buffer);
         loop {
             if let Some(event) = self.events.decode(&mut self.buffer).ok()? {
                 return Some(event);
             }
+            self.intake.wait_for_room(self.buffer.len() + self.events.data_length(), self.events.limit).await;
             self.buffer.extend_from_slice(&self.response.chunk().await.ok()??);
         }
     }
 
     /// Reads to the end, so that the connection can be used again.
-    pub async fn finish(mut self) {
-        while let Ok(Some(_)) = self.response.chunk().await {}
+    pub fn finish(self) -> impl Future<Output = ()> {
+        let mut response = self.response;
+        async move { while let Ok(Some(_)) = response.chunk().await {} }
     }
 }
 
@@ -171,7 +184,10 @@ mod tests {
         else {
             panic!("it is not one event that is too long");
         };
-        assert_eq!((name.len(), lines::id_at_ends(head, tail).unwrap().to_string()), (0, "7".into()));
+        assert_eq!(
+            (name.len(), crate::mcp::lines::id_at_ends(head, tail).unwrap().to_string()),
+            (0, "7".into())
+        );
     }
 
     proptest! {

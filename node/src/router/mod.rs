@@ -1,5 +1,5 @@
 //! Takes a call to an instance of its owner, here or on a peer. It waits while the owner is starting, and tries
-//! elsewhere only when that cannot run a call twice, or when running it twice does no harm.
+//! again only when that cannot run a call twice, or when running it twice does no harm.
 
 mod lapsed;
 mod nested;
@@ -8,8 +8,9 @@ mod route;
 mod target;
 mod view;
 mod viewer;
+mod waiting;
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 pub use view::View;
 pub use viewer::Viewer;
+use waiting::{WaitingCall, WaitingCalls};
 
 use crate::host::Host;
 use crate::telemetry::Wait;
@@ -44,6 +46,7 @@ pub struct Router {
     host: Arc<Host>,
     view: ArcSwap<View>,
     changes: watch::Sender<()>,
+    waiting: WaitingCalls,
 }
 
 /// A call's outcome, and the instance that gave it.
@@ -59,22 +62,31 @@ impl From<Result<Reply>> for Routed {
 }
 
 enum Next {
-    Try(Target, InFlight),
-    Wait(AddonId, String),
+    Try(InFlight),
+    /// With what to say if the deadline passes.
+    Wait(String),
 }
 
 /// What has gone wrong with a call so far.
 #[derive(Default)]
 struct History {
+    /// Since the last wait.
     failures: Vec<(NodeName, Error)>,
-    waiting_since: Option<Instant>,
-    /// One span for all of its waiting.
-    wait: Option<Wait>,
+    /// Of the tries that may have run, with their answers lost.
+    losses: Vec<(NodeName, Error)>,
+    waiting: Option<Waiting>,
+}
+
+struct Waiting {
+    since: Instant,
+    /// One span for all of the call's waiting.
+    span: Wait,
+    _counted: WaitingCall,
 }
 
 impl History {
-    fn count(&self, delivery: Delivery) -> usize {
-        self.failures.iter().filter(|(_, error)| error.delivery == delivery).count()
+    fn failed_with(&self, delivery: Delivery) -> impl Iterator<Item = &NodeName> {
+        self.failures.iter().filter(move |(_, error)| error.delivery == delivery).map(|(node, _)| node)
     }
 }
 
@@ -86,6 +98,7 @@ impl Router {
             host,
             view: ArcSwap::from_pointee(View::empty()),
             changes: watch::Sender::new(()),
+            waiting: WaitingCalls::default(),
         }
     }
 
@@ -103,47 +116,69 @@ impl Router {
         self.changes.send_replace(());
     }
 
-    /// `resolve` finds the target in a view, or settles the call itself. It is asked again before each further try.
+    /// `resolve` finds the target in a view, or settles the call itself. It is asked again when the view changes.
     /// A call with no deadline is given its target's.
     pub async fn call(&self, call: &mut Call, mut resolve: impl FnMut(&View, &Call) -> Resolution) -> Routed {
         let mut history = History::default();
+        let mut resolved: Option<(u64, Target)> = None;
         loop {
-            let next = {
+            let (target, next) = {
                 let view = self.view.load();
-                match resolve(&view, call) {
-                    Continue(target) => next(&view, target, call, &history),
-                    Break(outcome) => Break(outcome),
-                }
+                let target = match resolved.take() {
+                    Some((serial, target)) if serial == view.serial => target,
+                    _ => match resolve(&view, call) {
+                        Continue(target) => target,
+                        Break(outcome) => return outcome.into(),
+                    },
+                };
+                let (_, target) = &*resolved.insert((view.serial, target));
+                (target, next(&view, target, call, &history))
             };
             match next {
-                Break(outcome) => return outcome.into(),
-                Continue(Next::Try(target, replica)) => {
-                    history.wait.iter_mut().for_each(Wait::pause);
-                    match self.send(&target.addon, &replica, call.clone()).await {
-                        Err(error) if may_retry(&error, &target, &history) => {
+                Err(error) => return Err(error).into(),
+                Ok(Next::Try(replica)) => {
+                    if let Some(waiting) = &mut history.waiting {
+                        waiting.span.pause();
+                    }
+                    let mut checked = call.clone();
+                    checked.arguments = target.arguments.clone().or(checked.arguments);
+                    let node = replica.0.node.clone();
+                    match self.send(&target.addon, &replica, checked).await {
+                        Err(error) if may_retry(&error, target, &history) => {
                             call.position.retries += u32::from(error.delivery != Delivery::Early);
-                            history.failures.push((replica.0.node.clone(), error))
+                            if error.delivery == Delivery::Lost {
+                                history.losses.push((node.clone(), error.clone()));
+                            }
+                            history.failures.push((node, error));
                         }
-                        outcome => {
-                            return Routed {
-                                outcome,
-                                instance: Some((target.addon, replica.0.node.clone())),
-                            };
-                        }
+                        outcome => return Routed { outcome, instance: Some((target.addon.clone(), node)) },
                     }
                 }
-                Continue(Next::Wait(addon, why)) => {
-                    history.wait.get_or_insert_with(|| Wait::for_addon(call, &addon)).resume();
-                    history.waiting_since.get_or_insert_with(Instant::now);
-                    let mut changes = self.changes();
-                    tokio::select! {
-                        _ = changes.changed() => {}
-                        () = sleep(POLL) => {}
-                        () = when(call.deadline.map(sleep_until)) => return Err(Error::new(format!("timed out: {why}"))).into(),
+                Ok(Next::Wait(why)) => {
+                    if let Err(error) = self.wait(&target.addon, call, &why, &mut history).await {
+                        return Err(error).into();
                     }
-                    history.failures.clear();
                 }
             }
+        }
+    }
+
+    async fn wait(&self, addon: &AddonId, call: &Call, why: &str, history: &mut History) -> Result<()> {
+        match &mut history.waiting {
+            Some(waiting) => waiting.span.resume(),
+            None => {
+                let counted = self.waiting.enter(addon, call.method)?;
+                let span = Wait::for_addon(call, addon);
+                history.waiting = Some(Waiting { since: Instant::now(), span, _counted: counted });
+            }
+        }
+        history.failures.clear();
+        let mut changes = self.changes();
+        tokio::select! {
+            biased;
+            () = when(call.deadline.map(sleep_until)) => Err(Error::new(format!("timed out: {why}"))),
+            _ = changes.changed() => Ok(()),
+            () = sleep(POLL) => Ok(()),
         }
     }
 
@@ -162,27 +197,28 @@ impl Router {
 fn may_retry(error: &Error, target: &Target, history: &History) -> bool {
     match error.delivery {
         Delivery::Answered => false,
-        Delivery::Lost => target.repeatable && history.count(Delivery::Lost) + 1 < MOST_LOSSES,
+        Delivery::Lost => target.repeatable && history.losses.len() + 1 < MOST_LOSSES,
         Delivery::Refused | Delivery::Early => true,
     }
 }
 
-fn next(view: &View, target: Target, call: &mut Call, history: &History) -> ControlFlow<Result<Reply>, Next> {
+fn next(view: &View, target: &Target, call: &mut Call, history: &History) -> Result<Next> {
     let addon = &target.addon;
-    let Some(route) = view.routes.get(addon) else { return Break(Err(Error::new(view.plan.explain(addon)))) };
+    let Some(route) = view.routes.get(addon) else { return Err(Error::new(view.plan.explain(addon))) };
     if call.method != Method::Subscribe {
         call.deadline.get_or_insert_with(|| Instant::now() + route.timeout);
     }
-    let may_wait = history.count(Delivery::Lost) == 0 && !matches!(target.among, Among::Only(_));
-    if may_wait && route.awaits_handover() && history.waiting_since.is_none_or(|it| it.elapsed() < HANDOVER) {
-        return Continue(Next::Wait(addon.clone(), format!("nothing has taken over from {addon}")));
+    let may_wait = !matches!(target.among, Among::Only(_));
+    let has_just_begun = history.waiting.as_ref().is_none_or(|waiting| waiting.since.elapsed() < HANDOVER);
+    if may_wait && history.losses.is_empty() && route.awaits_handover() && has_just_begun {
+        return Ok(Next::Wait(format!("nothing has taken over from {addon}")));
     }
     let affinity = route.affinity(&call.client);
     // Another replica has room, but not this caller's state.
     if let Some((_, full)) =
         history.failures.iter().find(|(_, error)| affinity.is_some() && error.code == code::OVERLOADED)
     {
-        return Break(Err(full.clone()));
+        return Err(full.clone());
     }
     let untried = |node: &NodeName| history.failures.iter().all(|(tried, _)| tried != node);
     let replica = match &target.among {
@@ -190,28 +226,32 @@ fn next(view: &View, target: Target, call: &mut Call, history: &History) -> Cont
         Among::Versions(all) => route.pick(affinity, |it| {
             untried(&it.node) && it.digest.as_ref().is_some_and(|own| all.contains(own))
         }),
-        Among::Only(node) => route.pick(affinity, |it| untried(&it.node) && it.node == *node),
+        Among::Only(node) => {
+            route.replicas.iter().chain(&route.starting).find(|it| untried(&it.node) && it.node == *node)
+        }
         Among::Preferably(node) => route
             .pick(affinity, |it| untried(&it.node) && it.node == *node)
             .or_else(|| route.pick(affinity, |it| untried(&it.node))),
         Among::Nobody => None,
     };
     if let Some(replica) = replica.map(InFlight::new) {
-        return Continue(Next::Try(target, replica));
+        return Ok(Next::Try(replica));
     }
     let standing = &view.plan.standings[addon];
-    let is_coming = standing.is_pending() || history.count(Delivery::Early) > 0;
-    if is_coming && may_wait {
-        return Continue(Next::Wait(addon.clone(), view.plan.explain(addon)));
+    let is_coming = standing.is_pending() || history.failed_with(Delivery::Early).next().is_some();
+    // With no other instance, a call whose answer was lost goes back to the same one, if its node still answers.
+    let answers = |node: &NodeName| route.replicas.iter().any(|it| it.node == *node && !it.is_silent());
+    let has_had_another = history.losses.windows(2).any(|pair| pair[0].0 != pair[1].0);
+    if may_wait && !has_had_another && (is_coming || history.failed_with(Delivery::Lost).any(answers)) {
+        return Ok(Next::Wait(view.plan.explain(addon)));
     }
-    let worst =
-        history.failures.iter().map(|(_, error)| error).max_by_key(|error| error.delivery == Delivery::Lost);
-    Break(Err(worst.cloned().unwrap_or_else(|| match &target.among {
+    let worst = history.losses.last().or(history.failures.last()).map(|(_, error)| error);
+    Err(worst.cloned().unwrap_or_else(|| match &target.among {
         _ if !standing.serves() => Error::new(view.plan.explain(addon)),
         Among::Only(node) => Error::new(format!("the call was held by {addon} on {node}, which has gone")),
         _ => Error::new(format!(
             "{:?} is reserved by {addon}, but no ready instance of it publishes that",
             call.name
         )),
-    })))
+    }))
 }

@@ -83,9 +83,7 @@ impl Nested {
             Reach::Value => found(catalog.shared.values.get(name).cloned()),
             Reach::DataSchema => found(Some(catalog.shared.data_schema())),
             Reach::Function => match catalog.shared.functions.get(name) {
-                Some(addon) => {
-                    Continue(Target { addon: addon.clone(), among: Among::All, repeatable: false })
-                }
+                Some(addon) => Continue(Target::new(addon.clone(), Among::All)),
                 None => found(None),
             },
             Reach::Shadowed => match claims.skip_while(|claim| claim.owner != *own).nth(1) {
@@ -101,7 +99,7 @@ impl Nested {
                     refuse(format!("{addon} has no tool {name:?}"))
                 }
                 None if addon == own => refuse(format!("{own} cannot call itself before it is ready")),
-                None => Continue(Target { addon: addon.clone(), among: Among::Nobody, repeatable: false }),
+                None => Continue(Target::new(addon.clone(), Among::Nobody)),
             },
         }
     }

@@ -1,7 +1,9 @@
 //! One run of another node: the way to it, and whether it answers.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use hivemesh_addon_sdk::grpc::{Certificates, Holder, node_endpoint, receive, status_error};
@@ -15,6 +17,8 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::backend::ENVELOPE;
+use crate::memory::grpc::waiting_for_room;
+use crate::memory::{self, Budget};
 use crate::telemetry::Span;
 
 /// Together, how soon new calls avoid a node that has frozen or been cut off.
@@ -26,6 +30,7 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 pub struct Dialing {
     pub certificates: Certificates,
     pub max_message: usize,
+    pub results: Budget,
 }
 
 pub struct Peer {
@@ -34,10 +39,16 @@ pub struct Peer {
     endpoint: Endpoint,
     dialing: Dialing,
     /// A connection for each thread, so that a call never waits for another thread.
-    clients: ThreadLocal<PeerClient<Channel>>,
+    clients: ThreadLocal<RefCell<Option<Connection>>>,
     answers: AtomicBool,
     /// A call has found no way to it since the last ping that it answered.
     refuses: AtomicBool,
+}
+
+/// A channel works only while the thread that opened it runs.
+struct Connection {
+    thread: ThreadId,
+    channel: Channel,
 }
 
 impl Peer {
@@ -46,12 +57,20 @@ impl Peer {
         Ok(Self { name, boot, endpoint: node_endpoint(address)?, dialing, clients, answers, refuses })
     }
 
-    fn client(&self) -> PeerClient<Channel> {
-        let connect = || {
-            PeerClient::new(self.dialing.certificates.connect(&self.endpoint, Holder::Node))
-                .max_decoding_message_size(self.dialing.max_message + ENVELOPE)
+    fn channel(&self) -> Channel {
+        let thread = thread::current().id();
+        let mut connection = self.clients.get_or_default().borrow_mut();
+        // A new thread, such as a restarted addon's, inherits the slot of one that has ended.
+        connection.take_if(|connection| connection.thread != thread);
+        let connect = || Connection {
+            thread,
+            channel: self.dialing.certificates.connect(&self.endpoint, Holder::Node),
         };
-        self.clients.get_or(connect).clone()
+        connection.get_or_insert_with(connect).channel.clone()
+    }
+
+    fn client(&self) -> PeerClient<Channel> {
+        PeerClient::new(self.channel()).max_decoding_message_size(self.dialing.max_message + ENVELOPE)
     }
 
     pub fn answers(&self) -> bool {
@@ -82,7 +101,7 @@ impl Peer {
 
     pub async fn call(&self, addon: &AddonId, mut call: Call) -> Result<Reply> {
         let (span, events) = (Span::hop(&mut call, &self.name), std::mem::take(&mut call.events));
-        let at = call.position;
+        let (at, is_nested) = (call.position, !call.chain.is_empty());
         let request = PeerCall {
             addon: addon.to_string(),
             call: Some(call.into()),
@@ -90,13 +109,17 @@ impl Peer {
             trace_low: at.trace as u64,
             span: at.span,
         };
-        let response = self.client().call(request).await;
-        let outcome = receive(response, &events, |error| {
+        let results = self.dialing.results.account(memory::Holder::Addon(addon.clone()));
+        let mut client = PeerClient::new(waiting_for_room(self.channel(), results.clone()))
+            .max_decoding_message_size(self.dialing.max_message + ENVELOPE);
+        let mut outcome = receive(client.call(request).await, &events).await.unwrap_or_else(|error| {
             self.refuses.fetch_or(error.delivery == Delivery::Refused, Relaxed);
             let message = format!("{addon} cannot be reached on {}: {error}", self.name);
-            Error { message, ..error }
+            Err(Error { message, ..error })
         });
-        let outcome = outcome.await;
+        if !is_nested {
+            results.admit(&mut outcome).await;
+        }
         span.end(&outcome);
         outcome
     }
@@ -117,5 +140,39 @@ impl Peer {
         let response =
             timeout(PATIENCE, self.client().output(OutputRequest { addon: addon.to_string() })).await?;
         Ok(response.map_err(status_error)?.into_inner().lines)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Code;
+
+    use super::*;
+    use crate::limits::Limits;
+
+    #[test]
+    fn a_thread_does_not_inherit_the_channel_of_one_that_has_ended() {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let node = runtime();
+        let listener = node.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let limits = Limits::default();
+        let dialing = Dialing {
+            certificates: Certificates::default(),
+            max_message: limits.max_message,
+            results: limits.result_budget(),
+        };
+        let address = listener.local_addr().unwrap().to_string();
+        let peer = Peer::new("other".to_owned().into(), Stamp::now(), &address, dialing).unwrap();
+        let incoming = tonic::transport::server::TcpIncoming::from(listener);
+        let serve =
+            tonic::transport::Server::builder().add_routes(Default::default()).serve_with_incoming(incoming);
+        thread::spawn(move || node.block_on(serve));
+
+        // The server has no services, so a ping that arrives is answered with "unimplemented".
+        let ping =
+            || runtime().block_on(async { peer.client().ping(PingRequest {}).await.unwrap_err().code() });
+        for _ in 0..8 {
+            assert_eq!(thread::scope(|scope| scope.spawn(ping).join()).unwrap(), Code::Unimplemented);
+        }
     }
 }

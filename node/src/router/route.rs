@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use hivemesh_addon_sdk::Client;
+use hivemesh_addon_sdk::{Client, ClientId};
 use hivemesh_registry::{Digest, NodeName};
 
 use super::Peer;
+use crate::mcp::ClientKey;
 
 pub struct Route {
     pub replicas: Vec<Arc<Replica>>,
+    /// Instances that take no new calls. One that waits to start an edit still takes the next round of a parked call.
+    pub starting: Vec<Arc<Replica>>,
     /// The longest that any instance allows a call.
     pub timeout: Duration,
     /// The coordinator can start it on another node.
@@ -39,17 +42,20 @@ pub enum Grade {
     Degraded,
     /// Its node is draining, or has lost its lease.
     Leaving,
+    Starting,
     /// It did not serve when last heard of, but the registry has been away since.
     Unknown,
 }
 
 impl Route {
-    /// What keeps a client with one replica, on every front: its caller, or else its session, or else its name.
+    /// What keeps a client with one replica, on every front.
     pub fn affinity(&self, client: &Client) -> Option<u64> {
-        (self.is_stateful && self.replicas.len() > 1).then(|| match &client.caller {
-            Some(caller) => hash(caller),
-            None if client.lasts => client.id.0,
-            None => hash(&client.info),
+        if !self.is_stateful || self.replicas.len() < 2 {
+            return None;
+        }
+        Some(match ClientKey::of(client) {
+            ClientKey::Caller(caller) => hash(caller),
+            ClientKey::Session(ClientId(number)) | ClientKey::Named(number) => number,
         })
     }
 
@@ -77,7 +83,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Replica {
-    fn is_silent(&self) -> bool {
+    pub fn is_silent(&self) -> bool {
         self.peer.as_ref().is_some_and(|peer| peer.is_silent())
     }
 }

@@ -6,6 +6,7 @@ use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Reply, Result};
 use hivemesh_registry::{Digest, NodeName};
 
 use crate::catalog::{Composite, Entry, composite};
+use crate::schema::CheckError;
 
 /// Where a call must go.
 pub struct Target {
@@ -13,6 +14,8 @@ pub struct Target {
     pub among: Among,
     /// It may run twice.
     pub repeatable: bool,
+    /// The call's arguments in the form that was checked, which takes the place of the given ones.
+    pub arguments: Option<Json>,
 }
 
 /// Which instances of the addon will do.
@@ -55,25 +58,36 @@ impl Resolver<'_> {
             Some(Err(why)) => {
                 return Break(Err(Error::new(format!("{addon}'s definition of {name:?} is invalid: {why}"))));
             }
-            None => return Continue(Target { addon, among: Among::Nobody, repeatable: false }),
+            None => return Continue(Target::new(addon, Among::Nobody)),
         };
-        if let Err(why) = definition.check(arguments) {
-            return Break(Ok(Reply::failure(format!("Invalid arguments for {name}: {why}"))));
-        }
+        let arguments = match definition.check(arguments) {
+            Ok(checked) => checked,
+            Err(why) => return invalid_arguments(name, &why),
+        };
         if entry.is_built_in() {
             return Break(Ok((self.built_in)()));
         }
         let among =
             if entry.versions.is_empty() { Among::All } else { Among::Versions(entry.versions.clone()) };
-        Continue(Target { addon, among, repeatable: definition.repeatable })
+        Continue(Target { addon, among, repeatable: definition.repeatable, arguments })
     }
 
     fn command(&self, entry: &Entry, composite: &Composite, call: &Call) -> Resolution {
         let mut arguments = call.arguments.as_ref().and_then(Json::object).unwrap_or_default();
+        if arguments.iter().filter(|(key, _)| key == composite::PARAMETER).count() > 1 {
+            return invalid_arguments(&entry.name, &CheckError::RepeatedKey(composite::PARAMETER.to_owned()));
+        }
         let name: String =
             arguments.remove(composite::PARAMETER).and_then(|it| it.parse().ok()).unwrap_or_default();
         match composite.commands.get(&name).filter(|command| (self.commands)(command)) {
-            Some(command) => self.target(command, &format!("{} {name}", entry.name), Some(&arguments.into())),
+            Some(command) => {
+                let mut target =
+                    self.target(command, &format!("{} {name}", entry.name), Some(&arguments.into()))?;
+                if let Some(checked) = target.arguments.as_ref().and_then(Json::object) {
+                    target.arguments = Some(checked.with(composite::PARAMETER, Json::of(&name)).into());
+                }
+                Continue(target)
+            }
             None if name == composite::HELP => Break(Ok(Reply::text(composite.help(self.commands)))),
             None => {
                 let valid = composite.names(self.commands).join(", ");
@@ -86,7 +100,16 @@ impl Resolver<'_> {
     }
 }
 
+fn invalid_arguments(name: &str, why: &CheckError) -> Resolution {
+    Break(Ok(Reply::failure(format!("Invalid arguments for {name}: {why}"))))
+}
+
 impl Target {
+    /// For a call that runs at most once, with its arguments as they are.
+    pub fn new(addon: AddonId, among: Among) -> Self {
+        Self { addon, among, repeatable: false, arguments: None }
+    }
+
     /// This target, for the next round of a call that the instance on `node` has asked questions in.
     pub fn resumed(self, addon: &AddonId, node: &NodeName, parked: bool) -> Resolution {
         match parked {

@@ -12,6 +12,8 @@ use crate::catalog::Catalog;
 use crate::coordinator::Plan;
 
 pub struct View {
+    /// Counts up with each view.
+    pub(super) serial: u64,
     /// The registry, with the nodes whose leases have lapsed but which still answer.
     pub snapshot: Arc<Snapshot>,
     pub plan: Plan,
@@ -24,6 +26,7 @@ impl View {
     pub(super) fn empty() -> Self {
         let catalog = Arc::new(Catalog::new(Vec::new()));
         Self {
+            serial: 0,
             snapshot: Arc::default(),
             plan: Plan::default(),
             catalog,

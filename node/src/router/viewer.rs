@@ -89,7 +89,7 @@ impl Viewer {
             catalog = Arc::new(Catalog::new(publishers));
             catalog.log_news_since(&before.catalog);
         }
-        View { snapshot, plan, catalog, peers, routes }
+        View { serial: before.serial + 1, snapshot, plan, catalog, peers, routes }
     }
 
     fn peers(&mut self, snapshot: &Snapshot) -> HashMap<NodeName, Arc<Peer>> {
@@ -119,6 +119,7 @@ impl Viewer {
     ) -> Route {
         let replicas = snapshot.instances_of(addon).filter_map(|(node, instance)| {
             let grade = match instance.state {
+                InstanceState::Starting if snapshot.is_live() && !lapsed.contains(node) => Grade::Starting,
                 _ if !instance.state.serves() => {
                     (!snapshot.is_live() || lapsed.contains(node)).then_some(Grade::Unknown)?
                 }
@@ -134,6 +135,7 @@ impl Viewer {
             let digest = instance.published.as_ref().map(|published| published.digest.clone());
             Some(Arc::new(Replica { node: node.clone(), peer, digest, grade, load }))
         });
+        let (starting, replicas) = replicas.partition(|replica| replica.grade == Grade::Starting);
         let longest =
             snapshot.instances_of(addon).map(|(_, instance)| instance.timeout_ms).max().filter(|ms| *ms > 0);
         let has_standby = snapshot.is_live()
@@ -142,7 +144,8 @@ impl Viewer {
             has_standby,
             is_stateful: false,
             is_departing: snapshot.is_live() && is_departing(snapshot, addon),
-            replicas: replicas.collect(),
+            replicas,
+            starting,
             timeout: longest.map_or(Limits::default().timeout, Duration::from_millis),
         }
     }

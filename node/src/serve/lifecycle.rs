@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_registry::store::Store;
 use hivemesh_registry::{Presence, Registry, Role, Stamp, Unreadable};
@@ -23,7 +24,7 @@ use crate::mcp::List;
 use crate::router::{Dialing, Router, Viewer};
 use crate::wait::when;
 use crate::workers::Workers;
-use crate::{coordinator, discovery};
+use crate::{coordinator, discovery, memory};
 
 /// For what is left to say once the work is done: last answers, and the news that the node is leaving.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -76,12 +77,18 @@ impl Node {
         let dialing = Dialing {
             certificates: self.certificates.clone(),
             max_message: self.settings.limits.max_message,
+            results: self.web.front.result_budget.clone(),
         };
         let viewer = Viewer::new(self.router.clone(), health::publisher(), dialing);
         let coordinate = self
             .place
             .has(Role::Coordinator)
             .then(|| coordinator::run(&registry, &self.place.name, self.boot));
+        let front = &self.web.front;
+        let release_memory =
+            memory::return_to_system(front.request_budget.clone(), front.result_budget.clone(), |work| {
+                self.workers.run_on_each(work)
+            });
         let background = async {
             let (announce, view) = (registry.announce(wanted), viewer.run(registry.snapshots()));
             tokio::join!(
@@ -89,7 +96,9 @@ impl Node {
                 announce,
                 view,
                 when(coordinate),
-                self.web.front.follow_lists(),
+                front.follow_lists(),
+                front.relay_lists_wanted(),
+                release_memory,
                 self.open()
             );
         };
@@ -106,7 +115,7 @@ impl Node {
             stopped.await.ok();
             presence.send_modify(|presence| presence.node.draining = true);
             self.drain_clients().await;
-            timeout(FAREWELL, futures_util::future::OptionFuture::from(stdio.clone())).await.ok();
+            timeout(FAREWELL, OptionFuture::from(stdio.clone())).await.ok();
             self.router.view().plan.order.clone()
         };
         let work = async {
@@ -118,9 +127,18 @@ impl Node {
             timeout(FAREWELL, registry.snapshots().wait_for(is_known)).await.ok();
         };
         tokio::select! { () = work => {}, () = until_stopped => {}, () = background => {} }
-        registry.close().await;
+        tokio::join!(registry.close(), self.answer_the_rest(stdio));
         timeout(FAREWELL, self.peers.close()).await.ok();
         Ok(())
+    }
+
+    /// Gives the requests that have outlasted the drain an error, and the time to read it.
+    async fn answer_the_rest(&self, stdio: Option<impl Future>) {
+        let front = &self.web.front;
+        front.closing.cancel();
+        front.exiting.cancel();
+        let written = async { tokio::join!(self.clients.close(), OptionFuture::from(stdio)) };
+        timeout(FAREWELL, written).await.ok();
     }
 
     fn presence(&self) -> Presence {
@@ -144,6 +162,8 @@ impl Node {
             certificates: self.certificates.clone(),
             limits: self.settings.limits,
             serves_stdio: self.settings.stdio,
+            results: self.web.front.result_budget.clone(),
+            lists_wanted: self.web.front.lists_wanted.clone(),
         };
         let router = self.router.clone();
         host::Settings {

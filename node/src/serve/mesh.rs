@@ -20,12 +20,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
 use tonic::service::{Routes, interceptor::InterceptedService};
 use tonic::{Request, Response, Status};
+use tower::util::MapResponse;
 
 use super::server::Shared;
 use crate::backend::{self, ENVELOPE, Tickets};
 use crate::catalog;
 use crate::front::Front;
 use crate::host::Host;
+use crate::memory;
 use crate::router::Router;
 use crate::telemetry::activity::Report;
 use crate::telemetry::audit;
@@ -52,9 +54,9 @@ impl MeshPort {
         let peer = InterceptedService::new(peer, |request: Request<()>| {
             require(&request, Holder::Node).map(|()| request)
         });
-        TowerToHyperService::new(
-            Routes::new(peer).add_service(tickets.service()).add_service(MeshServer::new(self)).prepare(),
-        )
+        let routes =
+            Routes::new(peer).add_service(tickets.service()).add_service(MeshServer::new(self)).prepare();
+        TowerToHyperService::new(MapResponse::new(routes, memory::grpc::count_until_written))
     }
 }
 
@@ -78,10 +80,11 @@ impl Peer for MeshPort {
             (request.into_inner(), self.host.clone());
         let position =
             Position { trace: u128::from(trace_high) << 64 | u128::from(trace_low), span, retries: 0 };
-        respond(
-            call.unwrap_or_default(),
-            |call| async move { host.call(&addon, Call { position, ..call }).await },
-        )
+        let holder = addon.parse().map_or(memory::Holder::Front, memory::Holder::Addon);
+        let run = |call| async move { host.call(&addon, Call { position, ..call }).await };
+        let mut response = respond(call.unwrap_or_default(), run)?;
+        response.extensions_mut().insert(self.front.result_budget.account(holder));
+        Ok(response)
     }
 
     async fn ping(&self, _: Request<PingRequest>) -> Result<Response<Pong>, Status> {

@@ -1,6 +1,7 @@
 //! Puts a node together from its parts, and takes it apart in the right order.
 
 mod control_socket;
+mod cors;
 mod lifecycle;
 mod mesh;
 mod place;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use hivemesh_addon_sdk::json;
-use http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
+use super::cors;
 use super::server::Shared;
-use crate::access::{Access, METADATA_PATH};
+use crate::access::{Access, Denial, METADATA_PATH};
 use crate::admin::api::Api;
 use crate::front::Front;
 use crate::front::http::{self as mcp, Body, Refusal};
@@ -46,7 +47,14 @@ impl Web {
     }
 
     async fn serve(self: Arc<Self>, request: Request<Incoming>, reach: Reach) -> Response<Body> {
-        let mut response = self.route(request, reach).await.unwrap_or_else(Refusal::response);
+        let page = self.allowed_page(&request);
+        let mut response = match page.as_ref().and_then(|_| cors::preflight(&request)) {
+            Some(preflight) => preflight,
+            None => self.route(request, reach).await.unwrap_or_else(Refusal::response),
+        };
+        if let Some(origin) = page {
+            cors::allow(origin, response.headers_mut());
+        }
         if self.draining.is_cancelled() {
             // The client's next request opens a new connection, which the balancer sends elsewhere.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -70,15 +78,19 @@ impl Web {
         if let Some(metadata) = path.starts_with(METADATA_PATH).then(|| self.access.metadata()).flatten() {
             return Ok(mcp::json(StatusCode::OK, metadata.to_string()));
         }
-        let (is_mcp, is_api) =
-            (matches!(path, "/mcp" | "/mcp/"), path.starts_with("/api/") || path == "/metrics");
+        let (is_mcp, is_api) = (is_mcp(path), path.starts_with("/api/") || path == "/metrics");
         let caller = match reach == Reach::Anyone && (is_mcp || is_api) {
             true => self.access.authenticate(bearer_token(&request)).await,
             false => Ok(self.access.anonymous()),
         };
         let caller = match caller {
             Ok(caller) => caller,
-            Err(challenge) => {
+            Err(Denial::Undecided(why)) => {
+                let mut response = refused(None, path, StatusCode::SERVICE_UNAVAILABLE, why).response();
+                response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
+                return Ok(response);
+            }
+            Err(Denial::Challenge(challenge)) => {
                 let mut response = refused(None, path, StatusCode::UNAUTHORIZED, challenge.why).response();
                 response
                     .headers_mut()
@@ -101,10 +113,23 @@ impl Web {
         }
     }
 
+    /// The origin of a page that may use MCP here. With no authentication, any program on this machine can serve a
+    /// page from loopback, so only the hosts that the operator has named count.
+    fn allowed_page(&self, request: &Request<Incoming>) -> Option<HeaderValue> {
+        let origin = request.headers().get(ORIGIN)?;
+        let path = request.uri().path();
+        let uri = Uri::try_from(origin.as_bytes()).ok()?;
+        let is_allowed = self.is_named(uri.host()?) || self.access.is_required;
+        let is_for_pages = is_mcp(path) || path.starts_with(METADATA_PATH);
+        (is_for_pages && is_allowed && self.check_origin(request).is_ok()).then(|| origin.clone())
+    }
+
+    fn is_named(&self, host: &str) -> bool {
+        self.allowed_hosts.iter().any(|allowed| allowed.trim().eq_ignore_ascii_case(host))
+    }
+
     fn check_origin(&self, request: &Request<Incoming>) -> Result<(), String> {
-        let is_allowed = |host: &str| {
-            is_loopback(host) || self.allowed_hosts.iter().any(|it| it.trim().eq_ignore_ascii_case(host))
-        };
+        let is_allowed = |host: &str| is_loopback(host) || self.is_named(host);
         let refuse =
             |header: &str| Err(format!("This {header} is not allowed. Add its host name to --allowed-hosts"));
         let headers = request.headers();
@@ -123,6 +148,10 @@ impl Web {
             false => refuse("Origin"),
         }
     }
+}
+
+fn is_mcp(path: &str) -> bool {
+    matches!(path, "/mcp" | "/mcp/")
 }
 
 fn bearer_token(request: &Request<Incoming>) -> Option<&str> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use hivemesh_addon_sdk::{AddonId, Call, Json, Method, Reply, Value, json};
+use hivemesh_addon_sdk::{AddonId, Call, Json, Object, Value, json};
 use hivemesh_registry::NodeName;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
@@ -55,59 +55,114 @@ pub fn record<T: Into<Json>>(event: &str, details: impl FnOnce() -> T) {
     let details = details().into().object().unwrap_or_default();
     let entry = details.with("time", json!(time)).with("node", json!(audit.node)).with("event", json!(event));
     let mut line = Vec::new();
-    mcp::lines::frame(entry.to_json().as_bytes(), &mut line);
+    entry.write(&mut line);
+    mcp::lines::make_line(&mut line);
     audit.lines.clone().write_all(&line).ok();
 }
 
-/// A client's call. It is recorded when this is dropped, so a cancelled call is too.
-pub struct CallRecord(Option<Box<(Value, Option<Json>, Instant)>>);
+/// A client's call. It is written when this is dropped, so a cancelled call is too. With no audit log it is empty.
+#[derive(Default)]
+pub struct CallRecord(Option<Box<CallEntry>>);
+
+struct CallEntry {
+    details: Value,
+    arguments: Option<Json>,
+    began: Instant,
+    /// Why the node itself turned the call away, if it did.
+    refusal: Option<&'static str>,
+    /// Set once there is an answer.
+    outcome: Option<&'static str>,
+    is_delivered: bool,
+}
 
 impl CallRecord {
     pub fn begin(call: &Call) -> Self {
-        Self(AUDIT.get().filter(|_| call.method != Method::Subscribe).map(|audit| {
-            let details = json!({
-                "caller": call.client.caller.as_deref().unwrap_or("anonymous"),
-                "method": mcp::method_name(call.method),
-                "name": &call.name[..call.name.floor_char_boundary(LONGEST_NAME)],
-                "addon": null,
-                "outcome": "cancelled",
-                "trace_id": (call.position.trace != 0).then(|| format!("{:032x}", call.position.trace)),
-            });
-            Box::new((details, call.arguments.clone().filter(|_| audit.with_arguments), Instant::now()))
-        }))
+        let Some(audit) = AUDIT.get() else { return Self(None) };
+        let details = json!({
+            "caller": call.client.caller.as_deref().unwrap_or("anonymous"),
+            "method": mcp::method_name(call.method),
+            "name": &call.name[..call.name.floor_char_boundary(LONGEST_NAME)],
+            "addon": null,
+            "trace_id": (call.position.trace != 0).then(|| format!("{:032x}", call.position.trace)),
+        });
+        let arguments = call.arguments.clone().filter(|_| audit.with_arguments);
+        let began = Instant::now();
+        Self(Some(Box::new(CallEntry {
+            details,
+            arguments,
+            began,
+            refusal: None,
+            outcome: None,
+            is_delivered: false,
+        })))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     /// Notes which addon the call is for, and which of its commands.
     pub fn aimed(&mut self, addon: &AddonId, command: Option<&Arc<str>>) {
-        if let Some((details, ..)) = self.0.as_deref_mut() {
-            details["addon"] = json!(addon);
-            command.inspect(|command| details["command"] = json!(command));
+        let Some(entry) = &mut self.0 else { return };
+        entry.details["addon"] = json!(addon);
+        if let Some(command) = command {
+            entry.details["command"] = json!(command);
         }
     }
 
-    /// `refusal` is why the node itself turned the call away, if it did.
-    pub fn end(mut self, outcome: &hivemesh_addon_sdk::Result<Reply>, refusal: Option<&str>) {
-        let Some((details, ..)) = self.0.as_deref_mut() else { return };
-        details["outcome"] = json!(match outcome {
-            Ok(Reply::InputRequired(_)) => "input_required",
-            _ if refusal.is_some() => "refused",
-            Ok(reply) if reply.is_failure() => "tool_error",
+    pub fn refused(&mut self, why: &'static str) {
+        if let Some(entry) = &mut self.0 {
+            entry.refusal = Some(why);
+        }
+    }
+
+    /// Notes the answer, in the form in which the client is to get it.
+    pub fn answered(&mut self, outcome: &hivemesh_addon_sdk::Result<Object>) {
+        let Some(entry) = &mut self.0 else { return };
+        entry.outcome = Some(match outcome {
+            Ok(result) if result.string("resultType").as_deref() == Some("input_required") => {
+                "input_required"
+            }
+            _ if entry.refusal.is_some() => "refused",
+            Ok(result) if result.get("isError").is_some_and(|flag| flag.as_bytes() == b"true") => {
+                "tool_error"
+            }
             Ok(_) => "ok",
             Err(_) => "error",
         });
-        refusal.inspect(|why| details["reason"] = json!(why));
-        outcome.as_ref().err().inspect(|error| details["code"] = json!(error.code));
+        if let Some(why) = entry.refusal {
+            entry.details["reason"] = json!(why);
+        }
+        if let Err(error) = outcome {
+            entry.details["code"] = json!(error.code);
+        }
+    }
+
+    /// The answer has been handed to the client's connection.
+    pub fn delivered(mut self) {
+        if let Some(entry) = &mut self.0 {
+            entry.is_delivered = true;
+        }
     }
 }
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        if let Some((mut details, arguments, began)) = self.0.take().map(|record| *record) {
-            details["ms"] = json!(began.elapsed().as_millis());
-            let details = Json::from(details).object().unwrap_or_default();
-            record("call", || {
-                arguments.into_iter().fold(details, |all, arguments| all.with("arguments", arguments))
-            });
+        let Some(entry) = self.0.take() else { return };
+        let CallEntry { mut details, arguments, began, outcome, is_delivered, .. } = *entry;
+        details["outcome"] = json!(match outcome {
+            None => "cancelled",
+            Some(outcome) if is_delivered => outcome,
+            Some(outcome) => {
+                details["answer"] = json!(outcome);
+                "undelivered"
+            }
+        });
+        details["ms"] = json!(began.elapsed().as_millis());
+        let mut details = Json::from(details).object().unwrap_or_default();
+        if let Some(arguments) = arguments {
+            details.set("arguments", arguments);
         }
+        record("call", || details);
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::template::{Template, Templates};
-use crate::manifest::Program;
 use crate::manifest::fields::{count, text, texts};
 use crate::manifest::read::resolved;
+use crate::manifest::{Program, Severity};
 
 /// Programs that take code on their command line, with the letters of the options that bring it.
 const INTERPRETERS: &[(&[&str], &str)] = &[
@@ -40,6 +40,36 @@ pub struct Words {
     pub words: Vec<Template>,
 }
 
+impl Words {
+    /// Whether the group at `index` gets its meaning from its place: it is no option, no `name=value`, and no fixed
+    /// word after an option.
+    pub fn is_positional(groups: &[Self], index: usize) -> bool {
+        let Some(first) = groups[index].words.first() else { return false };
+        if first.head().starts_with('-') || first.head().contains('=') {
+            return false;
+        }
+        let before = groups[..index].last().and_then(|group| group.words.last());
+        let follows_option = before.is_some_and(|word| {
+            word.slots().next().is_none()
+                && word.head().starts_with('-')
+                && word.head() != "--"
+                && !word.head().contains('=')
+        });
+        first.slots().next().is_some() || !follows_option
+    }
+}
+
+/// An optional argument that a call cannot always leave out, because a later word would take its place.
+fn misleading_optional<'a>(args: &'a [Words], optional: &[String]) -> Option<&'a str> {
+    let positional: Vec<_> = (0..args.len()).filter(|&index| Words::is_positional(args, index)).collect();
+    let (_, earlier) = positional.split_last()?;
+    let groups = earlier.iter().map(|&index| &args[index]).filter(|group| group.when.is_none());
+    groups
+        .flat_map(|group| &group.words)
+        .flat_map(Template::slots)
+        .find(|name| optional.iter().any(|it| it == name))
+}
+
 /// `surroundings` is a program with only its `env` and `cwd`.
 pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Program) -> Option<Command> {
     let groups = templates.fields.take_unexpanded("run", |value| match value {
@@ -57,6 +87,15 @@ pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Progr
         return None;
     }
     let program = resolved(args.remove(0).words[0].head(), folder);
+    if let Some(name) = misleading_optional(&args, templates.optional) {
+        let message = format!(
+            "`{name}` is optional, but a call that leaves it out is refused if a later word would take its place"
+        );
+        let hint = format!(
+            r#"make it `required`, give it a `default`, or if its place does not matter write {{ when = "{name}", add = ["{{{name}}}"] }}"#
+        );
+        templates.fields.report(Severity::Warning, "run", message, hint);
+    }
     let stdin = templates.fields.take_unexpanded("stdin", text).unwrap_or_default();
     let prints_json = templates.fields.take("output", |value| match &*text(value)?.to_lowercase() {
         kind @ ("text" | "json") => Ok(kind == "json"),

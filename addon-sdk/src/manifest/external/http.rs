@@ -38,7 +38,7 @@ pub enum Body {
 pub(super) fn read(templates: &mut Templates) -> Option<HttpRequest> {
     let (members, parameters) = (templates.fields.take_unexpanded("http", table)?, templates.parameters);
     templates.fields.within("http", "`http`", HTTP_KEYS, members, |fields| {
-        let templates = &mut Templates { fields, parameters };
+        let templates = &mut Templates { fields, parameters, optional: &[] };
         let body = match templates.fields.take_unexpanded("body", Ok) {
             Some(value) => Some(body(value, templates)?),
             None => None,

@@ -82,7 +82,11 @@ fn tool(fields: &mut Fields, action: impl FnOnce(&mut Templates) -> Option<Actio
     let parameters: Vec<_> = properties.keys().cloned().collect();
     let defaults =
         properties.iter().filter_map(|(name, it)| Some((name.clone(), Json::of(it.get("default")?))));
-    let action = action(&mut Templates { fields, parameters: &parameters })?;
+    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    let is_optional =
+        |name: &&String| !required.contains(&json!(name)) && properties[*name].get("default").is_none();
+    let optional: Vec<_> = parameters.iter().filter(is_optional).cloned().collect();
+    let action = action(&mut Templates { fields, parameters: &parameters, optional: &optional })?;
 
     let is_safe = matches!(&action, Action::Http(request) if ["GET", "HEAD"].contains(&&*request.method));
     let mut definition = Object::new().with("name", Json::of(&name));

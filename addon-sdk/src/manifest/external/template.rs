@@ -67,6 +67,8 @@ fn name(text: &str) -> Option<(&str, &str)> {
 pub(super) struct Templates<'a, 'b> {
     pub fields: &'a mut Fields<'b>,
     pub parameters: &'a [String],
+    /// The parameters that are not required and have no default.
+    pub optional: &'a [String],
 }
 
 impl Templates<'_, '_> {

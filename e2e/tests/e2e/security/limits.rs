@@ -91,7 +91,7 @@ async fn connections_and_streams_past_their_limits_are_refused() {
     let mcp = node.ready().await.mcp();
     let listen = || mcp.prepare("subscriptions/listen", json!({"notifications": {}}));
     let _first = listen().send().await.unwrap();
-    assert_eq!(Mcp::outcome(listen()).await.unwrap_err()["code"], -32010);
+    assert_eq!(Mcp::outcome(listen()).await.unwrap_err()["code"], -31001);
 
     let held = join_all((0..4).map(|_| open(&node, b""))).await;
     assert_eq!(last_words(open(&node, b"").await).await, "");

@@ -185,7 +185,7 @@ async fn a_rate_limit_counts_each_caller_and_tool_by_itself() {
         client.who(tool).await.unwrap();
     }
     let error = alice.who("one").await.unwrap_err();
-    assert!(error["code"] == -32010 && error["data"]["retryAfterMs"].as_u64().unwrap() > 60_000, "{error}");
+    assert!(error["code"] == -31001 && error["data"]["retryAfterMs"].as_u64().unwrap() > 60_000, "{error}");
 }
 
 #[tokio::test]

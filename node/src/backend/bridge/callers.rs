@@ -4,69 +4,84 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{Delivery, Error, Result, code};
+use futures_util::future::join_all;
+use hivemesh_addon_sdk::{Call, Delivery, Error, Reply, Result, code};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::session::Session;
-use crate::limits::Limits;
+use super::connector::Connector;
+use super::slot::Slot;
 
 pub struct Callers {
-    limits: Limits,
-    seats: Mutex<HashMap<Arc<str>, Arc<Seat>>>,
+    connector: Arc<Connector>,
+    slots: Mutex<HashMap<Arc<str>, Arc<CallerSlot>>>,
 }
 
 /// It is in use for as long as anyone but the table holds it.
-pub struct Seat {
-    session: OnceCell<Session>,
-    used: Mutex<Instant>,
+struct CallerSlot {
+    slot: Slot,
+    last_used: Mutex<Instant>,
 }
 
-impl Seat {
-    pub async fn session(&self, open: impl Future<Output = Result<Session>>) -> Result<&Session> {
-        self.session.get_or_try_init(|| open).await
-    }
-
-    pub fn touch(&self) {
-        *self.used.lock() = Instant::now();
-    }
+fn is_in_use(slot: &Arc<CallerSlot>) -> bool {
+    Arc::strong_count(slot) > 1 || slot.slot.has_calls()
 }
 
 impl Callers {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, seats: Mutex::default() }
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self { connector, slots: Mutex::default() }
     }
 
-    /// A session that has ended is replaced. One that is merely idle is never pushed out: its state is its caller's.
-    pub fn seat(&self, caller: &Arc<str>) -> Result<Arc<Seat>> {
-        let mut seats = self.seats.lock();
-        if let Some(seat) =
-            seats.get(caller).filter(|seat| !seat.session.get().is_some_and(Session::has_ended))
-        {
-            return Ok(seat.clone());
+    pub async fn call(&self, caller: &Arc<str>, call: Call) -> Result<Reply> {
+        let slot = self.slot(caller)?;
+        *slot.last_used.lock() = Instant::now();
+        let outcome = slot.slot.call(call).await;
+        *slot.last_used.lock() = Instant::now();
+        outcome
+    }
+
+    /// A session that has ended frees its place. One that is merely idle is never pushed out: its state is its caller's.
+    fn slot(&self, caller: &Arc<str>) -> Result<Arc<CallerSlot>> {
+        let mut slots = self.slots.lock();
+        if let Some(slot) = slots.get(caller) {
+            return Ok(slot.clone());
         }
-        if !seats.contains_key(caller) && seats.len() >= self.limits.max_sessions.get() {
-            let full = format!("it has sessions with {} other callers (--max-sessions)", seats.len());
+        slots.retain(|_, slot| is_in_use(slot) || slot.slot.is_open());
+        if slots.len() >= self.connector.context.node.limits.max_sessions.get() {
+            let full = format!("it has sessions with {} other callers (--max-sessions)", slots.len());
             return Err(Error::coded(code::OVERLOADED, full).with_delivery(Delivery::Refused));
         }
-        let seat = Arc::new(Seat { session: OnceCell::new(), used: Mutex::new(Instant::now()) });
-        seats.insert(caller.clone(), seat.clone());
-        Ok(seat)
+        let slot = Arc::new(CallerSlot {
+            slot: Slot::new(self.connector.clone(), None),
+            last_used: Mutex::new(Instant::now()),
+        });
+        slots.insert(caller.clone(), slot.clone());
+        Ok(slot)
     }
 
-    /// Closes the sessions that have been idle for too long, or with `all`, every one.
-    pub fn reap(&self, all: bool) -> impl Future<Output = ()> + use<> {
-        let is_idle = |seat: &Arc<Seat>| {
-            Arc::strong_count(seat) == 1
-                && (!seat.session.initialized() || seat.used.lock().elapsed() > self.limits.session_timeout)
-        };
-        let reaped: Vec<_> =
-            self.seats.lock().extract_if(|_, seat| all || is_idle(seat)).map(|(_, seat)| seat).collect();
-        async move {
-            let closing: Vec<_> =
-                reaped.iter().filter_map(|seat| seat.session.get()).map(Session::close).collect();
-            futures_util::future::join_all(closing).await;
-        }
+    /// Whether some caller would lose a session or a call if the addon were restarted.
+    pub fn any_served(&self) -> bool {
+        self.slots.lock().values().any(|caller| caller.slot.is_working() || caller.slot.has_calls())
+    }
+
+    /// Closes the sessions that have ended or been idle for too long, and starts a health check of the others.
+    pub fn check(&self) {
+        let idle_timeout = self.connector.context.node.limits.session_timeout;
+        self.slots.lock().retain(|_, caller| {
+            if is_in_use(caller)
+                || (caller.slot.is_open() && caller.last_used.lock().elapsed() <= idle_timeout)
+            {
+                caller.slot.check();
+                return true;
+            }
+            let caller = caller.clone();
+            tokio::spawn(async move { caller.slot.close().await });
+            false
+        });
+    }
+
+    pub async fn close(&self) {
+        let slots = std::mem::take(&mut *self.slots.lock());
+        join_all(slots.values().map(|caller| caller.slot.close()).collect::<Vec<_>>()).await;
     }
 }

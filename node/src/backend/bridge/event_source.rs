@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::{Delivery, Error, Result};
+
 use http::header::ACCEPT;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method};
 use reqwest::Url;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::address::{Connection, rejection};
+use super::connection::{Connection, OnRefusedToken, refusal};
+use super::error::RequestError;
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
 use crate::http_client::CONNECT_TIMEOUT;
@@ -25,22 +26,24 @@ pub struct EventSource {
 }
 
 impl EventSource {
-    pub async fn open(connection: Arc<Connection>, inbox: Arc<Inbox>) -> Result<Self> {
+    pub async fn open(connection: Arc<Connection>, inbox: Arc<Inbox>) -> Result<Self, RequestError> {
         let url = &connection.address.url;
         let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
-        let response = connection.send(Method::GET, url, accept, None).await?;
+        let response = connection.send(Method::GET, url, accept, None, OnRefusedToken::Resend).await?;
         if !response.status().is_success() || !sse::is_stream(&response) {
-            return Err(rejection(response.status()));
+            return Err(refusal(response, inbox.intake()).await);
         }
-        let mut stream = sse::EventStream::new(response, inbox.max_message());
+        let mut stream = sse::EventStream::new(response, inbox.intake());
         let endpoint = match timeout(CONNECT_TIMEOUT, stream.next()).await {
             Ok(Some(sse::Event { name, data: Line::Whole(data) })) if name == "endpoint" => {
-                url.join(str::from_utf8(&data)?.trim())?
+                url.join(String::from_utf8_lossy(&data).trim()).ok()
             }
-            _ => return Err(Error::new("the server's stream does not start with an endpoint")),
+            _ => None,
         };
+        let endpoint = endpoint
+            .ok_or_else(|| RequestError::answered("the server's stream does not start with an endpoint"))?;
         if endpoint.origin() != url.origin() {
-            return Err(Error::new(
+            return Err(RequestError::answered(
                 "the server names an endpoint on another host, where the headers must not go",
             ));
         }
@@ -58,18 +61,17 @@ impl EventSource {
 }
 
 impl Transport for EventSource {
-    fn send(&self, Outgoing { text, .. }: Outgoing) -> Option<Sending> {
+    fn send(&self, Outgoing { text, on_refused_token, .. }: Outgoing) -> Option<Sending> {
         let (connection, inbox, endpoint) =
             (self.connection.clone(), self.inbox.clone(), self.endpoint.clone());
         Some(Box::pin(async move {
-            match connection.send(Method::POST, &endpoint, HeaderMap::new(), Some(text)).await?.status() {
-                status if status.is_success() => Ok(()),
-                StatusCode::NOT_FOUND => {
-                    inbox.end("the server has lost the session");
-                    Err(rejection(StatusCode::NOT_FOUND).with_delivery(Delivery::Early))
-                }
-                status => Err(rejection(status)),
+            let response = connection
+                .send(Method::POST, &endpoint, HeaderMap::new(), Some(text), on_refused_token)
+                .await?;
+            if !response.status().is_success() {
+                return Err(refusal(response, inbox.intake()).await);
             }
+            Ok(())
         }))
     }
 

@@ -8,7 +8,10 @@ use hivemesh_addon_sdk::{Call, Json, Object, Result};
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
-use super::inbox::{Audience, Inbound, Inbox};
+use super::connection::OnRefusedToken;
+use super::error::RequestError;
+use super::inbox::Inbox;
+use super::pending::Inbound;
 use crate::mcp::{self, Revision, meta};
 use crate::wait::when;
 
@@ -18,15 +21,21 @@ pub struct Outgoing<'a> {
     pub id: Option<u64>,
     /// What a modern request mirrors into HTTP headers.
     pub mirrored: Option<(&'a str, &'a Object, HeaderMap)>,
+    pub on_refused_token: OnRefusedToken,
 }
 
 /// The rest of sending a message. It may also feed the message's answers to the inbox.
-pub type Sending = BoxFuture<'static, Result<()>>;
+pub type Sending = BoxFuture<'static, Result<(), RequestError>>;
 
 /// Carries messages to a server, and hands what comes back to the inbox.
 pub trait Transport: Send + Sync {
     /// Returns `None` if there is nothing left to do.
     fn send(&self, message: Outgoing) -> Option<Sending>;
+
+    /// Takes a request back. Returns `false` if the server may have got any of it.
+    fn withdraw(&self, _id: u64) -> bool {
+        false
+    }
 
     /// The handshake is over, and this is the revision.
     fn settle(&self, _: Revision) {}
@@ -79,7 +88,7 @@ impl Link {
         method: &str,
         mut params: Object,
         call: Option<(&Call, HeaderMap)>,
-    ) -> Result<Exchange> {
+    ) -> Result<Exchange, RequestError> {
         let id = self.0.next_id.fetch_add(1, Relaxed);
         let id_text = Json::of(&id);
         let (call, headers) = call.unzip();
@@ -87,14 +96,15 @@ impl Link {
         if !meta.is_empty() {
             params.set("_meta", meta);
         }
-        let inbound = self.0.inbox.expect(id, call.map(Audience::of))?;
+        let inbound = self.0.inbox.expect(id, call)?;
         let mirrored = self.is_modern().then(|| (method, &params, headers.unwrap_or_default()));
         let sending = self.0.transport.send(Outgoing {
             text: mcp::request(&id_text, method, &params),
             id: Some(id),
             mirrored,
+            on_refused_token: if call.is_some() { OnRefusedToken::Fail } else { OnRefusedToken::Resend },
         });
-        let is_cancellable = !matches!(method, "initialize" | "server/discover" | "ping");
+        let is_cancellable = call.is_some() || method == "subscriptions/listen";
         Ok(Exchange { id, link: self.clone(), inbound, sending, is_cancellable })
     }
 
@@ -127,13 +137,18 @@ impl Link {
     }
 
     /// Makes a request for the bridge itself.
-    pub async fn ask(&self, method: &str, params: Object) -> Result<Object> {
+    pub async fn ask(&self, method: &str, params: Object) -> Result<Object, RequestError> {
         self.open(method, params, None)?.response().await
     }
 
     /// Sends a notification or a response. The future is ready once the server has taken it.
-    pub fn post(&self, text: Vec<u8>) -> impl Future<Output = Result<()>> + use<> {
-        let sending = self.0.transport.send(Outgoing { text, id: None, mirrored: None });
+    pub fn post(&self, text: Vec<u8>) -> impl Future<Output = Result<(), RequestError>> + use<> {
+        let sending = self.0.transport.send(Outgoing {
+            text,
+            id: None,
+            mirrored: None,
+            on_refused_token: OnRefusedToken::Resend,
+        });
         async {
             let Some(sending) = sending else { return Ok(()) };
             sending.await
@@ -169,7 +184,12 @@ impl Exchange {
         loop {
             tokio::select! {
                 biased;
-                Some(inbound) = self.inbound.recv() => return inbound,
+                Some(inbound) = self.inbound.recv() => return match inbound {
+                    Inbound::Response(Err(RequestError::Lost(cause))) if self.link.transport().withdraw(self.id) => {
+                        Inbound::Response(Err(RequestError::SessionEnded(cause)))
+                    }
+                    inbound => inbound,
+                },
                 sent = when(self.sending.as_mut()) => {
                     self.sending = None;
                     if let Err(error) = sent {
@@ -181,7 +201,7 @@ impl Exchange {
     }
 
     /// For a request that has no client, and so gets no questions.
-    pub async fn response(mut self) -> Result<Object> {
+    pub async fn response(mut self) -> Result<Object, RequestError> {
         loop {
             if let Inbound::Response(outcome) = self.next().await {
                 return outcome;
@@ -193,11 +213,9 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         let link = &self.link;
-        let was_unanswered = link.0.inbox.forget(self.id);
-        if was_unanswered
-            && self.is_cancellable
-            && !(link.is_modern() && link.0.transport.cancels_by_hanging_up())
-        {
+        let is_at_the_server = link.inbox().cancel(self.id) && !link.transport().withdraw(self.id);
+        let is_cancelled_by_drop = link.is_modern() && link.transport().cancels_by_hanging_up();
+        if is_at_the_server && self.is_cancellable && !is_cancelled_by_drop {
             link.tell(mcp::notification(
                 "notifications/cancelled",
                 &Object::new().with("requestId", Json::of(&self.id)),

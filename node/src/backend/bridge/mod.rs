@@ -1,68 +1,132 @@
 //! An existing MCP server as an addon. Whatever the server's revision and transport, calls have the modern shape.
 //!
 //! ```text
-//! session -> link -> transport (stdio, streamable, event_source) -> server
-//!            inbox <-
+//! callers -> slot -> session -> link -> transport (stdio, streamable, event_source) -> server
+//!                               inbox <-
 //! ```
 
-mod address;
 mod callers;
+mod connection;
+mod connector;
+mod cookies;
+mod error;
 mod event_source;
-mod handshake;
+mod freshness;
 mod inbox;
 mod link;
 mod lists;
 mod oauth;
 mod parking;
+mod pending;
+mod probe;
+mod received;
 mod roots;
 mod session;
+mod slot;
 mod stdio;
 mod streamable;
 mod subscriptions;
+mod write_queue;
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub use address::Address;
 use async_trait::async_trait;
-use callers::Callers;
+pub use connection::Address;
 use hivemesh_addon_sdk::{
-    Addon, Call, Definitions, Delivery, Error, Health, Host, Identity, Json, Reply, Result, manifest,
+    Addon, Call, Definitions, Error, Health, Host, Identity, Json, Notice, Reply, Result, manifest,
 };
-use session::Session;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
+use self::callers::Callers;
+use self::connector::Connector;
+use self::error::RequestError;
+use self::freshness::Listing;
+use self::slot::{Condition, Slot};
 use super::Context;
+use crate::mcp::List;
+
+/// A health check that takes longer goes on in the background, and the addon is degraded meanwhile.
+const SLOW_CHECK: Duration = Duration::from_millis(2500);
+/// An HTTP server is down once every health check has failed for this long.
+const DOWN_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Bridge {
     identity: Identity,
     settings: manifest::Bridge,
-    /// How long a call stays parked.
-    patience: Duration,
+    call_timeout: Duration,
     context: Context,
-    /// It supplies the definitions, and serves the anonymous caller.
-    session: Option<Session>,
+    running: Option<Running>,
+}
+
+struct Running {
+    connector: Arc<Connector>,
+    sessions: Arc<Sessions>,
+    undeclared_lists: Vec<List>,
+    definitions: Mutex<Definitions>,
+    listings: watch::Sender<Listing>,
+    _background: AbortOnDropHandle<()>,
+}
+
+struct Sessions {
+    /// It supplies the definitions, and serves every caller that has no session of its own.
+    shared: Slot,
     callers: Callers,
 }
 
-impl Bridge {
-    pub fn new(identity: Identity, settings: manifest::Bridge, patience: Duration, context: Context) -> Self {
-        Self {
-            identity,
-            settings,
-            patience,
-            callers: Callers::new(context.node.limits),
-            context,
-            session: None,
+impl Sessions {
+    /// Why the addon must be restarted, if it must. While callers' own sessions work, the end of the shared one
+    /// is no reason: it is opened again by itself.
+    fn failure(&self) -> Option<String> {
+        self.shared.cause_of_end().filter(|_| !self.callers.any_served())
+    }
+
+    fn shared(&self) -> Result<&Slot> {
+        match self.failure() {
+            Some(cause) => Err(RequestError::SessionEnded(cause).into()),
+            None => Ok(&self.shared),
         }
     }
+}
 
-    /// A modern server keeps no session, but a process keeps whatever it likes, whichever revision it speaks.
-    fn keeps_state(&self) -> Result<bool> {
-        Ok(!self.settings.shared
-            && (matches!(self.settings.server, manifest::Server::Stdio(_)) || !self.session()?.is_modern()))
+impl Bridge {
+    pub fn new(
+        identity: Identity,
+        settings: manifest::Bridge,
+        call_timeout: Duration,
+        context: Context,
+    ) -> Self {
+        Self { identity, settings, call_timeout, context, running: None }
     }
 
-    fn session(&self) -> Result<&Session> {
-        self.session.as_ref().ok_or_else(|| Error::new("it is not initialized"))
+    fn running(&self) -> Result<&Running> {
+        self.running.as_ref().ok_or_else(|| Error::new("it is not initialized"))
+    }
+}
+
+impl Running {
+    fn has_session_per_caller(&self) -> bool {
+        !self.connector.settings.shared && self.connector.server_keeps_state()
+    }
+}
+
+async fn forward_notices(
+    mut notices: mpsc::UnboundedReceiver<Notice>,
+    sessions: Weak<Sessions>,
+    host: &Host,
+) {
+    while let Some(notice) = notices.recv().await {
+        match notice {
+            Notice::DefinitionsChanged => host.definitions_changed(),
+            Notice::Failed(_) => {
+                if let Some(cause) = sessions.upgrade().and_then(|sessions| sessions.failure()) {
+                    host.failed(cause);
+                }
+            }
+        }
     }
 }
 
@@ -73,43 +137,90 @@ impl Addon for Bridge {
     }
 
     async fn initialize(&mut self, host: Host) -> Result<()> {
-        self.session = Some(Session::open(&self.settings, self.patience, &self.context, host).await?);
+        let connector =
+            Arc::new(Connector::new(self.settings.clone(), self.call_timeout, self.context.clone())?);
+        let (session_host, notices) = Host::new(Json::EMPTY_OBJECT);
+        let shared = Slot::new(connector.clone(), Some(session_host));
+        let undeclared_lists = lists::undeclared(&*shared.session().await?).await;
+        // A server that has exited on one of those requests is started again, and not asked again.
+        shared.session().await?;
+
+        let sessions = Arc::new(Sessions { shared, callers: Callers::new(connector.clone()) });
+        let listings = watch::Sender::default();
+        let (listed, wanted) = (listings.subscribe(), self.context.node.lists_wanted.subscribe());
+        let watched = Arc::downgrade(&sessions);
+        let background = tokio::spawn(async move {
+            tokio::join!(
+                forward_notices(notices, watched, &host),
+                freshness::keep_fresh(listed, wanted, || host.definitions_changed())
+            );
+        });
+        self.running = Some(Running {
+            connector,
+            sessions,
+            undeclared_lists,
+            definitions: Mutex::default(),
+            listings,
+            _background: AbortOnDropHandle::new(background),
+        });
         Ok(())
     }
 
     async fn definitions(&self) -> Result<Definitions> {
-        Ok(Definitions { stateful: self.keeps_state()?, ..self.session()?.definitions().await? })
+        let running = self.running()?;
+        let session = running.sessions.shared()?.session().await?;
+        let mut definitions = Definitions {
+            instructions: session.instructions.clone(),
+            stateful: running.has_session_per_caller(),
+            checks_own_arguments: !self.settings.validate,
+            ..running.definitions.lock().clone()
+        };
+        let offered = List::ALL
+            .into_iter()
+            .filter(|list| session.declares(*list) || running.undeclared_lists.contains(list));
+        let ttl = lists::refresh(&session.link, offered, &mut definitions, &self.context.output).await?;
+        session.learn_mirrored_parameters(&definitions.tools);
+        let before = std::mem::replace(&mut *running.definitions.lock(), definitions.clone());
+        running.listings.send_replace(Listing { ttl, has_changed: before != definitions });
+        Ok(definitions)
     }
 
     async fn call(&self, call: Call) -> Result<Reply> {
-        let Some(caller) = call.client.caller.as_ref().filter(|_| self.keeps_state() == Ok(true)) else {
-            return self.session()?.call(call).await;
-        };
-        let seat = self.callers.seat(caller)?;
-        // Its notices go nowhere: one caller's session ending is no failure of the addon.
-        let open =
-            Session::open(&self.settings, self.patience, &self.context, Host::new(Json::EMPTY_OBJECT).0);
-        let refused = |error: Error| {
-            Error::new(self.context.output.scrub(&error.message)).with_delivery(Delivery::Refused)
-        };
-        seat.touch();
-        let outcome = seat.session(Box::pin(open)).await.map_err(refused)?.call(call).await;
-        seat.touch();
-        outcome
+        let running = self.running()?;
+        match call.client.caller.clone() {
+            Some(caller) if running.has_session_per_caller() => {
+                running.sessions.callers.call(&caller, call).await
+            }
+            _ => running.sessions.shared()?.call(call).await,
+        }
     }
 
-    /// Any answer shows that the server is there, an error too.
     async fn health(&self) -> Health {
-        tokio::spawn(self.callers.reap(false));
-        match async { self.session()?.ping().await }.await {
-            Err(error) if error.delivery != Delivery::Answered => Health::Down(error.message),
-            _ => Health::Ok,
+        let sessions = match self.running() {
+            Ok(running) => &running.sessions,
+            Err(error) => return Health::Down(error.message),
+        };
+        sessions.callers.check();
+        if let Some(cause) = sessions.failure() {
+            return Health::Down(cause);
+        }
+        let mut check = sessions.shared.check();
+        let has_ended = timeout(SLOW_CHECK, check.changed()).await.is_ok();
+        let is_needed = sessions.shared.has_calls() || sessions.callers.any_served();
+        let condition = check.borrow().clone();
+        match condition {
+            Condition::Working if has_ended => Health::Ok,
+            Condition::Working => Health::Degraded("it is slow to answer a health check".to_owned()),
+            Condition::Failing { since, cause } if since.elapsed() >= DOWN_AFTER && !is_needed => {
+                Health::Down(cause)
+            }
+            Condition::Failing { cause, .. } => Health::Degraded(cause),
         }
     }
 
     async fn shutdown(&self) {
-        if let Some(session) = &self.session {
-            tokio::join!(session.close(), self.callers.reap(true));
+        if let Some(Running { sessions, .. }) = &self.running {
+            tokio::join!(sessions.shared.close(), sessions.callers.close());
         }
     }
 }

@@ -1,14 +1,17 @@
 //! A token for a bridged server, by OAuth's client credentials grant.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use hivemesh_addon_sdk::manifest::ClientCredentials;
-use hivemesh_addon_sdk::{Delivery, Error, Result, Value};
+use hivemesh_addon_sdk::{Error, Result, Value};
 use http::HeaderValue;
 use reqwest::{Client, Url};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::error::RequestError;
+use crate::backend::Secrets;
 use crate::http_client::CONNECT_TIMEOUT;
 
 /// Where the server does not say. A token that ends sooner is found out by a 401.
@@ -18,32 +21,47 @@ pub struct Tokens {
     credentials: ClientCredentials,
     resource: Url,
     client: Client,
+    secrets: Secrets,
     current: Mutex<Option<(HeaderValue, Instant)>>,
+    refused: AtomicU64,
 }
 
 impl Tokens {
-    pub fn new(credentials: ClientCredentials, resource: Url) -> Result<Self> {
+    pub fn new(credentials: ClientCredentials, server: &Url, secrets: Secrets) -> Result<Self> {
+        // The rest of the URL may hold a key that is for the server alone.
+        let resource = format!("{}{}", server.origin().ascii_serialization(), server.path()).parse()?;
         let client = crate::http_client::builder(&credentials.token_url.parse()?)
             .redirect(reqwest::redirect::Policy::none());
         Ok(Self {
             credentials,
             resource,
             client: client.timeout(CONNECT_TIMEOUT).build()?,
+            secrets,
             current: Mutex::default(),
+            refused: AtomicU64::new(0),
         })
     }
 
+    /// How many tokens the server has refused.
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Relaxed)
+    }
+
     /// The `Authorization` header. `refused` is one that the server has just turned down.
-    pub async fn header(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue> {
+    pub async fn header(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue, RequestError> {
         let mut current = self.current.lock().await;
-        match current.as_ref().filter(|(header, until)| Some(header) != refused && *until > Instant::now()) {
-            Some((header, _)) => Ok(header.clone()),
-            None => {
-                let explain = |error| {
-                    Error::new(format!("no token can be had from `oauth.token-url`: {error}"))
-                        .with_delivery(Delivery::Refused)
-                };
-                Ok(current.insert(self.fetch().await.map_err(explain)?).0.clone())
+        if current.take_if(|(header, _)| Some(&*header) == refused).is_some() {
+            self.refused.fetch_add(1, Relaxed);
+        }
+        if let Some((header, until)) = &*current
+            && *until > Instant::now()
+        {
+            return Ok(header.clone());
+        }
+        match self.fetch().await {
+            Ok(fetched) => Ok(current.insert(fetched).0.clone()),
+            Err(error) => {
+                Err(RequestError::Unreachable(format!("no token can be had from `oauth.token-url`: {error}")))
             }
         }
     }
@@ -63,6 +81,7 @@ impl Tokens {
         let token = answer["access_token"]
             .as_str()
             .ok_or_else(|| Error::new(format!("it answered HTTP {status}, {}", answer["error"])))?;
+        self.secrets.learn(token);
         let lifetime = Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(LIFETIME).min(LIFETIME));
         Ok((HeaderValue::try_from(format!("Bearer {token}"))?, Instant::now() + lifetime.mul_f32(0.9)))
     }

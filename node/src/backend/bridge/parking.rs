@@ -9,16 +9,17 @@ use hivemesh_addon_sdk::{Call, Error, InputRequired, Json, Object, Reply, Result
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::inbox::{Question, unanswerable};
+use super::inbox::unanswerable;
 use super::link::{Exchange, Link};
+use super::pending::Question;
 use crate::mcp::{ANSWER_ERROR, Message};
 
 const KEY: &str = "question";
 
 pub struct Parking {
     link: Link,
-    patience: Duration,
-    most: usize,
+    timeout: Duration,
+    max_calls: usize,
     calls: Arc<Mutex<HashMap<String, Parked>>>,
 }
 
@@ -55,28 +56,28 @@ fn ask(request: Json, ticket: String) -> Reply {
 }
 
 impl Parking {
-    pub fn new(link: Link, patience: Duration, most: usize) -> Self {
-        Self { link, patience, most, calls: Arc::default() }
+    pub fn new(link: Link, timeout: Duration, max_calls: usize) -> Self {
+        Self { link, timeout, max_calls, calls: Arc::default() }
     }
 
     pub fn park(&self, exchange: Exchange, Question { id, method, params }: Question) -> Result<Reply> {
         let request = Object::new().with("method", Json::of(&method)).with("params", params).to_json();
         let question =
             Asked { link: self.link.clone(), id, request: request.clone(), outcome: Err(unanswerable()) };
-        if self.calls.lock().len() >= self.most {
+        if self.calls.lock().len() >= self.max_calls {
             return Err(Error::new(format!(
                 "{} calls already wait for their clients' answers (--max-parked)",
-                self.most
+                self.max_calls
             )));
         }
         // The front seals it, so it need only differ from the tickets of earlier runs.
         let ticket = format!("{:032x}", fastrand::u128(..));
-        let (calls, expired, patience) = (Arc::downgrade(&self.calls), ticket.clone(), self.patience);
+        let (calls, expired, timeout) = (Arc::downgrade(&self.calls), ticket.clone(), self.timeout);
         let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(timeout).await;
             drop(calls.upgrade().and_then(|calls| calls.lock().remove(&expired)));
         }));
-        self.link.inbox().hand_over(exchange.id, None);
+        self.link.inbox().park(exchange.id);
         self.calls.lock().insert(ticket.clone(), Parked { exchange, question, _expiry: expiry });
         Ok(ask(request, ticket))
     }
@@ -93,19 +94,13 @@ impl Parking {
             return Ok(Resumed::StillAsking(ask(request, ticket.to_owned())));
         };
         let Parked { exchange, mut question, .. } = self.calls.lock().remove(ticket).ok_or_else(gone)?;
-        self.link.inbox().hand_over(exchange.id, Some(call));
+        self.link.inbox().resume(exchange.id, call);
         question.outcome = answer.get(ANSWER_ERROR).map(Message::error_from).map_or(Ok(answer), Err);
         Ok(Resumed::Running(exchange))
     }
 
-    /// Ready once a call is found parked, which is looked for every second.
-    pub async fn occupied(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if !self.calls.lock().is_empty() {
-                return;
-            }
-        }
+    pub fn is_empty(&self) -> bool {
+        self.calls.lock().is_empty()
     }
 
     pub fn abandon(&self, ticket: &str) {

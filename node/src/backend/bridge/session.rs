@@ -5,33 +5,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use hivemesh_addon_sdk::{
-    Call, Definitions, Error, Host, InputRequired, Json, Method, Object, Reply, Result, code, json, manifest,
-};
+use hivemesh_addon_sdk::{Call, Error, Host, InputRequired, Json, Method, Object, Reply, Result, code, json};
 use http::HeaderMap;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::handshake::{Greeted, greet};
-use super::inbox::{Inbound, unanswerable};
+use super::connector::{Connected, Connector};
+use super::error::RequestError;
+use super::inbox::unanswerable;
 use super::link::{Exchange, Link};
-use super::lists;
 use super::parking::{Parking, Resumed};
+use super::pending::Inbound;
 use super::roots::{self, Roots};
 use super::subscriptions::Subscriptions;
-use crate::backend::{Context, Output};
 use crate::mcp::headers::Mirrored;
-use crate::mcp::{self, Message};
+use crate::mcp::{self, List, Message};
+
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Session {
+    pub link: Link,
+    pub instructions: Option<String>,
     shared: Arc<Shared>,
     parking: Parking,
-    output: Output,
-    definitions: Mutex<Definitions>,
     /// By tool, for a modern server.
     mirrored: ArcSwap<HashMap<String, Vec<Mirrored>>>,
-    _attendant: AbortOnDropHandle<()>,
+    /// Cancelled when another session has taken its place.
+    retired: CancellationToken,
+    _background: AbortOnDropHandle<()>,
 }
 
 struct Shared {
@@ -39,103 +42,103 @@ struct Shared {
     capabilities: Object,
     roots: Roots,
     subscriptions: Subscriptions,
+    /// Is told when the lists change and when the session ends.
+    host: Option<Host>,
 }
 
 impl Session {
-    pub async fn open(
-        settings: &manifest::Bridge,
-        patience: Duration,
-        context: &Context,
-        host: Host,
-    ) -> Result<Self> {
-        let Greeted { link, greeting, unsolicited } = greet(settings, context).await?;
-        let capabilities = greeting.get("capabilities").and_then(Json::object).unwrap_or_default();
+    pub async fn open(connector: &Connector, host: Option<Host>) -> Result<Self, RequestError> {
+        let Connected { link, greeting, unsolicited } = connector.connect().await?;
         let shared = Arc::new(Shared {
             link: link.clone(),
-            capabilities,
-            roots: Roots::new(settings.roots),
+            capabilities: greeting.get("capabilities").and_then(Json::object).unwrap_or_default(),
+            roots: Roots::new(connector.settings.roots),
             subscriptions: Subscriptions::default(),
+            host,
         });
-        let attendant = AbortOnDropHandle::new(tokio::spawn(shared.clone().attend(unsolicited, host)));
+        let background = AbortOnDropHandle::new(tokio::spawn(shared.clone().attend(unsolicited)));
         // Clients share the session, so it gets every level and each call takes what it asked for.
         if !link.is_modern() && shared.capabilities.get("logging").is_some() {
-            tokio::time::timeout(
-                Duration::from_secs(3),
-                link.ask("logging/setLevel", Object::new().with("level", json!("debug"))),
-            )
-            .await
-            .ok();
+            let set_level = link.ask("logging/setLevel", Object::new().with("level", json!("debug")));
+            timeout(SET_LEVEL_TIMEOUT, set_level).await.ok();
         }
-        let instructions = greeting.string("instructions").map(String::from).filter(|text| !text.is_empty());
+        let max_parked = connector.context.node.limits.max_parked.get();
         Ok(Self {
+            instructions: greeting.string("instructions").map(String::from).filter(|text| !text.is_empty()),
             shared,
-            parking: Parking::new(link, patience, context.node.limits.max_parked.get()),
-            output: context.output.clone(),
-            definitions: Mutex::new(Definitions { instructions, ..Definitions::default() }),
+            parking: Parking::new(link.clone(), connector.call_timeout, max_parked),
+            link,
             mirrored: ArcSwap::default(),
-            _attendant: attendant,
+            retired: CancellationToken::new(),
+            _background: background,
         })
     }
 
-    pub async fn definitions(&self) -> Result<Definitions> {
-        let mut definitions = self.definitions.lock().clone();
-        lists::refresh(&self.shared.link, &self.shared.capabilities, &mut definitions, &self.output).await?;
-        let mirrored = definitions.tools.iter().filter(|_| self.shared.link.is_modern()).filter_map(|tool| {
+    pub fn declares(&self, list: List) -> bool {
+        self.shared.capabilities.get(list.capability()).is_some()
+    }
+
+    pub fn learn_mirrored_parameters(&self, tools: &[Json]) {
+        let mirrored = tools.iter().filter(|_| self.link.is_modern()).filter_map(|tool| {
             let tool = tool.object()?;
             let marks = Mirrored::all_in(tool.get("inputSchema")?).ok().filter(|marks| !marks.is_empty())?;
             Some((tool.string("name")?.into_owned(), marks))
         });
         self.mirrored.store(Arc::new(mirrored.collect()));
-        self.definitions.lock().clone_from(&definitions);
-        Ok(definitions)
     }
 
-    pub async fn ping(&self) -> Result<Object> {
-        let link = &self.shared.link;
-        tokio::select! {
-            answer = link.ask(if link.is_modern() { "server/discover" } else { "ping" }, Object::new()) => answer,
-            // A server that does one thing at a time answers nothing while it waits for a client's answer.
-            () = self.parking.occupied() => Ok(Object::new()),
-        }
-    }
-
-    pub fn is_modern(&self) -> bool {
-        self.shared.link.is_modern()
+    pub fn has_parked_calls(&self) -> bool {
+        !self.parking.is_empty()
     }
 
     pub fn has_ended(&self) -> bool {
-        self.shared.link.inbox().cause_of_end().is_some()
+        self.link.inbox().cause_of_end().is_some()
+    }
+
+    /// Ends its subscriptions, which their fronts then make again. Calls in flight go on.
+    pub fn retire(&self) {
+        self.retired.cancel();
     }
 
     pub async fn close(&self) {
-        self.shared.link.transport().close().await;
+        self.link.transport().close().await;
     }
 
-    pub async fn call(&self, mut call: Call) -> Result<Reply> {
-        let Shared { link, roots, subscriptions, .. } = &*self.shared;
-        roots.screen(&mut call);
+    async fn subscribe(&self, call: &Call) -> RequestError {
+        tokio::select! {
+            never = self.shared.subscriptions.follow(call) => never,
+            cause = self.link.inbox().ended() => RequestError::answered(cause),
+            () = self.retired.cancelled() => RequestError::answered("the server has lost the session"),
+        }
+    }
+
+    pub async fn call(&self, call: &mut Call) -> Result<Reply, RequestError> {
+        let Shared { link, roots, .. } = &*self.shared;
+        roots.screen(call);
         let mut exchange = match (call.method, call.state.as_deref().filter(|_| !link.is_modern())) {
-            (Method::Subscribe, _) => return subscriptions.follow(&call).await,
+            (Method::Subscribe, _) => return Err(Box::pin(self.subscribe(call)).await),
             (Method::Abandon, ticket) => {
                 self.parking.abandon(ticket.unwrap_or_default());
                 return Ok(Reply::Complete(Object::new()));
             }
-            (_, Some(ticket)) => match self.parking.resume(ticket, &call)? {
+            (_, Some(ticket)) => match self.parking.resume(ticket, call).map_err(RequestError::Answered)? {
                 Resumed::Running(exchange) => exchange,
                 Resumed::StillAsking(reply) => return Ok(reply),
             },
-            (Method::CompletePrompt | Method::CompleteResource, None) => self.request(&call)?,
-            (_, None) => match roots.update(link, &call).await {
+            (Method::CompletePrompt | Method::CompleteResource, None) => self.request(call)?,
+            (_, None) => match roots.update(link, call).await {
                 Some(question) => return Ok(question),
-                None => self.request(&call)?,
+                None => self.request(call)?,
             },
         };
         loop {
             match exchange.next().await {
-                Inbound::Response(outcome) => return self.reply(&call, outcome),
+                Inbound::Response(outcome) => return self.reply(call, outcome),
                 Inbound::Question(question) => {
                     match mcp::require_support(&call.client, &question.method, &question.params) {
-                        Ok(()) => return self.parking.park(exchange, question),
+                        Ok(()) => {
+                            return self.parking.park(exchange, question).map_err(RequestError::Answered);
+                        }
                         Err(why) => {
                             link.answer(&question.id, &Err(Error::coded(code::METHOD_NOT_FOUND, why.message)))
                         }
@@ -145,7 +148,7 @@ impl Session {
         }
     }
 
-    fn request(&self, call: &Call) -> Result<Exchange> {
+    fn request(&self, call: &Call) -> Result<Exchange, RequestError> {
         let (link, name) = (&self.shared.link, Json::of(&call.name));
         let reference = |kind: &str, key| Object::new().with("type", Json::of(kind)).with(key, name.clone());
         let mut params = match call.method {
@@ -172,14 +175,16 @@ impl Session {
         link.open(mcp::method_name(call.method), params, Some((call, headers)))
     }
 
-    fn reply(&self, call: &Call, outcome: Result<Object>) -> Result<Reply> {
+    fn reply(&self, call: &Call, outcome: Result<Object, RequestError>) -> Result<Reply, RequestError> {
         let is_modern = self.shared.link.is_modern();
         let names_a_uri = |error: &Error| {
             error.data.as_ref().and_then(Json::object).is_some_and(|it| it.get("uri").is_some())
         };
-        let mut result = outcome.map_err(|error| match (call.method, error.code) {
-            (Method::ReadResource, code::INVALID_PARAMS) if is_modern && names_a_uri(&error) => {
-                Error { code: code::RESOURCE_NOT_FOUND, ..error }
+        let mut result = outcome.map_err(|error| match error.rpc_error() {
+            Some(error @ Error { code: code::INVALID_PARAMS, .. })
+                if is_modern && call.method == Method::ReadResource && names_a_uri(error) =>
+            {
+                RequestError::Answered(Error { code: code::RESOURCE_NOT_FOUND, ..error.clone() })
             }
             _ => error,
         })?;
@@ -190,7 +195,7 @@ impl Session {
         for (_, question) in questions.iter() {
             // The front checks every question too, but only this side knows that roots are barred.
             if question.object().is_some_and(|it| it.string("method").as_deref() == Some(roots::METHOD)) {
-                call.client.require("roots")?;
+                call.client.require("roots").map_err(RequestError::Answered)?;
             }
         }
         let state = result.remove("requestState").and_then(|state| state.parse().ok());
@@ -200,21 +205,22 @@ impl Session {
 
 impl Shared {
     /// Deals with all that belongs to no call, until the connection ends.
-    async fn attend(self: Arc<Self>, mut unsolicited: mpsc::Receiver<Message>, host: Host) {
+    async fn attend(self: Arc<Self>, mut unsolicited: mpsc::Receiver<Message>) {
         let answer = async {
             while let Some(message) = unsolicited.recv().await {
-                self.hear(message, &host);
+                self.on_unsolicited(message);
             }
         };
         let work =
             async { tokio::join!(answer, self.subscriptions.maintain(&self.link, &self.capabilities)) };
         tokio::select! {
-            cause = self.link.inbox().ended() => host.failed(cause),
+            cause = self.link.inbox().ended() => self.host.iter().for_each(|host| host.failed(&cause)),
             _ = work => {}
         }
     }
 
-    fn hear(&self, message: Message, host: &Host) {
+    fn on_unsolicited(&self, message: Message) {
+        let lists_changed = || self.host.iter().for_each(Host::definitions_changed);
         match message {
             Message::Request { id, method, .. } => match method.as_str() {
                 "ping" => self.link.answer(&id, &Ok(Object::new())),
@@ -224,8 +230,8 @@ impl Shared {
             Message::Notification { method, params } => match method.as_str() {
                 "notifications/resources/updated" => self.subscriptions.updated(params),
                 // A list may have changed while nothing listened.
-                "notifications/subscriptions/acknowledged" => host.definitions_changed(),
-                method if method.ends_with("/list_changed") => host.definitions_changed(),
+                "notifications/subscriptions/acknowledged" => lists_changed(),
+                method if method.ends_with("/list_changed") => lists_changed(),
                 _ => {}
             },
             Message::Response { .. } => {}

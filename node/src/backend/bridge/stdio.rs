@@ -4,29 +4,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
 use hivemesh_addon_sdk::Result;
 use hivemesh_addon_sdk::manifest::Program;
-use tokio::io::AsyncWriteExt;
-use tokio::process::{ChildStdin, ChildStdout};
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::net::unix::pipe;
+use tokio::process::ChildStdout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
+use super::write_queue::WriteQueue;
 use crate::backend::Output;
 use crate::backend::child::Child;
-use crate::mcp::lines::{self, Lines};
+use crate::mcp::lines::LineReader;
 
-/// Between the end of the output and the exit, whichever comes first.
-const LAST_GASP: Duration = Duration::from_millis(500);
-const MOST_AT_ONCE: usize = 256;
+/// How long to wait for the exit after a pipe has closed, or for the last output after the exit.
+const EXIT_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Stdio {
     child: Child,
-    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    queue: Arc<WriteQueue>,
     writer: AbortOnDropHandle<()>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -34,29 +33,25 @@ pub struct Stdio {
 impl Stdio {
     pub fn start(program: &Program, inbox: Arc<Inbox>, output: &Output) -> Result<Self> {
         let (child, input, printed) = Child::piped(program, output)?;
-        let (outgoing, queue) = mpsc::unbounded_channel();
-        let writer = AbortOnDropHandle::new(tokio::spawn(write(queue, input)));
+        let input = pipe::Sender::from_owned_fd(input.into_owned_fd()?)?;
+        let queue = Arc::new(WriteQueue::default());
+        let writer = AbortOnDropHandle::new(tokio::spawn(write(queue.clone(), input, inbox.clone())));
         let reader = AbortOnDropHandle::new(tokio::spawn(read(printed, inbox, child.exited())));
-        Ok(Self { child, outgoing, writer, _reader: reader })
+        Ok(Self { child, queue, writer, _reader: reader })
     }
 }
 
-/// Whatever has queued up goes out in one write.
-async fn write(mut queue: mpsc::UnboundedReceiver<Vec<u8>>, mut input: ChildStdin) {
-    let mut messages = Vec::new();
-    while queue.recv_many(&mut messages, MOST_AT_ONCE).await > 0 {
-        let mut text = Vec::with_capacity(messages.iter().map(|message| message.len() + 1).sum());
-        messages.drain(..).for_each(|message| lines::frame(&message, &mut text));
-        if input.write_all(&text).await.is_err() {
-            return;
-        }
-    }
+async fn write(queue: Arc<WriteQueue>, input: pipe::Sender, inbox: Arc<Inbox>) {
+    queue.write_to(input).await.ok();
+    // If the process has exited, that is the better explanation.
+    sleep(2 * EXIT_GRACE).await;
+    inbox.break_off("it closed its standard input");
 }
 
 async fn read(printed: ChildStdout, inbox: Arc<Inbox>, exit: impl Future<Output = String>) {
-    let mut lines = Lines::read(printed, inbox.max_message());
+    let mut lines = LineReader::new(printed, inbox.intake());
     let deliver = async {
-        while let Some(Ok(line)) = lines.next().await {
+        while let Some(line) = lines.next().await {
             inbox.deliver(line, None).await;
         }
     };
@@ -64,13 +59,13 @@ async fn read(printed: ChildStdout, inbox: Arc<Inbox>, exit: impl Future<Output 
     let cause = tokio::select! {
         biased;
         () = &mut deliver => {
-            let cause = timeout(LAST_GASP, exit).await;
+            let cause = timeout(EXIT_GRACE, exit).await;
             cause.unwrap_or_else(|_| "it closed its standard output".to_owned())
         }
         // A process that it started may hold the pipe open.
         cause = &mut exit => {
             inbox.end(&cause);
-            timeout(LAST_GASP, deliver).await.ok();
+            timeout(EXIT_GRACE, deliver).await.ok();
             cause
         }
     };
@@ -79,8 +74,12 @@ async fn read(printed: ChildStdout, inbox: Arc<Inbox>, exit: impl Future<Output 
 
 impl Transport for Stdio {
     fn send(&self, message: Outgoing) -> Option<Sending> {
-        self.outgoing.send(message.text).ok();
+        self.queue.push(message.id, message.text);
         None
+    }
+
+    fn withdraw(&self, id: u64) -> bool {
+        self.queue.withdraw(id)
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -6,24 +6,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::{Delivery, Error, Object, Result, code};
+use hivemesh_addon_sdk::Object;
 use http::header::ACCEPT;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method};
 use reqwest::Response;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::address::{Connection, read_body, rejection};
+use super::connection::{Connection, OnRefusedToken, failure, refusal};
+use super::error::RequestError;
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
 use crate::mcp::lines::Line;
-use crate::mcp::{Message, Revision, headers, notification, sse};
+use crate::mcp::{Revision, headers, notification, sse};
 use crate::wait::backoff;
 
 /// The pause before resuming a stream, where the server names none.
 const RESUME: Duration = Duration::from_millis(200);
 const GOODBYE: Duration = Duration::from_secs(2);
-const LONGEST_ERROR: usize = 64 << 10;
 
 pub struct Streamable {
     shared: Arc<Shared>,
@@ -52,7 +52,7 @@ impl Streamable {
 }
 
 impl Transport for Streamable {
-    fn send(&self, Outgoing { text, id, mirrored }: Outgoing) -> Option<Sending> {
+    fn send(&self, Outgoing { text, id, mirrored, on_refused_token }: Outgoing) -> Option<Sending> {
         let is_modern = mirrored.is_some();
         let mut all = mirrored.map_or_else(HeaderMap::new, |(method, params, mut all)| {
             all.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
@@ -65,10 +65,14 @@ impl Transport for Streamable {
             all
         });
         all.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        Some(self.shared.clone().post(text, all, id, is_modern).boxed())
+        Some(self.shared.clone().post(text, all, id, is_modern, on_refused_token).boxed())
     }
 
     fn settle(&self, revision: Revision) {
+        // All callers share the one session with a modern server, so a cookie of one call must not go with another's.
+        if revision.is_modern() {
+            self.shared.connection.cookies.close();
+        }
         if self.shared.revision.set(revision).is_ok() && !revision.is_modern() {
             self.listener.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().listen())));
         }
@@ -82,19 +86,30 @@ impl Transport for Streamable {
         Box::pin(async {
             self.listener.get().map(AbortOnDropHandle::abort);
             if self.shared.session.get().is_some() {
-                timeout(GOODBYE, self.shared.request(Method::DELETE, HeaderMap::new(), None)).await.ok();
+                timeout(
+                    GOODBYE,
+                    self.shared.request(Method::DELETE, HeaderMap::new(), None, OnRefusedToken::Resend),
+                )
+                .await
+                .ok();
             }
         })
     }
 }
 
 impl Shared {
-    async fn request(&self, method: Method, mut all: HeaderMap, body: Option<Vec<u8>>) -> Result<Response> {
+    async fn request(
+        &self,
+        method: Method,
+        mut all: HeaderMap,
+        body: Option<Vec<u8>>,
+        on_refused_token: OnRefusedToken,
+    ) -> Result<Response, RequestError> {
         if let Some(revision) = self.revision.get() {
             all.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
         }
         all.extend(self.session.get().map(|session| (headers::SESSION, session.clone())));
-        self.connection.send(method, &self.connection.address.url, all, body).await
+        self.connection.send(method, &self.connection.address.url, all, body, on_refused_token).await
     }
 
     async fn post(
@@ -103,10 +118,11 @@ impl Shared {
         all: HeaderMap,
         id: Option<u64>,
         is_modern: bool,
-    ) -> Result<()> {
-        let response = self.request(Method::POST, all, Some(text)).await?;
+        on_refused_token: OnRefusedToken,
+    ) -> Result<(), RequestError> {
+        let response = self.request(Method::POST, all, Some(text), on_refused_token).await?;
         if !response.status().is_success() {
-            return Err(self.explain(response).await);
+            return Err(refusal(response, self.inbox.intake()).await);
         }
         if let Some(session) = response.headers().get(headers::SESSION).filter(|_| !is_modern) {
             self.session.get_or_init(|| session.clone());
@@ -115,47 +131,28 @@ impl Shared {
         if sse::is_stream(&response) {
             return self.follow(response, id, is_modern).await;
         }
-        self.inbox.deliver(read_body(response, self.inbox.max_message()).await?, Some(id)).await;
-        self.inbox.awaits(id).then(|| Error::new("the server's reply holds no answer")).map_or(Ok(()), Err)
-    }
-
-    async fn explain(&self, response: Response) -> Error {
-        let status = response.status();
-        let Ok(Line::Whole(body)) = read_body(response, LONGEST_ERROR).await else {
-            return rejection(status);
+        let intake = self.inbox.intake();
+        let limit = intake.max_message();
+        let line = match intake.read_body(response, limit).await.map_err(failure)? {
+            Some(body) => Line::Whole(body),
+            None => Line::TooLong { head: Bytes::new(), tail: Bytes::new() },
         };
-        // The specification says 404. Servers built from the SDKs' examples say 400.
-        let is_about_the_session = || {
-            let text = String::from_utf8_lossy(&body).to_lowercase();
-            let is_about_arguments = text.contains(&code::INVALID_PARAMS.to_string());
-            !is_about_arguments && (text.contains("session") || text.contains("not initialized"))
-        };
-        let is_lost =
-            status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && is_about_the_session());
-        if is_lost && self.session.get().is_some() {
-            let cause = "the server has lost the session";
-            self.inbox.end(cause);
-            return Error::new(cause).with_delivery(Delivery::Early);
+        self.inbox.deliver(line, Some(id)).await;
+        if self.inbox.is_pending(id) {
+            return Err(RequestError::answered("the server's reply holds no answer"));
         }
-        match (Message::parse(&body), rejection(status)) {
-            (
-                Ok(Message::Response { outcome: Err(error), .. }),
-                Error { delivery: Delivery::Answered, .. },
-            ) => error,
-            (_, rejection) => rejection,
-        }
+        Ok(())
     }
 
     /// Reads a request's stream up to its response. A legacy server may close it early, to be asked for the rest.
-    async fn follow(&self, mut response: Response, id: u64, is_modern: bool) -> Result<()> {
+    async fn follow(&self, mut response: Response, id: u64, is_modern: bool) -> Result<(), RequestError> {
         let mut position = Position::default();
         loop {
             self.read(response, Some(id), &mut position).await;
-            if !self.inbox.awaits(id) {
+            if !self.inbox.is_pending(id) {
                 return Ok(());
             }
-            let lost =
-                || Error::new("the server closed the stream without an answer").with_delivery(Delivery::Lost);
+            let lost = || RequestError::Lost("the server closed the stream without an answer".to_owned());
             if is_modern || position.last_id.is_none() {
                 return Err(lost());
             }
@@ -166,12 +163,12 @@ impl Shared {
     }
 
     async fn read(&self, response: Response, origin: Option<u64>, position: &mut Position) {
-        let mut stream = sse::EventStream::new(response, self.inbox.max_message());
+        let mut stream = sse::EventStream::new(response, self.inbox.intake());
         while let Some(event) = stream.next().await {
             if event.name.is_empty() {
                 self.inbox.deliver(event.data, origin).await;
             }
-            if origin.is_some_and(|id| !self.inbox.awaits(id)) {
+            if origin.is_some_and(|id| !self.inbox.is_pending(id)) {
                 return drop(tokio::spawn(timeout(GOODBYE, stream.finish())));
             }
         }
@@ -179,12 +176,12 @@ impl Shared {
         position.retry = stream.events.retry.or(position.retry);
     }
 
-    async fn get(&self, position: &Position) -> Result<Response> {
+    async fn get(&self, position: &Position) -> Result<Response, RequestError> {
         let mut all = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
         if let Some(last_id) = position.last_id.as_ref().and_then(|id| HeaderValue::from_bytes(id).ok()) {
             all.insert("last-event-id", last_id);
         }
-        self.request(Method::GET, all, None).await
+        self.request(Method::GET, all, None, OnRefusedToken::Resend).await
     }
 
     /// Keeps the stream of a legacy server's own messages open, if it has one.

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hivemesh_addon_sdk::{Call, Event, Events, Json, Object, Value, code, json};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::link::Link;
+use crate::http_client::CONNECT_TIMEOUT;
 use crate::mcp::List;
 use crate::wait::{backoff, when};
 
@@ -71,11 +72,12 @@ impl Subscriptions {
                 .is_some_and(|it| it[feature] == true)
         };
         let mut changes = self.subscribers.subscribe();
+        // A server may take subscriptions that it has not declared, so it is asked whenever a client wants one.
         let mut wanted = async |is_first: bool| -> BTreeSet<String> {
             if !is_first {
-                when(offers("resources", "subscribe").then(|| changes.changed())).await.ok();
+                changes.changed().await.ok();
             }
-            changes.borrow_and_update().keys().filter(|_| offers("resources", "subscribe")).cloned().collect()
+            changes.borrow_and_update().keys().cloned().collect()
         };
         if !link.is_modern() {
             let mut current = BTreeSet::new();
@@ -84,7 +86,9 @@ impl Subscriptions {
                 for uri in uris.symmetric_difference(&current) {
                     let method =
                         if uris.contains(uri) { "resources/subscribe" } else { "resources/unsubscribe" };
-                    link.ask(method, Object::new().with("uri", Json::of(uri))).await.ok();
+                    timeout(CONNECT_TIMEOUT, link.ask(method, Object::new().with("uri", Json::of(uri))))
+                        .await
+                        .ok();
                 }
                 current = uris;
             }
@@ -103,7 +107,7 @@ impl Subscriptions {
             tokio::select! {
                 next = wanted(false) => uris = next,
                 ended = when(listen) => {
-                    if ended.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {
+                    if ended.is_err_and(|error| error.code() == Some(code::METHOD_NOT_FOUND)) {
                         return;
                     }
                     failures = if opened.elapsed().as_secs() > 1 { 1 } else { failures + 1 };

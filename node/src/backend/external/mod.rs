@@ -15,14 +15,20 @@ use hivemesh_addon_sdk::manifest::external::{self, Action, Service};
 use hivemesh_addon_sdk::{Addon, Call, Definitions, Error, Host, Identity, Json, Method, Reply, Result};
 
 pub use self::http::encoded;
-use self::toolset::Toolset;
-use super::{Flaw, Output, Secrets, missing_program};
+use self::toolset::{ToolEntry, ToolError, Toolset};
+use super::{Context, Flaw, Output, Secrets, missing_program};
+use crate::memory::Account;
+use crate::schema::Schema;
+
+/// For a read-only or idempotent call whose connection breaks.
+const MAX_TRIES: usize = 3;
 
 /// What all the tools of an addon heed.
 struct Terms {
     identity: Identity,
     secrets: Secrets,
     max_output: usize,
+    results: Account,
 }
 
 pub struct External {
@@ -33,9 +39,10 @@ pub struct External {
 }
 
 impl External {
-    pub fn new(identity: Identity, settings: external::External, secrets: Secrets, output: Output) -> Self {
-        let terms = Terms { identity, secrets, max_output: settings.max_output };
-        Self { settings: settings.into(), terms, output, tools: Toolset::default() }
+    pub fn new(identity: Identity, settings: external::External, context: Context) -> Self {
+        let secrets = context.output.secrets.clone();
+        let terms = Terms { identity, secrets, max_output: settings.max_output, results: context.results() };
+        Self { settings: settings.into(), terms, output: context.output, tools: Toolset::default() }
     }
 }
 
@@ -58,6 +65,7 @@ fn declared(tools: &[external::Tool], settings: &external::External) -> Result<T
     for tool in tools.iter().cloned() {
         match tool.action {
             Action::Run(command) => {
+                require_checkable(&tool.name, &tool.definition)?;
                 toolset.add(tool.name, tool.definition, tool.defaults, command::Run::new(command)?)
             }
             Action::Http(request) => {
@@ -71,6 +79,16 @@ fn declared(tools: &[external::Tool], settings: &external::External) -> Result<T
         }
     }
     Ok(toolset)
+}
+
+/// A front passes arguments on unchecked if it cannot use their schema, and a program has no check of its own.
+fn require_checkable(name: &str, definition: &Json) -> Result<()> {
+    let schema =
+        definition.object().and_then(|mut tool| tool.remove("inputSchema")).unwrap_or(Json::EMPTY_OBJECT);
+    match Schema::compile(&schema) {
+        Ok(_) => Ok(()),
+        Err(why) => Err(Error::new(format!("the `input-schema` of {name} is invalid: {why}"))),
+    }
 }
 
 #[async_trait]
@@ -96,14 +114,21 @@ impl Addon for External {
 
     async fn call(&self, call: Call) -> Result<Reply> {
         let found = self.tools.get(&call.name).filter(|_| call.method == Method::CallTool);
-        let (tool, defaults) = found.ok_or_else(|| call.unknown())?;
+        let ToolEntry { tool, defaults, is_repeatable } = found.ok_or_else(|| call.unknown())?;
         let mut arguments = call.arguments.as_ref().and_then(Json::object).unwrap_or_default();
         for (name, default) in defaults.iter() {
-            if arguments.get(&name).is_none() {
+            if values::given(&arguments, &name).is_none() {
                 arguments.set(name.into_owned(), default.clone());
             }
         }
-        Ok(tool.call(&arguments, &call, &self.terms).await.unwrap_or_else(Reply::failure))
+        let mut tries = 1;
+        loop {
+            match tool.call(&arguments, &call, &self.terms).await {
+                Ok(reply) => return Ok(reply),
+                Err(ToolError::ConnectionBroke(_)) if *is_repeatable && tries < MAX_TRIES => tries += 1,
+                Err(error) => return Ok(Reply::failure(error.message())),
+            }
+        }
     }
 }
 
@@ -135,7 +160,11 @@ pub fn flaw(settings: &external::External) -> Option<Flaw> {
 /// Loads the description that the addon has on disk, if it has one, and says what is left out and why.
 pub fn rehearse(settings: &external::External) -> Option<(&'static str, Result<Vec<String>>)> {
     let (key, tools) = match &settings.service {
-        Service::Tools(_) => return None,
+        Service::Tools(tools) => {
+            let mut commands = tools.iter().filter(|tool| matches!(tool.action, Action::Run(_)));
+            let checked = commands.try_for_each(|tool| require_checkable(&tool.name, &tool.definition));
+            return Some(("tools", checked.map(|()| Vec::new())));
+        }
         Service::OpenApi(api) => ("openapi", openapi::load_file(api, &settings.headers)?),
         Service::Grpc(server) => ("descriptor-set", grpc::load_file(server, settings)?),
     };

@@ -10,6 +10,7 @@ use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
 use hivemesh_registry::Digest;
 
 use super::Terms;
+use crate::mcp;
 
 /// The strictest clients accept only `[a-zA-Z0-9_-]{1,64}`.
 const LONGEST_NAME: usize = 64;
@@ -18,7 +19,42 @@ pub const LARGEST_DESCRIPTION: usize = 64 << 20;
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
     /// An error is shown to the caller as the tool's failure, so it holds no address or secret.
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String>;
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError>;
+}
+
+#[derive(Debug)]
+pub enum ToolError {
+    Failed(String),
+    /// The request may have arrived, and its answer is lost.
+    ConnectionBroke(String),
+}
+
+impl From<String> for ToolError {
+    fn from(message: String) -> Self {
+        Self::Failed(message)
+    }
+}
+
+impl ToolError {
+    pub fn message(self) -> String {
+        let (Self::Failed(message) | Self::ConnectionBroke(message)) = self;
+        message
+    }
+
+    pub fn map(self, change: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Failed(message) => Self::Failed(change(message)),
+            Self::ConnectionBroke(message) => Self::ConnectionBroke(change(message)),
+        }
+    }
+}
+
+pub struct ToolEntry {
+    pub tool: Box<dyn Tool>,
+    /// Of its arguments.
+    pub defaults: Object,
+    /// It is marked read-only or idempotent.
+    pub is_repeatable: bool,
 }
 
 #[derive(Default)]
@@ -26,14 +62,14 @@ pub struct Toolset {
     pub definitions: Vec<Json>,
     /// A sentence for each operation that cannot be a tool.
     pub skipped: Vec<String>,
-    /// Each with the defaults of its arguments.
-    tools: HashMap<String, (Box<dyn Tool>, Object)>,
+    tools: HashMap<String, ToolEntry>,
 }
 
 impl Toolset {
     pub fn add(&mut self, name: String, definition: Json, defaults: Object, tool: impl Tool) {
+        let is_repeatable = mcp::is_repeatable(&definition.object().unwrap_or_default());
         self.definitions.push(definition);
-        self.tools.insert(name, (Box::new(tool), defaults));
+        self.tools.insert(name, ToolEntry { tool: Box::new(tool), defaults, is_repeatable });
     }
 
     /// Adds a tool whose `definition` has no name yet. A name that is too long or taken is tagged by `origin`.
@@ -51,7 +87,7 @@ impl Toolset {
         self.skipped.push(format!("{operation} is skipped: {why}"));
     }
 
-    pub fn get(&self, name: &str) -> Option<&(Box<dyn Tool>, Object)> {
+    pub fn get(&self, name: &str) -> Option<&ToolEntry> {
         self.tools.get(name)
     }
 }

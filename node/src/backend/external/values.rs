@@ -30,6 +30,11 @@ pub fn filled(template: &Template, arguments: &Object) -> Option<Json> {
     }
 }
 
+/// Why a call is refused that leaves out an argument whose place a later value would take.
+pub fn would_shift(absent: &str) -> String {
+    format!("`{absent}` must be given, because a later value would take its place")
+}
+
 /// Clients of older revisions take only an object as structured content.
 pub fn structured(value: Json) -> Reply {
     Reply::structured(&if value.is_object() { value } else { Object::new().with("result", value).into() })

@@ -39,20 +39,14 @@ impl Contract {
 
     pub async fn describes_itself(&self) -> Result<()> {
         let (theirs, ours) =
-            (identify(&mut self.addon.connected()?.client.clone()).await?.id, &self.addon.identity.id);
+            (identify(&mut self.addon.connected()?.client()).await?.id, &self.addon.identity.id);
         (theirs == *ours)
             .then_some(())
             .ok_or_else(|| Error::new(format!("it calls itself {theirs}, and its manifest {ours}")))
     }
 
     pub async fn initialize(&self) -> Result<()> {
-        self.addon
-            .connected()?
-            .client
-            .clone()
-            .initialize(self.initialize.clone())
-            .await
-            .map_err(status_error)?;
+        self.addon.connected()?.client().initialize(self.initialize.clone()).await.map_err(status_error)?;
         match self.addon.health().await {
             Health::Down(why) => Err(Error::new(format!("it is down afterwards: {why}"))),
             _ => Ok(()),
@@ -60,14 +54,7 @@ impl Contract {
     }
 
     pub async fn shutdown(&self) -> Result<()> {
-        self.addon
-            .connected()?
-            .client
-            .clone()
-            .shutdown(ShutdownRequest {})
-            .await
-            .map(drop)
-            .map_err(status_error)
+        self.addon.connected()?.client().shutdown(ShutdownRequest {}).await.map(drop).map_err(status_error)
     }
 
     pub async fn terminate(&self) -> Result<()> {

@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::reading::Received;
 use super::{Body, Refusal, body};
 use crate::access::Caller;
 use crate::front::Front;
@@ -32,7 +33,7 @@ pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, R
         format!("{:032x}.{}", nonce(), front.router.node),
         front.room_for_a_stream().map_err(Refusal::busy)?,
     );
-    let (connection, budget) = (key(&address, &caller), front.large_responses.clone());
+    let connection = key(&address, &caller);
     let ((inbox, incoming), (outbox, outgoing)) = (mpsc::channel(16), mpsc::channel(16));
     front.connections.0.insert(connection.clone(), inbox);
     let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{address}"));
@@ -48,7 +49,7 @@ pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, R
             front.in_flight.cancel_all(client);
         }
     });
-    Ok(body::events(Some(("endpoint", endpoint.into())), outgoing, budget))
+    Ok(body::events_with_endpoint(&endpoint, outgoing))
 }
 
 pub async fn post(
@@ -57,7 +58,7 @@ pub async fn post(
     connection: String,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let (_, text) = front.read(request).await?;
+    let Received { text, room, .. } = front.read(request).await?;
     let holder =
         connection.split_once('.').and_then(|(_, node)| front.router.view().peers.get(node).cloned());
     let connection = key(&connection, caller);
@@ -70,7 +71,7 @@ pub async fn post(
                 .await
                 .is_ok_and(|reply| reply == Json::of(&true))
         }
-        None => front.connections.post(&connection, text).await,
+        None => front.connections.post(&connection, text, room).await,
     };
     is_delivered
         .then(|| body::empty(StatusCode::ACCEPTED))

@@ -7,20 +7,21 @@ mod reading;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use body::{Body, json, typed};
+pub use body::{Body, empty, json, typed};
 use hivemesh_addon_sdk::{Error, code};
 use http::header::{ACCEPT, ALLOW, CONNECTION};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
 
+use self::reading::Received;
 use super::accept::Accepted;
 use super::request::unsupported;
 use super::session::Session;
 use super::wishes::Wish;
-use super::{Front, Outgoing, Verdict};
+use super::{Front, Verdict};
 use crate::access::Caller;
-use crate::mcp::{self, Revision, headers, sse};
+use crate::mcp::{self, Message, Revision, headers, sse};
 
 /// A quiet call becomes a stream after this long, so that keepalives can hold proxies and clients open.
 const QUIET: Duration = body::KEEPALIVE;
@@ -116,10 +117,18 @@ async fn post(
     caller: Arc<Caller>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let (head, text) = front.read(request).await?;
-    let mut session = session(front, caller, &head.headers)?;
+    let Received { mut head, text, room } = front.read(request).await?;
+    let mut session = match session(front, caller.clone(), &head.headers) {
+        // Some clients keep their old session's header when they start a new one.
+        Err(_) if matches!(Message::parse(&text), Ok(Message::Request { method, .. }) if method == "initialize") =>
+        {
+            head.headers.remove(headers::SESSION);
+            session(front, caller, &head.headers)?
+        }
+        session => session?,
+    };
     let (outbox, mut outgoing) = mpsc::channel(16);
-    let accepted = front.accept(&text, &mut session, Some(&head.headers), outbox);
+    let accepted = front.accept(&text, room, &mut session, Some(&head.headers), outbox);
     let streams = [sse::CONTENT_TYPE, "*/*"].iter().any(|it| names(&head.headers, it))
         || !head.headers.contains_key(ACCEPT);
     drop((head, text));
@@ -129,19 +138,13 @@ async fn post(
     // The status depends on the outcome, so nothing is sent before the first message.
     let mut response = loop {
         match tokio::time::timeout(QUIET, outgoing.recv()).await {
-            Ok(Some(Outgoing { text, verdict: Some(verdict) })) => {
-                let share = front
-                    .large_responses
-                    .try_take(text.len())
-                    .ok_or_else(|| Refusal::busy(body::no_room()))?;
-                break json(status(verdict), share.hold(text));
+            Ok(Some(message)) if let Some(verdict) = message.verdict => {
+                break body::message(status(verdict), message);
             }
-            Ok(Some(first)) if streams => {
-                break body::events(Some(("message", first.text)), outgoing, front.large_responses.clone());
-            }
-            Err(_) if streams => break body::events(None, outgoing, front.large_responses.clone()),
+            Ok(Some(first)) if streams => break body::events(Some(first), outgoing),
+            Err(_) if streams => break body::events(None, outgoing),
             // It has been cancelled.
-            Ok(None) => break body::events(None, outgoing, front.large_responses.clone()),
+            Ok(None) => break body::events(None, outgoing),
             _ => {}
         }
     };
@@ -160,11 +163,11 @@ fn status(verdict: Verdict) -> StatusCode {
 }
 
 fn listen(front: &Arc<Front>, session: Session) -> Result<Response<Body>, Refusal> {
-    let (room, budget) = (front.room_for_a_stream().map_err(Refusal::busy)?, front.large_responses.clone());
+    let room = front.room_for_a_stream().map_err(Refusal::busy)?;
     let (front, (outbox, outgoing)) = (front.clone(), mpsc::channel(16));
     tokio::spawn(async move {
         front.listen_legacy(&session, &outbox).await;
         drop(room);
     });
-    Ok(body::events(None, outgoing, budget))
+    Ok(body::events(None, outgoing))
 }

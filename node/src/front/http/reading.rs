@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use hivemesh_addon_sdk::{Error, code};
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Request, StatusCode};
@@ -13,14 +14,24 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Refusal;
 use super::body::JSON;
 use crate::front::Front;
-use crate::front::budget::SMALL;
+use crate::memory::{Room, SMALL};
 
 /// Bytes a second that a sender must keep up, after its first `--stall-timeout`.
 const SLOWEST: usize = 32 << 10;
 
+/// How long a large request waits for room. It is a call's default `timeout`, which frees the room ahead of it.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Received {
+    pub head: Parts,
+    pub text: Bytes,
+    /// For a large body.
+    pub room: Option<Room>,
+}
+
 impl Front {
     /// A browser sends no JSON to another origin without asking first, so insisting on it keeps pages out.
-    pub async fn read(&self, request: Request<Incoming>) -> Result<(Parts, Bytes), Refusal> {
+    pub async fn read(&self, request: Request<Incoming>) -> Result<Received, Refusal> {
         let (head, mut body) = request.into_parts();
         let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..JSON.len()));
         if !media_type.is_some_and(|it| it.eq_ignore_ascii_case(JSON.as_bytes())) {
@@ -35,7 +46,7 @@ impl Front {
         if announced.is_some_and(|length| length > limit) {
             return Err(too_large());
         }
-        let (mut text, mut share, mut began) = (Vec::new(), None, Instant::now());
+        let (mut text, mut room, mut began) = (Vec::new(), None, Instant::now());
         while announced != Some(text.len()) {
             let due =
                 (began + Duration::from_secs((text.len() / SLOWEST) as u64)).min(Instant::now()) + patience;
@@ -48,25 +59,30 @@ impl Front {
                 Refusal::new(StatusCode::BAD_REQUEST, format!("The body cannot be read: {error}"))
             })?;
             let part = frame.into_data().unwrap_or_default();
-            match text.len() + part.len() {
-                length if length > limit => return Err(too_large()),
-                ..=SMALL => {}
-                _ if share.is_some() => {}
-                _ => {
-                    let room =
-                        timeout(patience, self.large_requests.wait_for(announced.unwrap_or(limit))).await;
-                    let busy = |_| {
-                        Refusal::new(
-                            StatusCode::SERVICE_UNAVAILABLE,
-                            "There are too many large requests (--max-buffered)",
-                        )
-                    };
-                    (share, began) = (Some(room.map_err(busy)?), Instant::now());
-                    text.reserve_exact(announced.unwrap_or_default().saturating_sub(text.len()));
-                }
+            if text.len() + part.len() > limit {
+                return Err(too_large());
             }
             text.extend_from_slice(&part);
+            if text.len() > SMALL && room.is_none() {
+                room = Some(Box::pin(self.wait_for_room(&head, &text, announced.unwrap_or(limit))).await?);
+                began = Instant::now();
+                text.reserve_exact(announced.unwrap_or_default().saturating_sub(text.len()));
+            }
         }
-        Ok((head, share.unwrap_or_default().hold(text)))
+        // A body of unknown length was given room for the longest.
+        if let Some(room) = &mut room {
+            room.shrink_to(text.capacity());
+        }
+        Ok(Received { head, text: text.into(), room })
+    }
+
+    async fn wait_for_room(&self, head: &Parts, start: &[u8], length: usize) -> Result<Room, Refusal> {
+        let account = self.request_account(Some(&head.headers), start, length);
+        timeout(ROOM_TIMEOUT, account.reserve(length)).await.map_err(|_| {
+            Refusal::busy(Error::coded(
+                code::OVERLOADED,
+                "There are too many large requests (--max-buffered)",
+            ))
+        })
     }
 }

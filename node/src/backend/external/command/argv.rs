@@ -3,17 +3,29 @@
 use hivemesh_addon_sdk::Object;
 use hivemesh_addon_sdk::manifest::external::{Template, Words};
 
-use crate::backend::external::values::{given, items, text};
+use crate::backend::external::values::{given, items, text, would_shift};
 
 /// Bounds what lists can multiply to.
 const LONGEST_LINE: usize = 1 << 20;
 
 pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, String> {
     let (mut argv, mut takes_options, mut length) = (Vec::new(), true, 0);
-    for Words { when, words } in groups {
+    // An absent argument whose place the next positional word would take.
+    let mut gap = None;
+    for (index, Words { when, words }) in groups.iter().enumerate() {
         let is_on = |name: &String| given(arguments, name).is_some_and(|value| value.as_bytes() != b"false");
         let value = |name| Some((name, items(given(arguments, name)?).iter().map(text).collect::<Vec<_>>()));
         let values: Option<Vec<_>> = words.iter().flat_map(Template::slots).map(value).collect();
+        let is_positional = Words::is_positional(groups, index);
+        let is_empty = |name: &&str| given(arguments, name).is_none_or(|value| items(value).is_empty());
+        let absent = words.iter().flat_map(Template::slots).find(is_empty);
+        match (absent, gap) {
+            (Some(name), None) if is_positional && when.is_none() => gap = Some(name),
+            (None, Some(name)) if is_positional && when.as_ref().is_none_or(is_on) => {
+                return Err(would_shift(name));
+            }
+            _ => {}
+        }
         let Some(values) = values.filter(|_| when.as_ref().is_none_or(is_on)) else { continue };
 
         let mut lengths = values.iter().map(|(_, list)| list.len()).filter(|&length| length != 1);
@@ -66,6 +78,31 @@ mod tests {
 
     fn word(piece: Piece) -> Words {
         Words { when: None, words: vec![Template(vec![piece])] }
+    }
+
+    #[test]
+    fn an_absent_argument_is_refused_only_where_a_later_word_would_take_its_place() {
+        let given = Object::new().with("b", Json::of("B")).with("none", Json::array_of([]));
+        for (line, expected) in [
+            ("{a} {b}", None),
+            ("{none} {b}", None),
+            ("{a} -- {b}", None),
+            ("{a} file", None),
+            ("{b} {a}", Some("B")),
+            ("{a} -name x", Some("-name x")),
+            ("{a} --b={b}", Some("--b=B")),
+            ("if={a} of={b} {b}", Some("of=B B")),
+        ] {
+            let groups = line.split(' ').map(|text| {
+                let pieces = text.split_inclusive('=').map(|part| match part.strip_prefix('{') {
+                    Some(name) => Piece::Slot(name.trim_end_matches('}').to_owned()),
+                    None => Piece::Text(part.to_owned()),
+                });
+                Words { when: None, words: vec![Template(pieces.collect())] }
+            });
+            let argv = fill(&groups.collect::<Vec<_>>(), &given);
+            assert_eq!(argv.ok().map(|argv| argv.join(" ")).as_deref(), expected, "{line}");
+        }
     }
 
     proptest! {

@@ -2,18 +2,20 @@
 
 mod argv;
 
-use std::pin::pin;
-
 use async_trait::async_trait;
+use hivemesh_addon_sdk::local::UntilExit;
 use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::manifest::external::Command;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::toolset::Tool;
+use super::toolset::{Tool, ToolError};
 use super::{Terms, values};
 use crate::backend::Output;
 use crate::backend::child::{self, Child, Exit};
+use crate::memory::Intake;
+
+const FIRST_READ: usize = 8 << 10;
 
 pub struct Run(Command);
 
@@ -29,18 +31,18 @@ impl Run {
 
 #[async_trait]
 impl Tool for Run {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
         let Self(command) = self;
         let mut program = Program { args: argv::fill(&command.args, arguments)?, ..command.program.clone() };
         program.env.extend(values::trace(call).map(|(name, value)| (name.to_uppercase(), value.to_owned())));
         let input = values::filled(&command.stdin, arguments).as_ref().map(values::text).unwrap_or_default();
         let errors = Output::of_one_run(terms.identity.id.clone(), terms.secrets.clone());
-        let (printed, end) = run(&program, input, &errors, terms.max_output).await?;
+        let (printed, end) = run(&program, input, &errors, terms).await?;
         let text = String::from_utf8_lossy(&printed[..printed.len().min(terms.max_output)]);
         let shown = || text.lines().map(|line| terms.secrets.scrub(line));
         let Some(end) = end else {
             let note = format!("[{}, so it was stopped]", terms.too_much());
-            return Err(shown().chain([note]).collect::<Vec<_>>().join("\n"));
+            return Err(shown().chain([note]).collect::<Vec<_>>().join("\n").into());
         };
         if !command.exit_codes.iter().any(|code| end.code.map(i64::from) == Some(i64::from(*code))) {
             return Err([end.description]
@@ -48,47 +50,50 @@ impl Tool for Run {
                 .chain(errors.lines())
                 .chain(shown())
                 .collect::<Vec<_>>()
-                .join("\n"));
+                .join("\n")
+                .into());
         }
         if !command.prints_json {
             return Ok(Reply::text(text));
         }
         let json = Json::from_text(text.trim_start_matches('\u{feff}').to_owned());
         json.map(values::structured)
-            .map_err(|error| format!("`{}` printed no valid JSON: {error}", child::name(&program)))
+            .map_err(|error| format!("`{}` printed no valid JSON: {error}", child::name(&program)).into())
     }
 }
 
-/// What the program printed, and how it ended. One that prints more than `limit` is stopped, and has no end.
+/// What the program printed, and how it ended. One that prints more than `max-output` is stopped, and has no end.
+/// Its process group is killed as this returns.
 async fn run(
     program: &Program,
     input: String,
     errors: &Output,
-    limit: usize,
+    terms: &Terms,
 ) -> Result<(Vec<u8>, Option<Exit>), String> {
     let (child, mut stdin, stdout) = Child::piped(program, errors).map_err(|error| error.message)?;
     let feed = async move {
         // A program need not read its input.
         stdin.write_all(input.as_bytes()).await.ok();
         drop(stdin);
-        std::future::pending::<()>().await;
+        std::future::pending().await
     };
-    // The group is killed when its leader exits: what it left in the background would hold the pipe open.
-    let mut end = pin!(async move {
-        tokio::select! { end = child.exit() => end, () = feed => Exit::default() }
-    });
-    let mut read = pin!(async {
-        let mut printed = Vec::new();
-        let read = stdout.take(limit as u64 + 1).read_to_end(&mut printed).await;
-        read.map(|_| printed).map_err(|error| format!("its output cannot be read: {error}"))
-    });
-    let (printed, ended) = tokio::select! {
-        printed = &mut read => (printed?, None),
-        ended = &mut end => (read.await?, Some(ended)),
+    let read = async {
+        let limit = terms.max_output;
+        let mut stdout = UntilExit::new(stdout, child.exit()).take(limit as u64 + 1);
+        let (mut printed, mut intake) = (Vec::with_capacity(FIRST_READ), Intake::new(terms.results.clone()));
+        while stdout
+            .read_buf(&mut printed)
+            .await
+            .map_err(|error| format!("its output cannot be read: {error}"))?
+            > 0
+        {
+            intake.wait_for_room(printed.len(), limit).await;
+        }
+        let end = if printed.len() > limit { None } else { Some(child.exit().await) };
+        Ok((printed, end))
     };
-    Ok(match ended {
-        _ if printed.len() > limit => (printed, None),
-        None => (printed, Some(end.await)),
-        ended => (printed, ended),
-    })
+    tokio::select! {
+        outcome = read => outcome,
+        never = feed => never,
+    }
 }

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use tonic::{Request, Streaming};
 
 use super::schema::{VALUE, special};
-use super::wire::{Wire, describe};
-use crate::backend::external::toolset::Tool;
+use super::wire::{Wire, failure};
+use crate::backend::external::toolset::{Tool, ToolError};
 use crate::backend::external::{Terms, values};
 
 pub struct Method {
@@ -43,9 +43,10 @@ impl Method {
     }
 
     /// Fields at their defaults are written out: to a reader, a missing count is not a count of 0.
-    async fn next(&self, answers: &mut Streaming<Bytes>) -> Result<Option<Json>, String> {
-        let Some(bytes) = answers.message().await.map_err(describe)? else { return Ok(None) };
-        let unreadable = |error: &dyn std::error::Error| format!("the answer cannot be read: {error}");
+    async fn next(&self, answers: &mut Streaming<Bytes>) -> Result<Option<Json>, ToolError> {
+        let Some(bytes) = answers.message().await.map_err(failure)? else { return Ok(None) };
+        let unreadable =
+            |error: &dyn std::error::Error| ToolError::Failed(format!("the answer cannot be read: {error}"));
         let message =
             DynamicMessage::decode(self.descriptor.output(), bytes).map_err(|error| unreadable(&error))?;
         let (mut text, options) = (Vec::new(), SerializeOptions::new().skip_default_fields(false));
@@ -53,12 +54,18 @@ impl Method {
         written.and_then(|()| Json::from_text(text)).map(Some).map_err(|error| unreadable(&error))
     }
 
-    async fn answer(&self, request: Request<Bytes>, call: &Call, limit: usize) -> Result<Json, String> {
-        let mut answers = self.wire.send(self.path.clone(), request, limit).await.map_err(describe)?;
+    async fn answer(&self, request: Request<Bytes>, call: &Call, terms: &Terms) -> Result<Json, ToolError> {
+        let limit = terms.max_output;
+        let mut answers = self
+            .wire
+            .send(self.path.clone(), request, limit, terms.results.clone())
+            .await
+            .map_err(failure)?;
         if !self.descriptor.is_server_streaming() {
-            let answer = self.next(&mut answers).await?.ok_or("the server sent no answer")?;
+            let answer =
+                self.next(&mut answers).await?.ok_or_else(|| "the server sent no answer".to_owned())?;
             // The status comes after the message.
-            answers.trailers().await.map_err(describe)?;
+            answers.trailers().await.map_err(failure)?;
             let is_special = special(&self.descriptor.output()).is_some();
             return Ok(if is_special { Object::new().with(VALUE, answer).into() } else { answer });
         }
@@ -66,7 +73,7 @@ impl Method {
         while let Some(message) = self
             .next(&mut answers)
             .await
-            .map_err(|why| format!("{why} (after {} messages)", messages.len()))?
+            .map_err(|error| error.map(|why| format!("{why} (after {} messages)", messages.len())))?
         {
             size += message.as_bytes().len() + 1;
             if size > limit {
@@ -86,8 +93,8 @@ impl Method {
 
 #[async_trait]
 impl Tool for Method {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
-        let answer = self.answer(self.request(arguments, call)?, call, terms.max_output).await;
-        answer.map(values::structured).map_err(|why| terms.secrets.scrub(&why))
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
+        let answer = self.answer(self.request(arguments, call)?, call, terms).await;
+        answer.map(values::structured).map_err(|error| error.map(|why| terms.secrets.scrub(&why)))
     }
 }

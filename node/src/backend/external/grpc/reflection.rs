@@ -15,6 +15,7 @@ use tonic_reflection::pb::v1::{ServerReflectionRequest, ServerReflectionResponse
 use super::wire::{Wire, describe};
 use crate::backend::external::aside;
 use crate::backend::external::toolset::LARGEST_DESCRIPTION;
+use crate::memory::Account;
 
 /// The two versions have the same messages, and many servers know only the older.
 const V1: &str = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
@@ -75,8 +76,11 @@ async fn describe_all(
 async fn ask(wire: &Wire, path: &'static str, question: MessageRequest) -> Result<MessageResponse, Status> {
     let request =
         wire.request(&ServerReflectionRequest { host: String::new(), message_request: Some(question) });
-    let answer =
-        wire.send(PathAndQuery::from_static(path), request, LARGEST_DESCRIPTION).await?.message().await?;
+    let answer = wire
+        .send(PathAndQuery::from_static(path), request, LARGEST_DESCRIPTION, Account::unlimited())
+        .await?
+        .message()
+        .await?;
     match answer.and_then(|bytes| ServerReflectionResponse::decode(bytes).ok()?.message_response) {
         Some(MessageResponse::ErrorResponse(error)) => {
             Err(Status::new(error.error_code.into(), error.error_message))

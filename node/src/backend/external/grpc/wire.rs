@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut, Bytes};
-use hivemesh_addon_sdk::Result;
 use hivemesh_addon_sdk::grpc::status_error;
+use hivemesh_addon_sdk::{Delivery, Result};
 use http::uri::PathAndQuery;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
@@ -12,6 +12,9 @@ use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 
 use crate::backend::external::http::header_map;
+use crate::backend::external::toolset::ToolError;
+use crate::memory::Account;
+use crate::memory::grpc::waiting_for_room;
 
 #[derive(Clone)]
 pub struct Wire {
@@ -34,10 +37,23 @@ impl Wire {
         path: PathAndQuery,
         request: Request<Bytes>,
         limit: usize,
+        results: Account,
     ) -> Result<Streaming<Bytes>, Status> {
-        let mut client = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(limit);
+        let mut client = tonic::client::Grpc::new(waiting_for_room(self.channel.clone(), results))
+            .max_decoding_message_size(limit);
         client.ready().await.map_err(|error| Status::from_error(error.into()))?;
         Ok(client.server_streaming(request, path, Verbatim).await?.into_inner())
+    }
+}
+
+pub fn failure(status: Status) -> ToolError {
+    // A status that the server has sent has no cause.
+    let has_broken = std::error::Error::source(&status).is_some()
+        && status_error(status.clone()).delivery == Delivery::Lost;
+    if has_broken {
+        ToolError::ConnectionBroke(describe(status))
+    } else {
+        ToolError::Failed(describe(status))
     }
 }
 

@@ -10,8 +10,8 @@ use reqwest::Url;
 
 use super::{Request, Sender, Senders, body, encoded, in_path, parse_url};
 use crate::backend::external::Terms;
-use crate::backend::external::toolset::Tool;
-use crate::backend::external::values::{filled, given, text};
+use crate::backend::external::toolset::{Tool, ToolError};
+use crate::backend::external::values::{filled, given, text, would_shift};
 
 pub struct Declared {
     template: HttpRequest,
@@ -50,7 +50,7 @@ impl Declared {
 
 #[async_trait]
 impl Tool for Declared {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
         let mut request = Request::new(self.method.clone(), &self.url(arguments)?)?;
         for (name, template) in &self.template.query {
             request.query(filled(template, arguments).iter().flat_map(|value| body::pairs(name, value)));
@@ -58,7 +58,9 @@ impl Tool for Declared {
         for (name, template) in &self.template.headers {
             filled(template, arguments).map_or(Ok(()), |value| request.header(name, &text(&value)))?;
         }
-        if let Some(value) = self.template.body.as_ref().and_then(|body| filled_body(body, arguments)) {
+        if let Some(body) = &self.template.body
+            && let Some(value) = filled_body(body, arguments)?
+        {
             let media =
                 [&self.sender.headers, &request.headers].into_iter().find_map(|it| it.get("content-type"));
             let media = media.and_then(|it| it.to_str().ok()).map(String::from);
@@ -68,18 +70,33 @@ impl Tool for Declared {
     }
 }
 
-/// What has an absent argument in it is left out.
-fn filled_body(body: &Body, arguments: &Object) -> Option<Json> {
-    match body {
+/// What has an absent argument in it is left out, unless that would move a later item of a list.
+fn filled_body(body: &Body, arguments: &Object) -> Result<Option<Json>, String> {
+    Ok(match body {
         Body::Text(template) => filled(template, arguments),
-        Body::List(items) => Some(Json::array_of(
-            &items.iter().filter_map(|it| filled_body(it, arguments)).collect::<Vec<_>>(),
-        )),
+        Body::List(items) => {
+            let (mut values, mut absent) = (Vec::new(), None);
+            for item in items {
+                match (filled_body(item, arguments)?, item, absent) {
+                    (Some(_), _, Some(name)) => return Err(would_shift(name)),
+                    (Some(value), ..) => values.push(value),
+                    (None, Body::Text(template), None) => {
+                        absent = template.slots().find(|name| given(arguments, name).is_none())
+                    }
+                    (None, ..) => {}
+                }
+            }
+            Some(Json::array_of(&values))
+        }
         Body::Table(members) => {
-            let members =
-                members.iter().filter_map(|(key, it)| Some((key.clone(), filled_body(it, arguments)?)));
-            Some(members.collect::<Object>().into())
+            let mut object = Object::new();
+            for (key, member) in members {
+                if let Some(value) = filled_body(member, arguments)? {
+                    object.set(key.clone(), value);
+                }
+            }
+            Some(object.into())
         }
         Body::Plain(value) => Some(value.clone()),
-    }
+    })
 }

@@ -8,5 +8,5 @@ mod sender;
 
 pub use declared::Declared;
 pub use request::{Request, encoded, in_path, parse_url};
-pub use response::read_body;
+pub use response::unreachable;
 pub use sender::{Sender, Senders, header_map};

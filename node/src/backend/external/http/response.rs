@@ -7,31 +7,25 @@ use http::header::CONTENT_TYPE;
 use reqwest::Response;
 
 use super::body::{Format, essence};
+use crate::backend::external::toolset::ToolError;
 use crate::backend::external::{Terms, values};
+use crate::memory::Intake;
 
 /// The error's own text has the URL in it, and its causes do not.
-pub fn unreachable(error: reqwest::Error) -> String {
-    format!("the server cannot be reached: {}", hivemesh_addon_sdk::Error::from(error.without_url()))
+pub fn unreachable(error: reqwest::Error) -> ToolError {
+    let was_sent = !error.is_connect();
+    let message =
+        format!("the server cannot be reached: {}", hivemesh_addon_sdk::Error::from(error.without_url()));
+    if was_sent { ToolError::ConnectionBroke(message) } else { ToolError::Failed(message) }
 }
 
-/// The whole body, unless it is over `limit`.
-pub async fn read_body(mut response: Response, limit: usize) -> Result<Option<Vec<u8>>, String> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        if body.len() + chunk.len() > limit {
-            return Ok(None);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Some(body))
-}
-
-pub async fn reply(response: Response, terms: &Terms) -> Result<Reply, String> {
+pub async fn reply(response: Response, terms: &Terms) -> Result<Reply, ToolError> {
     let status = response.status();
     if status.is_redirection() && response.headers().contains_key("location") {
         return Err(format!(
             "HTTP {status}: the redirect leads to another host or never ends, so it is not followed"
-        ));
+        )
+        .into());
     }
     let media = response
         .headers()
@@ -39,14 +33,17 @@ pub async fn reply(response: Response, terms: &Terms) -> Result<Reply, String> {
         .and_then(|it| it.to_str().ok())
         .unwrap_or_default()
         .to_lowercase();
-    let body = read_body(response, terms.max_output).await?;
+    let body = Intake::new(terms.results.clone())
+        .read_body(response, terms.max_output)
+        .await
+        .map_err(unreachable)?;
     let body = body.ok_or_else(|| format!("HTTP {status}, but {}", terms.too_much()))?;
     let charset = media
         .split_once("charset=")
         .and_then(|(_, it)| Encoding::for_label(essence(it).trim_matches('"').as_bytes()));
     let (text, _, is_binary) = charset.unwrap_or(UTF_8).decode(&body);
     if !status.is_success() {
-        return Err(format!("HTTP {status}: {text}"));
+        return Err(format!("HTTP {status}: {text}").into());
     } else if body.is_empty() {
         return Ok(Reply::text(format!("HTTP {status}")));
     } else if !is_binary {

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, Url};
 
 use super::{Request, response};
+use crate::backend::external::toolset::ToolError;
 use crate::backend::external::{Terms, values};
 use crate::http_client;
 
@@ -53,7 +54,7 @@ impl Senders {
 
 impl Sender {
     /// The manifest's headers take precedence, so that no value replaces a credential.
-    pub async fn send(&self, Request { method, url, headers, body }: Request) -> Result<Response, String> {
+    pub async fn send(&self, Request { method, url, headers, body }: Request) -> Result<Response, ToolError> {
         // Some servers refuse a POST that does not state its length, even if that is 0.
         let is_empty_write = body.is_none() && ["POST", "PUT", "PATCH"].contains(&method.as_str());
         let request = self.client.request(method, url).headers(headers).headers(self.headers.clone());
@@ -65,11 +66,11 @@ impl Sender {
         request.send().await.map_err(response::unreachable)
     }
 
-    pub async fn answer(&self, mut request: Request, call: &Call, terms: &Terms) -> Result<Reply, String> {
+    pub async fn answer(&self, mut request: Request, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
         values::trace(call).try_for_each(|(name, value)| request.header(name, value))?;
         let host = request.url.authority().rsplit('@').next().unwrap_or_default().to_owned();
         let outcome = async { response::reply(self.send(request).await?, terms).await }.await;
         // A server's complaint may quote the request.
-        outcome.map_err(|why| terms.secrets.scrub(&why.replace(&host, "[hidden]")))
+        outcome.map_err(|error| error.map(|why| terms.secrets.scrub(&why).replace(&host, "[hidden]")))
     }
 }

@@ -25,8 +25,11 @@ use reqwest::Url;
 use self::describe::{Describer, Place};
 use self::document::Document;
 use super::aside;
-use super::http::{Request, Senders, parse_url, read_body};
-use super::toolset::{LARGEST_DESCRIPTION, Toolset, all_known, plain_name, read_description, too_large};
+use super::http::{Request, Senders, parse_url, unreachable};
+use super::toolset::{
+    LARGEST_DESCRIPTION, ToolError, Toolset, all_known, plain_name, read_description, too_large,
+};
+use crate::memory::{Account, Intake};
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 
@@ -58,11 +61,12 @@ pub fn load_file(api: &OpenApi, headers: &Headers) -> Option<Result<Toolset>> {
 async fn fetch(url: Url, headers: Headers) -> Result<Vec<u8>, String> {
     let request = Request::new(Method::GET, url.as_str())?;
     let sender = aside(move || Senders::new(&headers)?.to(&url)).await.map_err(|error| error.message)?;
-    let response = sender.send(request).await?;
+    let response = sender.send(request).await.map_err(ToolError::message)?;
     if !response.status().is_success() {
         return Err(format!("the server answered HTTP {}", response.status()));
     }
-    read_body(response, LARGEST_DESCRIPTION).await?.ok_or_else(too_large)
+    let body = Intake::new(Account::unlimited()).read_body(response, LARGEST_DESCRIPTION).await;
+    body.map_err(|error| unreachable(error).message())?.map(Vec::from).ok_or_else(too_large)
 }
 
 fn tools(bytes: Vec<u8>, source: Option<&Url>, api: &OpenApi, headers: &Headers) -> Result<Toolset> {

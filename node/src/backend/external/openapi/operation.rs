@@ -13,7 +13,7 @@ use super::style::Style;
 use crate::backend::external::Terms;
 use crate::backend::external::http::body::{self, Format};
 use crate::backend::external::http::{Request, Sender, encoded, in_path};
-use crate::backend::external::toolset::Tool;
+use crate::backend::external::toolset::{Tool, ToolError};
 use crate::backend::external::values::given;
 
 /// The argument that holds the request's body.
@@ -134,7 +134,7 @@ impl Body {
 
 #[async_trait]
 impl Tool for Operation {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, String> {
+    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
         self.sender.answer(self.request(arguments)?, call, terms).await
     }
 }

@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hivemesh_addon_sdk::Result;
 use hivemesh_addon_sdk::manifest::ClientCredentials;
-use hivemesh_addon_sdk::{Delivery, Error, Result};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::{Client, Request, Response, Url};
 
+use super::cookies::Cookies;
+use super::error::RequestError;
 use super::oauth::Tokens;
-use crate::backend::Flaw;
-use crate::mcp::lines::Line;
+use crate::backend::{Flaw, Secrets};
+use crate::mcp::Message;
+use crate::memory::Intake;
+
+const MAX_ERROR_BODY: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Address {
@@ -37,38 +42,66 @@ impl Address {
         };
         Ok(Self { url, headers: headers.iter().map(header).collect::<Result<_, _>>()? })
     }
-
-    pub fn connect(self, oauth: Option<&ClientCredentials>) -> Result<Arc<Connection>> {
-        let keeps_the_request =
-            |status| matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-        let client = crate::http_client::confined(&self.url, keeps_the_request);
-        let tokens =
-            oauth.map(|credentials| Tokens::new(credentials.clone(), self.url.clone())).transpose()?;
-        Ok(Arc::new(Connection { tokens, client: client.build()?, address: self }))
-    }
 }
 
+/// One session's way to the server. Sessions share connections and tokens, but not cookies.
 pub struct Connection {
     pub address: Address,
+    pub cookies: Cookies,
     client: Client,
-    tokens: Option<Tokens>,
+    tokens: Option<Arc<Tokens>>,
+}
+
+/// What to do when the server refuses an OAuth token.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnRefusedToken {
+    /// Get another, and send the request again.
+    Resend,
+    /// The request is a call, which may have run all the same. A harmless request must find out.
+    Fail,
 }
 
 impl Connection {
-    /// A token that the server turns down is replaced, once.
+    pub fn new(address: Address, oauth: Option<&ClientCredentials>, secrets: &Secrets) -> Result<Self> {
+        let keeps_the_request =
+            |status| matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        let client = crate::http_client::confined(&address.url, keeps_the_request).build()?;
+        let tokens = match oauth {
+            Some(credentials) => {
+                Some(Arc::new(Tokens::new(credentials.clone(), &address.url, secrets.clone())?))
+            }
+            None => None,
+        };
+        Ok(Self { address, cookies: Cookies::default(), client, tokens })
+    }
+
+    pub fn for_new_session(&self) -> Arc<Self> {
+        Arc::new(Self {
+            address: self.address.clone(),
+            cookies: Cookies::default(),
+            client: self.client.clone(),
+            tokens: self.tokens.clone(),
+        })
+    }
+
+    pub fn refused_tokens(&self) -> u64 {
+        self.tokens.as_ref().map_or(0, |tokens| tokens.refused())
+    }
+
     pub async fn send(
         &self,
         method: Method,
         url: &Url,
         mut headers: HeaderMap,
         body: Option<Vec<u8>>,
-    ) -> Result<Response> {
+        on_refused_token: OnRefusedToken,
+    ) -> Result<Response, RequestError> {
         let body = body.map(Bytes::from);
         let Some(tokens) = &self.tokens else { return self.send_once(method, url, headers, body).await };
         let token = Box::pin(tokens.header(None)).await?;
         headers.insert(AUTHORIZATION, token.clone());
         let response = self.send_once(method.clone(), url, headers.clone(), body.clone()).await?;
-        if response.status() != StatusCode::UNAUTHORIZED {
+        if response.status() != StatusCode::UNAUTHORIZED || on_refused_token == OnRefusedToken::Fail {
             return Ok(response);
         }
         headers.insert(AUTHORIZATION, Box::pin(tokens.header(Some(&token))).await?);
@@ -82,10 +115,11 @@ impl Connection {
         url: &Url,
         mut headers: HeaderMap,
         body: Option<Bytes>,
-    ) -> Result<Response> {
+    ) -> Result<Response, RequestError> {
         for (name, value) in &self.address.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
+        self.cookies.add_to(&mut headers, url);
         if body.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
@@ -95,41 +129,33 @@ impl Connection {
         }
         request.headers_mut().extend(headers);
         *request.body_mut() = body.map(Into::into);
-        self.client.execute(request).await.map_err(failure)
+        let response = self.client.execute(request).await.map_err(failure)?;
+        self.cookies.keep(&response);
+        Ok(response)
     }
 }
 
 /// The URL is left out: it may hold a secret, and callers see this text.
-fn failure(error: reqwest::Error) -> Error {
-    let delivery = if error.is_connect() { Delivery::Refused } else { Delivery::Lost };
-    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source()).skip(1).last();
+pub fn failure(error: reqwest::Error) -> RequestError {
+    let was_sent = !error.is_connect();
+    let root =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).skip(1).last();
     let cause = root.map(ToString::to_string).unwrap_or_else(|| error.without_url().to_string());
-    Error::new(format!("the server cannot be reached: {cause}")).with_delivery(delivery)
-}
-
-/// An HTTP failure that carries no JSON-RPC error.
-pub fn rejection(status: StatusCode) -> Error {
-    let (delivery, hint) = match status.as_u16() {
-        401 | 403 => (
-            Delivery::Refused,
-            ": give a token in the manifest's `headers`, or for a browser login, bridge `npx mcp-remote URL`",
-        ),
-        300..=399 => (Delivery::Refused, ": give the URL that it redirects to"),
-        502..=504 => (Delivery::Lost, ""),
-        _ => (Delivery::Answered, ""),
-    };
-    Error::new(format!("the server answered HTTP {status}{hint}")).with_delivery(delivery)
-}
-
-/// The whole body, unless it is over `limit`.
-pub async fn read_body(mut response: Response, limit: usize) -> Result<Line> {
-    let (mut chunks, mut length) = (Vec::new(), 0);
-    while let Some(chunk) = response.chunk().await.map_err(failure)? {
-        length += chunk.len();
-        if length > limit {
-            return Ok(Line::TooLong { head: Bytes::new(), tail: Bytes::new() });
-        }
-        chunks.push(chunk);
+    if was_sent {
+        RequestError::Lost(format!("the connection to the server broke: {cause}"))
+    } else {
+        RequestError::Unreachable(format!("the server cannot be reached: {cause}"))
     }
-    Ok(Line::Whole(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() }))
+}
+
+/// A response that is no success, with the JSON-RPC error in its body if it has one.
+pub async fn refusal(response: Response, intake: Intake) -> RequestError {
+    let status = response.status();
+    let body = intake.read_body(response, MAX_ERROR_BODY).await.ok().flatten().unwrap_or_default();
+    match Message::parse(&body) {
+        Ok(Message::Response { outcome: Err(error), .. }) => {
+            RequestError::Status { status, error: Some(error) }
+        }
+        _ => RequestError::Status { status, error: None },
+    }
 }

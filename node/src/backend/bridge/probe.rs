@@ -1,0 +1,77 @@
+//! Harmless requests that show whether a session works.
+
+use std::time::Duration;
+
+use hivemesh_addon_sdk::Object;
+use tokio::time::timeout;
+
+use super::error::RequestError;
+use super::link::Link;
+use super::session::Session;
+use crate::mcp::List;
+
+/// How long a ping may take before a list is asked for too.
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+/// For a probe that a call waits for, and for one round of a health check.
+const ROUND: Duration = Duration::from_secs(3);
+/// A silent server with no call to be busy with counts as hung after this long.
+const IDLE_SILENCE: Duration = Duration::from_secs(10);
+
+impl Session {
+    /// A quick probe. Silence counts as a failure.
+    pub async fn probe(&self) -> Result<(), RequestError> {
+        timeout(ROUND, probe(&self.link)).await.unwrap_or_else(|_| Err(silence(ROUND)))
+    }
+
+    /// A probe that allows for a server that does one thing at a time. Such a server answers nothing during a
+    /// call, for up to `call_timeout`, nor while it waits for a client's answer to its question.
+    pub async fn check_health(&self, call_timeout: Duration) -> Result<(), RequestError> {
+        let inbox = self.link.inbox();
+        let answers_before = inbox.answers();
+        let mut probe = std::pin::pin!(probe(&self.link));
+        // Counted in rounds and not by the clock, so that a node that was frozen does not blame its servers.
+        let mut waited = Duration::ZERO;
+        loop {
+            if let Ok(outcome) = timeout(ROUND, &mut probe).await {
+                return outcome;
+            }
+            if inbox.answers() != answers_before || self.has_parked_calls() {
+                return Ok(());
+            }
+            waited += ROUND;
+            let limit = if inbox.may_be_busy() { call_timeout } else { IDLE_SILENCE.min(call_timeout) };
+            if waited >= limit {
+                return Err(silence(waited));
+            }
+        }
+    }
+}
+
+fn silence(waited: Duration) -> RequestError {
+    RequestError::Lost(format!("it answered no health check for {} s", waited.as_secs()))
+}
+
+/// Some servers ignore or refuse a ping, and any request may fail once, so a list is the second try.
+async fn probe(link: &Link) -> Result<(), RequestError> {
+    let mut ping =
+        std::pin::pin!(is_answered(link, if link.is_modern() { "server/discover" } else { "ping" }));
+    let list = is_answered(link, List::Tools.method());
+    match timeout(PING_TIMEOUT, &mut ping).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(_)) => list.await,
+        Err(_) => tokio::select! {
+            Ok(()) = ping => Ok(()),
+            outcome = list => outcome,
+        },
+    }
+}
+
+/// A JSON-RPC error shows that the server is there as well as a result does.
+async fn is_answered(link: &Link, method: &str) -> Result<(), RequestError> {
+    match link.ask(method, Object::new()).await {
+        Ok(_) | Err(RequestError::Answered(_)) => Ok(()),
+        // This is how a modern server says that it lacks the method.
+        Err(error) if error.code() == Some(hivemesh_addon_sdk::code::METHOD_NOT_FOUND) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
