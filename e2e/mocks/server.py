@@ -11,6 +11,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -20,6 +21,9 @@ Send = Callable[[str], None]
 
 JOURNAL, TRANSPORT, *HABITS = sys.argv[1:]
 tools = ["mirror", "line", "say", "work", "ask", "roots", "log", "change", "update", "forget"]
+if "extras" in HABITS:
+    tools += ["pid", "hold", "exit", "latin1", "glued", "log_late"]
+late_logs: list[str] = []
 subscribed: set[str] = set()
 sessions: set[str] = set()
 answers: dict[int, queue.Queue[Message]] = {}
@@ -45,6 +49,18 @@ def text(value: str) -> str:
     return result({"content": [{"type": "text", "text": value}]})
 
 
+def response(request: Message, member: str) -> str:
+    return f'{{"jsonrpc":"2.0","id":{json.dumps(request["id"])},{member}}}'
+
+
+def exit_once(event: str) -> None:
+    """Notes the event, and exits unless an earlier process has noted it too."""
+    note(event)
+    with open(JOURNAL) as journal:
+        if journal.read().splitlines().count(event) == 1:
+            os._exit(1)
+
+
 def ask(send: Send, method: str, params: Message) -> str:
     number = next(numbers)
     answers[number] = queue.Queue()
@@ -59,6 +75,8 @@ def ask(send: Send, method: str, params: Message) -> str:
 def call(request: Message, line: str, send: Send) -> str | None:
     params = request["params"]
     given = params.get("arguments", {})
+    while late_logs:
+        send(message("notifications/message", {"level": "info", "data": late_logs.pop()}))
     match params["name"]:
         case "mirror":
             return text(given["text"])
@@ -77,12 +95,12 @@ def call(request: Message, line: str, send: Send) -> str | None:
             return text(given["token"])
         case "ask":
             form = {"message": given["token"], "requestedSchema": {"type": "object", "properties": {}}}
-            return ask(send, "elicitation/create", given.get("instead", form))
+            return ask(send, given.get("method", "elicitation/create"), given.get("instead", form))
         case "roots":
             return ask(send, "roots/list", {})
         case "log":
             for level in ("info", "error"):
-                send(message("notifications/message", {"level": level, "data": level}))
+                send(message("notifications/message", {"level": level, "data": given.get("data", level)}))
         case "change":
             tools.extend(given.get("add", []))
             unsolicited.put(message("notifications/tools/list_changed", {}))
@@ -92,6 +110,24 @@ def call(request: Message, line: str, send: Send) -> str | None:
         case "forget":
             sessions.clear()
             subscribed.clear()
+        case "echo":
+            note("call echo")
+            return result({"content": [], "structuredContent": given})
+        case "pid":
+            return text(str(os.getpid()))
+        case "hold":
+            note("call hold")
+            while not os.path.exists(f"{JOURNAL}.release"):
+                time.sleep(0.02)
+        case "exit" | "exit_idempotent":
+            exit_once(f"call {params['name']}")
+        case "latin1":
+            # The lone surrogate is written as the byte E9.
+            return text(f"{given['text']} caf?").replace("?", "\udce9")
+        case "glued":
+            return send("working..." + response(request, text(given["text"])))
+        case "log_late":
+            late_logs.append(given["data"])
     return text("done")
 
 
@@ -128,6 +164,8 @@ def respond(request: Message, line: str, send: Send) -> str | None:
         case "resources/unsubscribe":
             subscribed.discard(params["uri"])
             note("unsubscribe")
+        case "ping" if "pingless" in HABITS:
+            return None
         case "ping" | "logging/setLevel":
             pass
         case _:
@@ -142,7 +180,7 @@ def handle(line: str, send: Send) -> None:
     elif received["method"] == "notifications/cancelled":
         running.get(received["params"]["requestId"], threading.Event()).set()
     elif "id" in received and (member := respond(received, line, send)):
-        send(f'{{"jsonrpc":"2.0","id":{json.dumps(received["id"])},{member}}}')
+        send(response(received, member))
 
 
 def in_background(work: Callable[..., object], *arguments: object) -> None:
@@ -162,12 +200,14 @@ def serve_stdio() -> None:
             if "noisy" in HABITS:
                 sys.stderr.write(f"{'flood ' * 20}\n" * 2000)
                 sys.stdout.buffer.write(b'Listening\n\n{"level":"info","id":1}\n[1] \xff\n')
-            sys.stdout.buffer.write(f"{line}\r\n".encode())
+            sys.stdout.buffer.write(f"{line}\r\n".encode(errors="surrogateescape"))
             sys.stdout.buffer.flush()
 
     if "parent" in HABITS:
         child = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"])
         note(f"pids {os.getpid()} {child.pid}")
+    if "extras" in HABITS:
+        note(f"started {os.getpid()}")
     in_background(relay, send)
     for line in sys.stdin:
         handle(line, send) if "synchronous" in HABITS else in_background(handle, line, send)

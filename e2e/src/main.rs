@@ -13,6 +13,7 @@ fn main() -> ExitCode {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["addon", "conformance"] => hivemesh_addon_sdk::serve(fixtures::conformance::Conformance::default),
         ["addon", "composer"] => hivemesh_addon_sdk::serve(fixtures::composer::Composer::default),
+        ["addon", "faulty"] => hivemesh_addon_sdk::serve(fixtures::faulty::Faulty::default),
         ["addon", "probe"] => hivemesh_addon_sdk::serve(fixtures::probe::Probe::default),
         _ => hivemesh::main(),
     }

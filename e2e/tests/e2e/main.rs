@@ -4,6 +4,7 @@
 mod adoption;
 mod authoring;
 mod bad_input;
+mod calls;
 mod chain;
 mod cli;
 mod cluster;

@@ -1,6 +1,6 @@
 //! What people already have, as addons: client configs, hive-mcp manifests, commands, REST and gRPC services.
 
-mod clients;
+pub mod clients;
 mod commands;
 mod files;
 mod grpc;

@@ -4,17 +4,17 @@ mod changes;
 mod conformance;
 mod faults;
 mod fronts;
-mod mock;
+pub mod mock;
 mod questions;
 mod real_servers;
 mod transports;
-mod wire;
+pub mod wire;
 
 use hivemesh_e2e::harness::*;
 use serde_json::json;
 
-const MODERN: &str = "2026-07-28";
-const LEGACY: &str = "2025-11-25";
+pub const MODERN: &str = "2026-07-28";
+pub const LEGACY: &str = "2025-11-25";
 
 fn linked_fixture() -> Manifest {
     Manifest::new("conformance", "native").with("init-ns", "conformance").with("init-fn", "new")
@@ -29,7 +29,7 @@ fn bridged_fixture(world: &World, revision: &str) -> Manifest {
 }
 
 /// One node, named `node`, on which an addon is ready.
-async fn serving(world: &World, addon: Manifest) -> Node {
+pub async fn serving(world: &World, addon: Manifest) -> Node {
     world.give("node", addon.clone());
     let node = world.node("node", &[]);
     node.ready().await.sees(&addon.id, "ready").await;
@@ -37,7 +37,7 @@ async fn serving(world: &World, addon: Manifest) -> Node {
 }
 
 /// Two nodes that both serve an addon, which runs on the second.
-async fn two_fronts(world: &World, etcd: &Etcd, addon: Manifest) -> [Node; 2] {
+pub async fn two_fronts(world: &World, etcd: &Etcd, addon: Manifest) -> [Node; 2] {
     world.give("b", addon.clone());
     let first = world.node("a", &[&etcd.flag()]);
     first.ready().await;

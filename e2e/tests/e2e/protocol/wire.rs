@@ -69,7 +69,11 @@ pub struct Stream(Response, Vec<u8>);
 
 impl Stream {
     pub async fn open(request: RequestBuilder) -> Self {
-        Self(request.send().await.unwrap().error_for_status().unwrap(), Vec::new())
+        Self::of(request.send().await.unwrap().error_for_status().unwrap())
+    }
+
+    pub fn of(response: Response) -> Self {
+        Self(response, Vec::new())
     }
 
     pub async fn data(&mut self) -> Option<String> {

@@ -5,7 +5,7 @@ mod limits;
 mod mesh;
 mod rules;
 mod secrets;
-mod tokens;
+pub mod tokens;
 
 use hivemesh_e2e::harness::*;
 use serde_json::Value;
@@ -38,13 +38,13 @@ impl Keys {
         world.write("access.toml", format!("{}\n{rules}", self.entries));
     }
 
-    fn clients(&self, node: &Node) -> (Mcp, Mcp) {
+    pub fn clients(&self, node: &Node) -> (Mcp, Mcp) {
         (node.mcp().with_token(&self.alice), node.mcp().with_token(&self.bob))
     }
 }
 
 /// Waits for an audit entry that has every member of `wanted`, and returns it.
-async fn audited(world: &World, wanted: Value) -> Value {
+pub async fn audited(world: &World, wanted: Value) -> Value {
     eventually(&format!("the audit log has {wanted}"), async || {
         let log = std::fs::read_to_string(world.path("audit.jsonl")).unwrap();
         let fits =

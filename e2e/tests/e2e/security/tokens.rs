@@ -17,7 +17,7 @@ impl Issuer {
         Self { url: process.log().trim().to_owned(), _process: process }
     }
 
-    async fn post(&self, path: &str, body: Value) -> String {
+    pub async fn post(&self, path: &str, body: Value) -> String {
         Mcp::new(format!("{}/{path}", self.url)).post(body).send().await.unwrap().json().await.unwrap()
     }
 
