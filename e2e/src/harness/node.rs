@@ -15,6 +15,8 @@ pub struct Node {
     pub url: String,
     /// Its mesh port, as `HOST:PORT`.
     pub mesh: String,
+    /// The key that reports are asked for with, where callers must authenticate.
+    pub operator_key: Option<String>,
 }
 
 impl World {
@@ -34,7 +36,7 @@ impl World {
         serve
             .args(["--name", name, "--listen", &listen, "--mesh-listen", &mesh])
             .args(self.path(name).exists().then_some(name));
-        Node { process: self.start(name, serve), url: format!("http://{listen}"), mesh }
+        Node { process: self.start(name, serve), url: format!("http://{listen}"), mesh, operator_key: None }
     }
 }
 
@@ -62,9 +64,11 @@ impl Node {
 
     /// What `hivemesh ENDPOINT --json` would print, or null if the node does not answer.
     pub async fn report(&self, endpoint: &str) -> Value {
-        async { http().get(format!("{}/api/{endpoint}", self.url)).send().await?.json().await }
-            .await
-            .unwrap_or_default()
+        let mut request = http().get(format!("{}/api/{endpoint}", self.url));
+        if let Some(key) = &self.operator_key {
+            request = request.bearer_auth(key);
+        }
+        async { request.send().await?.json().await }.await.unwrap_or_default()
     }
 
     /// An addon's entry in the status, or null.

@@ -29,6 +29,13 @@ impl Process {
         self.child.id()
     }
 
+    /// A field of its status in `/proc`, such as `VmHWM`, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the process has ended");
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be another process's.
         if self.child.try_wait().unwrap().is_none() {

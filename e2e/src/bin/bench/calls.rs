@@ -78,9 +78,9 @@ async fn over_http(stage: &Stage, upstream: &Server, nginx: (&str, f64)) {
     }
     at_most(
         "Peak memory under small calls",
-        meter::memory(node.id(), "VmHWM"),
+        node.memory("VmHWM"),
         "MiB",
-        (PROXY, meter::memory(proxy.process.id(), "VmHWM")),
+        (PROXY, proxy.process.memory("VmHWM")),
         1.0,
     );
 
@@ -128,7 +128,7 @@ async fn listeners(node: &Node) {
     );
     let headers = "host: localhost\r\ncontent-type: application/json\r\nmcp-protocol-version: 2026-07-28\r\nmcp-method: subscriptions/listen";
     let request = format!("POST /mcp HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-    let (before, mut held) = (meter::memory(node.id(), "VmRSS"), Vec::new());
+    let (before, mut held) = (node.memory("VmRSS"), Vec::new());
     for _ in 0..COUNT {
         let (mut stream, mut answer) =
             (tokio::net::TcpStream::connect(&node.url["http://".len()..]).await.unwrap(), [0; 1024]);
@@ -139,7 +139,7 @@ async fn listeners(node: &Node) {
     }
     under(
         "Each idle listening client, at 10,000",
-        (meter::memory(node.id(), "VmRSS") - before) * 1024.0 / f64::from(COUNT),
+        (node.memory("VmRSS") - before) * 1024.0 / f64::from(COUNT),
         "KiB",
         20.0,
     );

@@ -95,12 +95,7 @@ pub async fn run(stage: &Stage) {
     let mesh = Mesh::start(stage, 50).await;
     under("All ready", mesh.ready_after.as_secs_f64(), "s", 3.0);
     assert_eq!(mesh.nodes[1].mcp().tools().await.len(), 20_001);
-    under(
-        "Memory of a front that also hosts 333 addons",
-        meter::memory(mesh.nodes[1].id(), "VmRSS"),
-        "MiB",
-        150.0,
-    );
+    under("Memory of a front that also hosts 333 addons", mesh.nodes[1].memory("VmRSS"), "MiB", 150.0);
     at_most("A call to a local addon", mesh.call(stage).await, "µs", ("20 addons", tiny_call), 1.1);
 
     let (writes, before) =

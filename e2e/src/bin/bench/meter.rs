@@ -16,13 +16,6 @@ pub fn cpu(process: u32) -> f64 {
     threads(process).iter().map(|(_, used)| used).sum()
 }
 
-/// A field of its status, such as `VmHWM`, in MiB.
-pub fn memory(process: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
 /// The value that this share of `values` is at or below.
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);

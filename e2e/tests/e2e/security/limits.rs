@@ -78,10 +78,8 @@ async fn under_abuse_the_node_stays_within_512_mib_and_serves_an_ordinary_client
         }
     };
     tokio::select! { () = abuse => {}, () = ordinary => {} }
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.id())).unwrap();
-    let peak: u64 =
-        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse().unwrap();
-    assert!(peak < 512 << 10, "{peak} KiB");
+    let peak = node.memory("VmHWM");
+    assert!(peak < 512.0, "{peak} MiB");
 }
 
 #[tokio::test]
