@@ -11,6 +11,7 @@ use hivemesh_toolbox as _;
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["addon", "bulk"] => hivemesh_addon_sdk::serve(fixtures::bulk::Bulk::default),
         ["addon", "conformance"] => hivemesh_addon_sdk::serve(fixtures::conformance::Conformance::default),
         ["addon", "composer"] => hivemesh_addon_sdk::serve(fixtures::composer::Composer::default),
         ["addon", "faulty"] => hivemesh_addon_sdk::serve(fixtures::faulty::Faulty::default),

@@ -16,5 +16,6 @@ mod protocol;
 mod ready_made;
 mod registry_contract;
 mod security;
+mod stress;
 mod supervision;
 mod traces;
