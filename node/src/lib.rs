@@ -18,22 +18,27 @@ mod admin;
 mod backend;
 mod catalog;
 mod cli;
+mod cluster;
 mod coordinator;
 mod dashboard;
 mod discovery;
 mod front;
 mod host;
-mod http_client;
+
 mod json_scan;
 mod limits;
+mod manifest;
 mod mcp;
 mod memory;
+mod net;
 mod pattern;
+mod plan;
 mod private;
 mod router;
 mod schema;
 mod serve;
 mod telemetry;
+mod text_file;
 mod wait;
 mod workers;
 

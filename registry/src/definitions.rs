@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{Definitions, Json};
+use hivemesh_addon_core::{Definitions, Json};
 use serde::{Deserialize, Serialize};
 
 use crate::key::Key;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_core::AddonId;
 
 use crate::key::Key;
 use crate::registry::Write;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_core::AddonId;
 
 use crate::{Digest, NodeName};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{AddonId, Identity};
+use hivemesh_addon_core::{AddonId, Identity};
 use serde::Serialize;
 use tokio::sync::watch;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{AddonId, Identity};
+use hivemesh_addon_core::{AddonId, Identity};
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Stamp};

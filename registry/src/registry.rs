@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_core::AddonId;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::AddonId;
+use hivemesh_addon_core::AddonId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;

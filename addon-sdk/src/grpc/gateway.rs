@@ -9,9 +9,9 @@ use hivemesh_proto::invoke_request::Reach as Wire;
 use hivemesh_proto::{CallEvent, InvokeRequest, Ticket};
 use tonic::transport::Channel;
 
-use super::convert::{self, json_bytes, optional_json};
 use super::{Certificates, Holder, node_endpoint, status_error};
 use crate::{Call, Error, Gateway, Mesh, Method, Object, Reach, Reply, Result, Step, TraceContext};
+use hivemesh_proto::convert::{self, json_bytes, optional_json};
 
 /// An addon's connections to the nodes that host it.
 #[derive(Clone)]

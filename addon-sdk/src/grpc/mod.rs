@@ -1,7 +1,6 @@
 //! Addons as gRPC services. [`serve`] is all that an author needs. The rest is shared with nodes, so that both
 //! ends of the contract are written once.
 
-mod convert;
 mod gateway;
 mod join;
 mod process;

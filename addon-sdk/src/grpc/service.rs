@@ -10,8 +10,9 @@ use tokio::sync::{RwLock, mpsc, watch};
 use tonic::{Request, Response, Status};
 
 use super::gateway::Gateways;
-use super::{CallEvents, Certificates, convert, respond};
+use super::{CallEvents, Certificates, respond};
 use crate::{Addon, AddonId, Call, Error, Health, Host, Json, Notice, unwound};
+use hivemesh_proto::convert;
 
 pub(super) struct Service {
     build: Box<dyn Fn() -> Box<dyn Addon> + Send + Sync>,

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use tokio_rustls::rustls::client::verify_server_name;
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector, server};
@@ -89,23 +90,22 @@ fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>> {
 }
 
 impl Acceptor {
-    /// With an `authority` it is for the mesh: gRPC, to clients whose certificate that has signed. The files are PEM.
-    pub fn new(certificate: &Path, key: &Path, authority: Option<&Path>) -> Result<Self> {
-        let paths = [certificate, key].into_iter().chain(authority).map(Path::to_owned).collect();
-        Ok(Self(Arc::new(Reloading::new(paths, |files| {
-            let builder =
-                ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-            let builder = match files.get(2) {
-                Some(authority) => builder.with_client_cert_verifier(
-                    WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider()).build()?,
-                ),
-                None => builder.with_no_client_auth(),
-            };
+    /// The first two `files` are a certificate and its key. `verifier` gets the contents of any others.
+    pub fn new(
+        files: Vec<PathBuf>,
+        protocol: &'static [u8],
+        verifier: fn(&[Vec<u8>]) -> Result<Arc<dyn ClientCertVerifier>>,
+    ) -> Result<Self> {
+        let config = Reloading::new(files, move |files| {
             let (chain, key) = identity(&files[0], &files[1])?;
-            let mut config = builder.with_single_cert(chain, key)?;
-            config.alpn_protocols = vec![if files.len() > 2 { &b"h2"[..] } else { b"http/1.1" }.to_vec()];
+            let mut config = ServerConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()?
+                .with_client_cert_verifier(verifier(&files[2..])?)
+                .with_single_cert(chain, key)?;
+            config.alpn_protocols = vec![protocol.to_vec()];
             Ok(config)
-        })?)))
+        })?;
+        Ok(Self(Arc::new(config)))
     }
 
     /// Shakes hands, within a time limit.
@@ -132,9 +132,11 @@ pub struct Certificates(Option<(Acceptor, Arc<Reloading<ClientConfig>>)>);
 impl Certificates {
     /// Reads the folder, and follows it as the certificates are renewed.
     pub fn load(folder: &Path) -> Result<Self> {
-        let [certificate, key, authority] = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name));
-        let acceptor = Acceptor::new(&certificate, &key, Some(&authority))?;
-        let client = Reloading::new(vec![certificate, key, authority], |files| {
+        let files = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name)).to_vec();
+        let acceptor = Acceptor::new(files.clone(), b"h2", |authority| {
+            Ok(WebPkiClientVerifier::builder_with_provider(roots(&authority[0])?, provider()).build()?)
+        })?;
+        let client = Reloading::new(files, |files| {
             let (chain, key) = identity(&files[0], &files[1])?;
             let mut config = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?

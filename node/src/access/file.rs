@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::discovery::read_text;
 use crate::pattern::Pattern;
+use crate::text_file::read_text;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -146,7 +146,7 @@ impl Jwt {
         ensure!(resource.is_some(), "`resource` must be the URL that clients connect to");
         let jwks = reqwest::Url::parse(&self.jwks).context("`jwks` is not a URL")?;
         ensure!(
-            crate::http_client::is_private(&jwks),
+            crate::net::http_client::is_private(&jwks),
             "`jwks` must be https, or anyone on the way could sign tokens"
         );
         ensure!(

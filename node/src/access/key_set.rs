@@ -113,7 +113,7 @@ impl KeySet {
 
     async fn fetch(&self) -> Result<Vec<Key>> {
         let url = Url::parse(&self.url)?;
-        let client = crate::http_client::builder(&url)
+        let client = crate::net::http_client::builder(&url)
             .redirect(reqwest::redirect::Policy::none())
             .timeout(FETCH_TIMEOUT)
             .build()?;

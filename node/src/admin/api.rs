@@ -13,18 +13,18 @@ use serde::{Deserialize, Serialize};
 use super::preview::{Change, Preview};
 use super::report::{Status, Tools};
 use crate::access::Caller;
-use crate::coordinator::State;
+use crate::cluster::Cluster;
 use crate::dashboard;
 use crate::front::http::{self as web, Body, Refusal};
 use crate::front::{Front, sight};
 use crate::host::Host;
-use crate::router::Router;
+use crate::plan::State;
 use crate::telemetry::activity::Activity;
 use crate::telemetry::audit;
 use crate::telemetry::prometheus;
 
 pub struct Api {
-    pub router: Arc<Router>,
+    pub cluster: Arc<Cluster>,
     pub host: Arc<Host>,
     pub front: Arc<Front>,
     /// Set once the registry has been reached.
@@ -60,15 +60,15 @@ impl Api {
         let answer = match (request.method().clone(), request.uri().path()) {
             (Method::GET, path) if let Some(file) = dashboard::file(path) => return Ok(file),
             (Method::GET, "/metrics") => return Ok(web::typed(prometheus::CONTENT_TYPE, prometheus::page())),
-            (Method::GET, "/api/activity") => Json::of(&Activity::gather(&self.router, "").await),
+            (Method::GET, "/api/activity") => Json::of(&Activity::gather(&self.cluster, "").await),
             (Method::GET, path) if let Some(trace) = path.strip_prefix("/api/traces/") => {
-                Json::of(&Activity::gather(&self.router, trace).await)
+                Json::of(&Activity::gather(&self.cluster, trace).await)
             }
             (Method::GET, "/api/status") => Json::of(&self.status().await),
-            (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.router.view(), None)),
+            (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.cluster.view(), None)),
             (Method::POST, "/api/tool") => Json::of(&{
                 let name: String = self.body(request).await?;
-                let view = self.router.view();
+                let view = self.cluster.view();
                 let mut found = Tools::new(&view, Some(&name));
                 // `hivemesh call` needs the schema, which is all that any caller may know.
                 found.tools.retain_mut(|tool| {
@@ -82,7 +82,7 @@ impl Api {
             }),
             (Method::POST, "/api/preview") => Json::of(&{
                 let identities: Vec<Identity> = self.body(request).await?;
-                Preview::new(&self.router.view(), &Change::Offer(&identities))
+                Preview::new(&self.cluster.view(), &Change::Offer(&identities))
             }),
             (Method::POST, "/api/promote") => {
                 Json::of(&self.promote(caller, self.body(request).await?).await?)
@@ -100,7 +100,7 @@ impl Api {
 
     /// The status, with the last output of each failing instance, fetched from its node.
     async fn status(&self) -> Status {
-        let view = self.router.view();
+        let view = self.cluster.view();
         let mut status = Status::new(&view);
         let instances =
             status.addons.iter_mut().flat_map(|it| std::iter::repeat(&it.identity.id).zip(&mut it.instances));
@@ -121,7 +121,7 @@ impl Api {
     }
 
     fn preview(&self, addon: &AddonId, change: &Change) -> Result<Preview, Refusal> {
-        let view = self.router.view();
+        let view = self.cluster.view();
         let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no addon {addon}"));
         view.snapshot.records.contains_key(addon).then(|| Preview::new(&view, change)).ok_or_else(unknown)
     }
@@ -145,7 +145,7 @@ impl Api {
             return Ok(preview);
         }
         let refuse = |why: String| Err(Refusal::new(StatusCode::CONFLICT, why));
-        let nodes = list(self.router.view().snapshot.instances_of(addon).map(|(node, _)| node));
+        let nodes = list(self.cluster.view().snapshot.instances_of(addon).map(|(node, _)| node));
         if !nodes.is_empty() {
             return refuse(format!(
                 "{addon} is still offered by {nodes}: delete its manifest there, or stop its process"

@@ -7,8 +7,8 @@ use hivemesh_registry::Blob;
 
 use super::report::Status;
 use crate::catalog::{Publisher, Version};
-use crate::coordinator::State;
-use crate::router::View;
+use crate::cluster::View;
+use crate::plan::State;
 
 pub fn publisher() -> Publisher {
     let definitions = Definitions::tools([json!({

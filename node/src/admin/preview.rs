@@ -8,9 +8,9 @@ use hivemesh_registry::{Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, Publisher, barred};
-use crate::coordinator::Plan;
+use crate::cluster::View;
 use crate::mcp::List;
-use crate::router::View;
+use crate::plan::Plan;
 
 pub enum Change<'a> {
     Promote(&'a AddonId),

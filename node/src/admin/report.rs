@@ -7,9 +7,9 @@ use hivemesh_registry::{InstanceState, Link, NodeName, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Entry;
-use crate::coordinator::State;
+use crate::cluster::View;
 use crate::mcp::List;
-use crate::router::View;
+use crate::plan::State;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {

@@ -6,9 +6,9 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
+use crate::manifest::Program;
 use futures_util::FutureExt;
 use hivemesh_addon_sdk::local::{Group, clean_command};
-use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::{Error, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{ChildStdin, ChildStdout};

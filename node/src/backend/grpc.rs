@@ -5,9 +5,9 @@ pub mod contract;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::manifest::Program;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::grpc::{Certificates, Holder, LISTEN_VARIABLE, endpoint, receive, status_error};
-use hivemesh_addon_sdk::manifest::Program;
 use hivemesh_addon_sdk::{
     Addon, AddonId, Call, Definitions, Delivery, Error, Health, Host, Identity, Method, Reply, Result,
 };

@@ -9,24 +9,26 @@ mod linked;
 mod listed;
 mod output;
 mod prefixed;
-mod secrets;
+
 mod tickets;
 
+use crate::manifest::Manifest;
+use crate::manifest::{Program, Server, Severity, Source, nearest};
 pub use alone::alone;
 pub use grpc::contract::Contract;
 pub use grpc::{ENVELOPE, describe};
 use hivemesh_addon_sdk::grpc::Certificates;
-use hivemesh_addon_sdk::manifest::{Program, Server, Severity, Source, nearest};
-use hivemesh_addon_sdk::{Addon, Constructor, Manifest};
+use hivemesh_addon_sdk::{Addon, Constructor};
 pub use output::Output;
-pub use secrets::Secrets;
+
 pub use tickets::Tickets;
 use tokio::sync::watch;
 
-use crate::http_client::is_private;
 use crate::limits::Limits;
+use crate::manifest::Secrets;
 use crate::mcp::Revision;
 use crate::memory::{Account, Budget, Holder};
+use crate::net::http_client::is_private;
 
 /// Builds a fresh addon, on the thread where it will run.
 pub type Build = Box<dyn FnOnce() -> Box<dyn Addon> + Send>;

@@ -9,7 +9,7 @@ use hivemesh_addon_sdk::AddonId;
 use parking_lot::Mutex;
 use tokio::io::AsyncRead;
 
-use super::Secrets;
+use crate::manifest::Secrets;
 use crate::mcp::lines::{Line, Lines};
 
 const KEPT: usize = 8;

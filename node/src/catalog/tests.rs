@@ -6,9 +6,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::coordinator::Plan;
-use crate::coordinator::tests::{edit, id, play, sketches};
 use crate::mcp::Revision;
+use crate::plan::Plan;
+use crate::plan::tests::{edit, id, play, sketches};
 
 fn tool(name: impl ToString, description: &str) -> Value {
     json!({"name": name.to_string(), "description": description, "inputSchema": {"type": "object"}})

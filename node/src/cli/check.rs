@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::manifest::{Severity, nearest};
 use anyhow::Result;
 use clap::Args;
-use hivemesh_addon_sdk::manifest::{Severity, nearest};
 use hivemesh_addon_sdk::{AddonId, Identity, Json};
 use hivemesh_registry::Snapshot;
 use serde::Serialize;
@@ -16,8 +16,8 @@ use super::print::{self, joined};
 use crate::admin::preview::{Change, NewOwner, Preview};
 use crate::admin::report::Status;
 use crate::backend;
-use crate::coordinator::Graph;
 use crate::discovery::{self, Inventory, Problem};
+use crate::plan::Graph;
 
 #[derive(Args)]
 pub struct Check {

@@ -9,8 +9,8 @@ use reqwest::{RequestBuilder, Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::http_client;
 use crate::mcp::Message;
+use crate::net::http_client;
 use crate::serve::ControlSocket;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7700";

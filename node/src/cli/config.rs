@@ -5,13 +5,13 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::manifest::{Document, nearest};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches, CommandFactory, ValueHint};
 use hivemesh_addon_sdk::Value;
-use hivemesh_addon_sdk::manifest::{Document, nearest};
 
 use super::Command;
-use crate::discovery::read_text;
+use crate::text_file::read_text;
 
 const PATHS: &str = "addons";
 

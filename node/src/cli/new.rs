@@ -19,7 +19,7 @@ const LOCK: &str = include_str!("../../../Cargo.lock");
 
 /// Rust's keywords, and the names that Cargo or the project's own dependencies take.
 const TAKEN: &str = "abstract alloc as async await become box break build const continue core crate deps do dyn else enum \
-    examples extern false final fn for gen hivemesh_addon_macros hivemesh_addon_sdk hivemesh_proto if impl in incremental \
+    examples extern false final fn for gen hivemesh_addon_core hivemesh_addon_macros hivemesh_addon_sdk hivemesh_proto if impl in incremental \
     let loop macro match mod move mut override priv proc_macro pub ref return schemars self serde static std struct super \
     test tokio trait true try type typeof unsafe unsized use virtual where while yield";
 

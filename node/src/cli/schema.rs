@@ -1,7 +1,8 @@
 //! `hivemesh schema`: JSON Schemas for editors, made from the same tables that the files are read with.
 
+use crate::manifest::Manifest;
 use clap::{Arg, ArgAction, Args, CommandFactory, ValueEnum};
-use hivemesh_addon_sdk::{Manifest, Value, json};
+use hivemesh_addon_sdk::{Value, json};
 
 use super::{Command, config, print};
 
@@ -62,7 +63,7 @@ fn key_schema(flag: &Arg) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use hivemesh_addon_sdk::manifest::Document;
+    use crate::manifest::Document;
 
     use super::*;
 

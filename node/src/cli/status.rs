@@ -11,7 +11,7 @@ use hivemesh_addon_sdk::Json;
 use super::client::{Connection, Unreachable};
 use super::print::{self, Progress, joined};
 use crate::admin::report::{Addon, Instance, Node, Status, Tool, Tools};
-use crate::coordinator::State;
+use crate::plan::State;
 
 const LONGEST_DESCRIPTION: usize = 70;
 const POLL: Duration = Duration::from_millis(500);

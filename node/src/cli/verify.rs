@@ -4,17 +4,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::manifest::Manifest;
 use clap::Args;
 use hivemesh_addon_sdk::{
-    Addon, AddonId, Call, Definitions, Error, Health, Host, Json, Manifest, Method, Result, unwound,
+    Addon, AddonId, Call, Definitions, Error, Health, Host, Json, Method, Result, unwound,
 };
 use hivemesh_registry::Blob;
 use serde::Serialize;
 
 use super::print;
-use crate::backend::{self, Context, Contract, NodeSettings, Output, Secrets};
+use crate::backend::{self, Context, Contract, NodeSettings, Output};
 use crate::catalog::Version;
 use crate::discovery;
+use crate::manifest::Secrets;
 
 /// For any step but a start or a call, which have the manifest's own limits.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -1,9 +1,9 @@
 //! `hivemesh why`: follows an addon's dependencies to the root cause of its state.
 
+use crate::manifest::nearest;
 use anyhow::{Result, bail};
 use clap::Args;
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_addon_sdk::manifest::nearest;
 use serde::Serialize;
 
 use super::client::Connection;

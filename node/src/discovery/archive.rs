@@ -10,8 +10,8 @@ use hivemesh_registry::Digest;
 use zip::ZipArchive;
 
 use super::locate;
-use super::read::LARGEST_FILE;
 use crate::private;
+use crate::text_file::MAX_FILE_SIZE;
 
 pub const MOST_ENTRIES: usize = 200_000;
 pub const DEEPEST: usize = 64;
@@ -31,12 +31,12 @@ impl Archive {
         let names = self.0.file_names().filter_map(Result::ok);
         let mut names: Vec<_> = names.filter(|name| is_manifest(name)).map(String::from).collect();
         names.sort();
-        let (mut manifests, mut room) = (Vec::new(), LARGEST_FILE);
+        let (mut manifests, mut room) = (Vec::new(), MAX_FILE_SIZE);
         for name in names {
             let (entry, mut bytes) = (self.0.by_name(&name)?, Vec::new());
             let inside = place(&name)?;
             let size = entry.take(room + 1).read_to_end(&mut bytes)? as u64;
-            ensure!(size <= room, "its manifests are larger than {} MiB", LARGEST_FILE >> 20);
+            ensure!(size <= room, "its manifests are larger than {} MiB", MAX_FILE_SIZE >> 20);
             room -= size;
             manifests.push((inside, bytes));
         }

@@ -1,8 +1,8 @@
 //! hive-mcp's manifests: one EDN map, whose keys under `:addon/` are a manifest's keys.
 //! Keywords and symbols become texts, sets become lists, and a tag gives way to its value.
 
+use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::Value;
-use hivemesh_addon_sdk::manifest::{Document, Problem};
 
 pub const DEEPEST: usize = 64;
 const HINT: &str = r#"a manifest is one map, such as {:addon/id "acme.search" :addon/type :native}"#;

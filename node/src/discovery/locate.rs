@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use hivemesh_addon_sdk::manifest::Severity;
+use crate::manifest::Severity;
 
 use super::{Inventory, Problem};
 

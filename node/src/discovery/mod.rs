@@ -17,11 +17,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::manifest::Severity;
-use hivemesh_addon_sdk::{AddonId, Identity, Manifest};
+use crate::manifest::Manifest;
+use crate::manifest::Severity;
+use hivemesh_addon_sdk::{AddonId, Identity};
 use hivemesh_registry::Unreadable;
 pub use problem::Problem;
-pub use read::{decode, read_text};
+
 pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;

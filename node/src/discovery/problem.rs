@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::manifest::Severity;
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_addon_sdk::manifest::Severity;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {

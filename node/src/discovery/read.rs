@@ -1,44 +1,23 @@
 //! From one file to the addons that it describes.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::{env, fs, io};
+use std::{env, io};
 
+use crate::manifest::Manifest;
+use crate::manifest::{self, Document, Reading, Severity};
 use anyhow::Result;
-use hivemesh_addon_sdk::manifest::{self, Document, Reading, Severity};
-use hivemesh_addon_sdk::{AddonId, Manifest};
+use hivemesh_addon_sdk::AddonId;
 
 use super::archive::Archive;
 use super::locate::{File, Format};
 use super::redact::PrivateText;
 use super::{Inventory, Offering, Problem, Source, edn, server_list, this_node};
 use crate::backend;
+use crate::text_file::{decode, read_text};
 
-pub const LARGEST_FILE: u64 = 4 << 20;
 /// The keys that can name a file beside the manifest.
 const NAMING_FILES: &[&str] = &["command", "tools", "openapi", "descriptor-set"];
-
-/// A user's text file: UTF-8, or UTF-16 with a byte order mark.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
-    }
-    decode(&bytes)
-}
-
-pub fn decode(bytes: &[u8]) -> io::Result<String> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (text, _, true) => {
-            let line =
-                text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
-            Err(io::Error::other(format!("line {line} is not UTF-8 text")))
-        }
-    }
-}
 
 /// Each addon in `file`.
 pub fn offerings(file: &File, inventory: &mut Inventory) -> Vec<(Offering, Source)> {

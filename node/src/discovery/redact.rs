@@ -1,7 +1,7 @@
 //! The reason why a manifest is invalid is stored in the registry, where no text of its private keys may be.
 
+use crate::manifest::{self, Document};
 use hivemesh_addon_sdk::Value;
-use hivemesh_addon_sdk::manifest::{self, Document};
 
 /// A problem's message puts what it quotes between these.
 const QUOTES: [char; 5] = ['`', '"', '{', '}', ':'];

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hivemesh_addon_sdk::manifest::{Bridge, Server, Source};
+use crate::manifest::{Bridge, Server, Source};
 use tokio::sync::watch;
 use walkdir::{DirEntry, WalkDir};
 

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use hivemesh_registry::Digest;
 use reqwest::Url;
 
-use crate::http_client::is_loopback;
+use crate::net::http_client::is_loopback;
 use crate::private;
 
 /// Names the server lists whose entries have led to this process.

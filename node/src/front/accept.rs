@@ -9,10 +9,11 @@ use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code, unwound};
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
+use super::legacy::batch;
+use super::legacy::session::Session;
 use super::relay::Relay;
 use super::request::Request;
-use super::session::Session;
-use super::{Front, Outbox, Outgoing, Verdict, batch};
+use super::{Front, Outbox, Outgoing, Verdict};
 use crate::limits::Limits;
 use crate::mcp::{self, Invalid, Message};
 use crate::memory::Room;

@@ -9,7 +9,8 @@ use super::seal::Continuation;
 use super::sight;
 use crate::access::Caller;
 use crate::catalog::{Entry, composite};
-use crate::router::{Among, Resolution, Resolver, Router, Target, View};
+use crate::cluster::View;
+use crate::router::{Among, Resolution, Resolver, Router, Target};
 use crate::telemetry::audit::CallRecord;
 
 /// One call's way through the rules. The router asks again if the view changes while the call waits.

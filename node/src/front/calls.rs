@@ -28,7 +28,7 @@ impl Front {
         let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
         let mut call = self.prepare(method, name, &mut request)?;
         let span = {
-            let catalog = &self.router.view().catalog;
+            let catalog = &self.router.cluster.view().catalog;
             if catalog.owner(method, &call.name).is_none() {
                 self.lists_wanted_here.notify_one();
             }
@@ -37,17 +37,19 @@ impl Front {
         *record = CallRecord::begin(&call);
         let mut admission =
             Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), record);
-        let outcome =
-            match sealed.map(|sealed| Continuation::open(&sealed, &call, &self.router.view())).transpose() {
-                Ok(continuation) => {
-                    if let Some(earlier) = &continuation {
-                        (call.state, call.client.id) = (earlier.state.clone(), ClientId(earlier.client));
-                    }
-                    admission.continuation = continuation;
-                    self.converse(&mut call, &mut admission, &request, outbox).await
+        let outcome = match sealed
+            .map(|sealed| Continuation::open(&sealed, &call, &self.router.cluster.view()))
+            .transpose()
+        {
+            Ok(continuation) => {
+                if let Some(earlier) = &continuation {
+                    (call.state, call.client.id) = (earlier.state.clone(), ClientId(earlier.client));
                 }
-                Err(error) => Err(admission.refuse("invalid requestState", error)),
-            };
+                admission.continuation = continuation;
+                self.converse(&mut call, &mut admission, &request, outbox).await
+            }
+            Err(error) => Err(admission.refuse("invalid requestState", error)),
+        };
         span.end(&outcome);
         let scope = self.cache_scope(&request.caller);
         match outcome {
@@ -121,8 +123,11 @@ impl Front {
                 mcp::require_support(&call.client, &question.string("method").unwrap_or_default(), &params)?;
             }
             if request.revision.is_modern() {
-                let state =
-                    input.state.is_some().then(|| next.seal(call, &self.router.view())).transpose()?;
+                let state = input
+                    .state
+                    .is_some()
+                    .then(|| next.seal(call, &self.router.cluster.view()))
+                    .transpose()?;
                 return Ok(Reply::InputRequired(InputRequired { state, ..input }));
             }
             call.answers = Some(Box::pin(self.ask(&input.questions, &next, call, outbox)).await?);

@@ -9,8 +9,8 @@ use hivemesh_addon_sdk::{ClientId, Error, code};
 use tokio::sync::mpsc;
 
 use super::accept::Accepted;
-use super::session::Session;
-use super::wishes::Wish;
+use super::legacy::session::Session;
+use super::legacy::session_state::Wish;
 use super::{Front, Outbox};
 use crate::access::Caller;
 use crate::mcp::lines::{Line, id_at_ends};

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use tokio_stream::StreamMap;
 
 use super::admission::Admission;
+use super::legacy::session::Session;
+use super::legacy::session_state::{MAX_URI_LENGTH, MOST_SUBSCRIPTIONS, Wishes, too_many_uris};
 use super::request::Request;
-use super::session::Session;
-use super::wishes::{MAX_URI_LENGTH, MOST_SUBSCRIPTIONS, Wishes, too_many_uris};
 use super::{Front, Outbox, results, send, sight};
 use crate::access::Caller;
 use crate::mcp::{self, List, meta};
@@ -105,7 +105,7 @@ impl Front {
 
     fn fingerprints(&self, caller: &Caller) -> [u64; 4] {
         if caller.is_restricted() {
-            sight::fingerprints(caller, &self.router.view().catalog)
+            sight::fingerprints(caller, &self.router.cluster.view().catalog)
         } else {
             *self.lists.borrow()
         }
@@ -170,9 +170,10 @@ impl Front {
 
     async fn stay_subscribed(&self, uri: String, client: &Client, caller: Arc<Caller>, events: Events) {
         let mut call = Call { client: client.clone(), events, ..Call::new(Method::Subscribe, uri.clone()) };
-        let owner =
-            || self.router.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone());
-        let (mut changes, mut failures) = (self.router.changes(), 0);
+        let owner = || {
+            self.router.cluster.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone())
+        };
+        let (mut changes, mut failures) = (self.router.cluster.changes(), 0);
         loop {
             let (since, first_owner) = (Instant::now(), owner());
             let subscribe = async {

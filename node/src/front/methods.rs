@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 
+use super::legacy::session_state::Wish;
 use super::request::{Request, parse_level};
 use super::results::CacheScope;
-use super::wishes::Wish;
 use super::{Front, Outbox, results, sight};
 use crate::access::Caller;
 use crate::mcp::{self, List, Revision, meta};
@@ -72,6 +72,7 @@ impl Front {
             ("resources/subscribe", false) => {
                 let uri = request.take_string("uri")?;
                 self.router
+                    .cluster
                     .view()
                     .catalog
                     .owner(Method::Subscribe, &uri)
@@ -98,7 +99,7 @@ impl Front {
         let make = || {
             sight::page(
                 &request.caller,
-                &self.router.view().catalog,
+                &self.router.cluster.view().catalog,
                 list,
                 cursor.as_deref(),
                 request.revision,
@@ -128,9 +129,10 @@ impl Front {
     /// Every capability is declared, because an addon that has it may arrive at any time.
     async fn greeting(&self, caller: &Caller) -> Object {
         self.lists_wanted_here.notify_one();
-        let mut changes = self.router.changes();
-        let first_view =
-            async { while self.router.view().snapshot.mesh.is_none() && changes.changed().await.is_ok() {} };
+        let mut changes = self.router.cluster.changes();
+        let first_view = async {
+            while self.router.cluster.view().snapshot.mesh.is_none() && changes.changed().await.is_ok() {}
+        };
         tokio::time::timeout(FIRST_VIEW_TIMEOUT, first_view).await.ok();
         let capabilities = json!({
             "tools": {"listChanged": true},
@@ -139,7 +141,7 @@ impl Front {
             "completions": {},
             "logging": {},
         });
-        let instructions = sight::instructions(caller, &self.router.view().catalog)
+        let instructions = sight::instructions(caller, &self.router.cluster.view().catalog)
             .map(|text| ("instructions", Json::of(&text)));
         [("capabilities", capabilities.into())].into_iter().chain(instructions).collect()
     }

@@ -7,24 +7,21 @@
 
 mod accept;
 mod admission;
-mod batch;
 mod calls;
 mod connection;
 pub mod http;
+mod legacy;
 mod listen;
 mod methods;
 mod outgoing;
-mod questions;
 mod relay;
 mod request;
 mod request_room;
 mod results;
 mod seal;
-mod session;
 pub mod sight;
 pub mod stdio;
 mod url_elicitation;
-mod wishes;
 
 use std::sync::Arc;
 
@@ -33,6 +30,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::legacy::{questions, session_state};
 use self::outgoing::{Outbox, Outgoing, Verdict, send};
 use crate::access::{Access, Caller};
 use crate::limits::Limits;
@@ -64,7 +62,7 @@ pub struct Front {
     /// A fingerprint of each list, as a caller who may see everything has it.
     lists: watch::Sender<[u64; 4]>,
     in_flight: accept::InFlight,
-    wishes: wishes::Table,
+    wishes: session_state::Table,
     questions: questions::Open,
     connections: connection::Table,
 }
@@ -87,7 +85,7 @@ impl Front {
             requests: TaskTracker::new(),
             lists: watch::Sender::default(),
             in_flight: accept::InFlight::default(),
-            wishes: wishes::Table::default(),
+            wishes: session_state::Table::default(),
             questions: questions::Open::default(),
             connections: connection::Table::default(),
         }
@@ -110,9 +108,9 @@ impl Front {
 
     /// Wakes listeners when the catalog changes. It never returns.
     pub async fn follow_lists(&self) {
-        let (mut changes, mut seen) = (self.router.changes(), std::sync::Weak::new());
+        let (mut changes, mut seen) = (self.router.cluster.changes(), std::sync::Weak::new());
         loop {
-            let catalog = self.router.view().catalog.clone();
+            let catalog = self.router.cluster.view().catalog.clone();
             if !std::mem::replace(&mut seen, Arc::downgrade(&catalog)).ptr_eq(&seen) {
                 let now = sight::fingerprints(&Caller::unrestricted(), &catalog);
                 // Even if these are the same: a new owner may be one that some caller may not use.

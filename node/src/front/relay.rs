@@ -8,7 +8,7 @@ use hivemesh_addon_sdk::{ClientId, Json, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Front;
-use super::wishes::{Wish, Wishes};
+use super::legacy::session_state::{Wish, Wishes};
 
 const LISTS_WANTED_PAUSE: Duration = Duration::from_secs(1);
 
@@ -40,7 +40,7 @@ pub enum Relay {
 
 impl Front {
     pub(super) async fn broadcast(&self, relay: &Relay) {
-        let (view, message) = (self.router.view(), Json::of(relay));
+        let (view, message) = (self.router.cluster.view(), Json::of(relay));
         join_all(view.fronts().map(|front| front.relay(message.clone())).collect::<Vec<_>>()).await;
     }
 
@@ -49,7 +49,7 @@ impl Front {
         loop {
             self.lists_wanted_here.notified().await;
             self.apply(Relay::ListsWanted);
-            let view = self.router.view();
+            let view = self.router.cluster.view();
             let peers = view.peers.values().filter(|peer| peer.answers());
             join_all(peers.map(|peer| peer.relay(Json::of(&Relay::ListsWanted))).collect::<Vec<_>>()).await;
             drop(view);
@@ -89,7 +89,7 @@ impl Front {
 
     /// Learns what clients asked of the other fronts before this one started.
     pub async fn catch_up(&self) {
-        let view = self.router.view();
+        let view = self.router.cluster.view();
         let replies =
             join_all(view.fronts().map(|front| front.relay(Json::of(&Relay::CatchUp))).collect::<Vec<_>>())
                 .await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hivemesh_addon_sdk::{Client, Error, Json, Level, Object, Result, TraceContext, code, json};
 use http::HeaderMap;
 
-use super::session::Session;
+use super::legacy::session::Session;
 use crate::access::Caller;
 use crate::mcp::{Revision, headers, meta};
 

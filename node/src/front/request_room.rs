@@ -22,7 +22,7 @@ impl Front {
         let in_header =
             http.and_then(|all| all.get(headers::NAME)).and_then(headers::decode).map(String::from);
         let in_body = memchr::memmem::find_iter(start, NAME_KEY).take(MAX_NAMES_TRIED).filter_map(name_at);
-        let catalog = &self.router.view().catalog;
+        let catalog = &self.router.cluster.view().catalog;
         let owner = in_header.into_iter().chain(in_body).find_map(|name| {
             let owner =
                 catalog.owner(Method::CallTool, &name).or_else(|| catalog.owner(Method::GetPrompt, &name));

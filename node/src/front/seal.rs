@@ -11,8 +11,8 @@ use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Result};
 use hivemesh_registry::NodeName;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::View;
 use crate::mcp;
-use crate::router::View;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hivemesh_addon_sdk::Manifest;
+use crate::manifest::Manifest;
 use hivemesh_registry::Stamp;
 use tokio::time::Instant;
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hivemesh_addon_sdk::manifest::Limits;
+use crate::manifest::Limits;
 use hivemesh_addon_sdk::{
     Addon, AddonId, Call, Delivery, Error, EventFilter, InputRequired, Mesh, Method, Reply, Result, code,
 };
@@ -19,7 +19,8 @@ use tokio_util::task::TaskTracker;
 use super::actor::Mailbox;
 use super::parked::ParkedCalls;
 use super::pause::PausedNames;
-use crate::backend::{self, Secrets};
+use crate::backend::{self};
+use crate::manifest::Secrets;
 use crate::memory::{self, Account};
 use crate::telemetry::Wait;
 
@@ -130,7 +131,7 @@ impl Gate {
             return Err(Error { code: code::OVERLOADED, ..self.error(Delivery::Refused, load) });
         }
         // One of the turns that it would wait for is held by its own caller.
-        if self.turns.available_permits() == 0 && call.chain.contains(&self.id) {
+        if self.turns.available_permits() == 0 && call.routing.chain.contains(&self.id) {
             return Err(self.error(
                 Delivery::Refused,
                 format!("is called again from its own call, and its `concurrency` is {concurrency}"),
@@ -214,7 +215,7 @@ impl Gate {
 
     async fn run(&self, addon: &dyn Addon, call: Call) -> Result<Reply> {
         // A nested call's result takes no room: it goes to an addon, which may keep it for as long as it likes.
-        let is_nested = !call.chain.is_empty();
+        let is_nested = call.routing.is_nested();
         let pausable = self.paused.as_ref().filter(|_| !is_nested).map(|paused| (paused, call.name.clone()));
         let mut outcome = match &pausable {
             Some((paused, name)) => paused.run(name, addon.call(call)).await,

@@ -21,8 +21,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::manifest::Manifest;
 use arc_swap::ArcSwap;
-use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Manifest, Mesh, Reply, Result};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Reply, Result};
 use instance::Instance;
 pub use instance::Load;
 use parking_lot::Mutex;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::manifest::Manifest;
 use actix::Arbiter;
-use hivemesh_addon_sdk::{Host, Manifest, Mesh};
+use hivemesh_addon_sdk::{Host, Mesh};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use crate::manifest::Manifest;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hivemesh_addon_sdk::{Health, Manifest};
+use hivemesh_addon_sdk::Health;
 use hivemesh_registry::{Blob, InstanceState, Stamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -15,8 +16,9 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::Attempt;
 use super::run::Run;
 use super::{Instance, Settings};
-use crate::backend::{self, Secrets};
+use crate::backend::{self};
 use crate::discovery::Offering;
+use crate::manifest::Secrets;
 use crate::wait::when;
 
 /// What the host tells a supervisor. Dropping their sender stops the instance.

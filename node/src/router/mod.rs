@@ -1,31 +1,21 @@
 //! Takes a call to an instance of its owner, here or on a peer. It waits while the owner is starting, and tries
 //! again only when that cannot run a call twice, or when running it twice does no harm.
 
-mod lapsed;
 mod nested;
-mod peer;
-mod route;
 mod target;
-mod view;
-mod viewer;
 mod waiting;
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result, code};
 use hivemesh_registry::NodeName;
-pub use peer::{Dialing, Peer};
-use route::InFlight;
 pub use target::{Among, Resolution, Resolver, Target};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-pub use view::View;
-pub use viewer::Viewer;
 use waiting::{WaitingCall, WaitingCalls};
 
+use crate::cluster::{Cluster, InFlight, View};
 use crate::host::Host;
 use crate::telemetry::Wait;
 use crate::wait::when;
@@ -40,12 +30,11 @@ const MOST_LOSSES: usize = 3;
 const HANDOVER: Duration = Duration::from_secs(10);
 
 pub struct Router {
-    pub node: NodeName,
+    pub cluster: Arc<Cluster>,
     /// Answers the built-in tool, for an operator or for anyone else.
     pub built_in: fn(&View, bool) -> Reply,
     host: Arc<Host>,
-    view: ArcSwap<View>,
-    changes: watch::Sender<()>,
+
     waiting: WaitingCalls,
 }
 
@@ -91,29 +80,8 @@ impl History {
 }
 
 impl Router {
-    pub fn new(node: NodeName, host: Arc<Host>, built_in: fn(&View, bool) -> Reply) -> Self {
-        Self {
-            node,
-            built_in,
-            host,
-            view: ArcSwap::from_pointee(View::empty()),
-            changes: watch::Sender::new(()),
-            waiting: WaitingCalls::default(),
-        }
-    }
-
-    pub fn view(&self) -> Arc<View> {
-        self.view.load_full()
-    }
-
-    /// Signals each new view.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
-    }
-
-    fn publish(&self, view: View) {
-        self.view.store(Arc::new(view));
-        self.changes.send_replace(());
+    pub fn new(cluster: Arc<Cluster>, host: Arc<Host>, built_in: fn(&View, bool) -> Reply) -> Self {
+        Self { cluster, built_in, host, waiting: WaitingCalls::default() }
     }
 
     /// `resolve` finds the target in a view, or settles the call itself. It is asked again when the view changes.
@@ -123,7 +91,7 @@ impl Router {
         let mut resolved: Option<(u64, Target)> = None;
         loop {
             let (target, next) = {
-                let view = self.view.load();
+                let view = self.cluster.peek();
                 let target = match resolved.take() {
                     Some((serial, target)) if serial == view.serial => target,
                     _ => match resolve(&view, call) {
@@ -145,7 +113,7 @@ impl Router {
                     let node = replica.0.node.clone();
                     match self.send(&target.addon, &replica, checked).await {
                         Err(error) if may_retry(&error, target, &history) => {
-                            call.position.retries += u32::from(error.delivery != Delivery::Early);
+                            call.routing.position.retries += u32::from(error.delivery != Delivery::Early);
                             if error.delivery == Delivery::Lost {
                                 history.losses.push((node.clone(), error.clone()));
                             }
@@ -173,7 +141,7 @@ impl Router {
             }
         }
         history.failures.clear();
-        let mut changes = self.changes();
+        let mut changes = self.cluster.changes();
         tokio::select! {
             biased;
             () = when(call.deadline.map(sleep_until)) => Err(Error::new(format!("timed out: {why}"))),

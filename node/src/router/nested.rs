@@ -3,14 +3,16 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
+use crate::manifest::Manifest;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{
-    AddonId, Call, Error, Gateway, InputRequired, Json, Manifest, Mesh, Object, Reach, Reply, Result,
+    AddonId, Call, Error, Gateway, InputRequired, Json, Mesh, Object, Reach, Reply, Result,
 };
 use hivemesh_registry::NodeName;
 
-use super::{Among, Resolution, Resolver, Routed, Router, Target, View};
+use super::{Among, Resolution, Resolver, Routed, Router, Target};
 use crate::catalog::Entry;
+use crate::cluster::View;
 use crate::mcp::List;
 
 /// Calls of a shadowed tool do not count: they lead down the load order, so they cannot loop.
@@ -44,11 +46,13 @@ fn found(value: Option<Json>) -> Resolution {
 #[async_trait]
 impl Gateway for Nested {
     async fn invoke(&self, reach: Reach, mut call: Call) -> Result<Reply> {
-        call.chain.push(self.addon.clone());
-        call.depth += u32::from(reach != Reach::Shadowed);
-        if call.depth > DEEPEST {
-            let last: Vec<_> =
-                call.chain[call.chain.len().saturating_sub(6)..].iter().map(AddonId::as_str).collect();
+        call.routing.chain.push(self.addon.clone());
+        call.routing.depth += u32::from(reach != Reach::Shadowed);
+        if call.routing.depth > DEEPEST {
+            let last: Vec<_> = call.routing.chain[call.routing.chain.len().saturating_sub(6)..]
+                .iter()
+                .map(AddonId::as_str)
+                .collect();
             return Err(Error::new(format!(
                 "calls nest more than {DEEPEST} deep, most likely in a loop: … -> {}",
                 last.join(" -> ")

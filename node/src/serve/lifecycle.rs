@@ -14,14 +14,15 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::place::Place;
-use super::server::Server;
 use super::web::Web;
 use super::{Settings, settle};
 use crate::admin::health;
 use crate::backend::{NodeSettings, Tickets};
+use crate::cluster::{Dialing, Viewer};
 use crate::host::{self, Host, Roster};
 use crate::mcp::List;
-use crate::router::{Dialing, Router, Viewer};
+use crate::net::server::Server;
+use crate::router::Router;
 use crate::wait::when;
 use crate::workers::Workers;
 use crate::{coordinator, discovery, memory};
@@ -79,7 +80,7 @@ impl Node {
             max_message: self.settings.limits.max_message,
             results: self.web.front.result_budget.clone(),
         };
-        let viewer = Viewer::new(self.router.clone(), health::publisher(), dialing);
+        let viewer = Viewer::new(self.router.cluster.clone(), health::publisher(), dialing);
         let coordinate = self
             .place
             .has(Role::Coordinator)
@@ -116,7 +117,7 @@ impl Node {
             presence.send_modify(|presence| presence.node.draining = true);
             self.drain_clients().await;
             timeout(FAREWELL, OptionFuture::from(stdio.clone())).await.ok();
-            self.router.view().plan.order.clone()
+            self.router.cluster.view().plan.order.clone()
         };
         let work = async {
             roster.run(drain).await;
@@ -182,13 +183,13 @@ impl Node {
             "node {name} is starting: http {}, mesh {mesh}",
             self.url.as_deref().unwrap_or("none")
         );
-        settle::wait(&self.router, self.boot).await;
+        settle::wait(&self.router.cluster, self.boot).await;
         if self.place.has(Role::Front) {
             self.web.front.catch_up().await;
         }
         self.web.front.settled.cancel();
         self.settings.dev.as_ref().map(|dev| dev.send_replace(self.url.clone()));
-        let view = self.router.view();
+        let view = self.router.cluster.view();
         let tools =
             view.catalog.table(List::Tools).entries().iter().filter(|it| it.listing().is_some()).count();
         tracing::info!("node {name} is ready: addons {}, tools {tools}", view.plan.order.len());

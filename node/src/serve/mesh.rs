@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::manifest::Manifest;
+use crate::manifest::Source;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use hivemesh_addon_sdk::grpc::{CallEvents, Certificates, Holder, Presented, respond};
-use hivemesh_addon_sdk::manifest::Source;
-use hivemesh_addon_sdk::{AddonId, Call, Json, Manifest, Position, json};
+use hivemesh_addon_sdk::{AddonId, Call, Json, Position, json};
 use hivemesh_proto::mesh_server::{Mesh, MeshServer};
 use hivemesh_proto::peer_server::{Peer, PeerServer};
 use hivemesh_proto::{
@@ -22,13 +23,13 @@ use tonic::service::{Routes, interceptor::InterceptedService};
 use tonic::{Request, Response, Status};
 use tower::util::MapResponse;
 
-use super::server::Shared;
 use crate::backend::{self, ENVELOPE, Tickets};
 use crate::catalog;
+use crate::cluster::Cluster;
 use crate::front::Front;
 use crate::host::Host;
 use crate::memory;
-use crate::router::Router;
+use crate::net::server::Shared;
 use crate::telemetry::activity::Report;
 use crate::telemetry::audit;
 
@@ -41,7 +42,7 @@ pub struct MeshPort {
     pub host: Arc<Host>,
     pub is_host: bool,
     pub front: Arc<Front>,
-    pub router: Arc<Router>,
+    pub cluster: Arc<Cluster>,
     pub certificates: Certificates,
     /// Cancelled at the first sign of shutdown, which sends joined addons to another node.
     pub draining: CancellationToken,
@@ -81,7 +82,10 @@ impl Peer for MeshPort {
         let position =
             Position { trace: u128::from(trace_high) << 64 | u128::from(trace_low), span, retries: 0 };
         let holder = addon.parse().map_or(memory::Holder::Front, memory::Holder::Addon);
-        let run = |call| async move { host.call(&addon, Call { position, ..call }).await };
+        let run = |mut call: Call| async move {
+            call.routing.position = position;
+            host.call(&addon, call).await
+        };
         let mut response = respond(call.unwrap_or_default(), run)?;
         response.extensions_mut().insert(self.front.result_budget.account(holder));
         Ok(response)
@@ -136,7 +140,7 @@ impl Mesh for MeshPort {
         if identity.id != id {
             return Err(refuse(format!("{id} describes itself as {}", identity.id)));
         }
-        let barred = catalog::barred(&self.router.view().snapshot, &id);
+        let barred = catalog::barred(&self.cluster.view().snapshot, &id);
         if let Some(name) = identity.overrides.iter().find(|name| barred.iter().any(|it| it.matches(name))) {
             return Err(refuse(format!("{name:?} is protected, so {id} may not override it")));
         }

@@ -7,10 +7,8 @@ mod mesh;
 mod place;
 mod ports;
 mod security;
-mod server;
 mod settings;
 mod settle;
-mod stall;
 mod web;
 
 use std::sync::{Arc, OnceLock};
@@ -28,13 +26,14 @@ use self::lifecycle::Node;
 use self::mesh::MeshPort;
 use self::place::Place;
 use self::ports::Ports;
-use self::server::{Protocol, Server};
 use self::web::{Reach, Web};
 use crate::admin::api::Api;
 use crate::admin::health;
 use crate::backend::Tickets;
+use crate::cluster::Cluster;
 use crate::front::{Front, stdio};
 use crate::host::Host;
+use crate::net::server::{Protocol, Server};
 use crate::router::Router;
 use crate::telemetry::{self, Telemetry};
 use crate::wait::when;
@@ -58,14 +57,15 @@ pub async fn run(settings: Settings) -> Result<()> {
     security.access.clone().map(|path| tokio::spawn(credentials.access.clone().follow(path)));
     let store = place.store(&settings)?;
     let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
-    let router = Arc::new(Router::new(place.name.clone(), host.clone(), health::answer));
-    let telemetry = Telemetry::start(&router, &host, settings.slow_call)?;
+    let cluster = Arc::new(Cluster::new(place.name.clone()));
+    let router = Arc::new(Router::new(cluster.clone(), host.clone(), health::answer));
+    let telemetry = Telemetry::start(&cluster, &host, settings.slow_call)?;
     let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
     let web = Arc::new(Web {
         front: front.clone(),
         is_front: place.has(Role::Front),
         api: Api {
-            router: router.clone(),
+            cluster: cluster.clone(),
             host: host.clone(),
             front: front.clone(),
             registry: OnceLock::new(),
@@ -98,7 +98,7 @@ pub async fn run(settings: Settings) -> Result<()> {
             host: host.clone(),
             is_host,
             certificates: credentials.mesh.clone(),
-            router: router.clone(),
+            cluster: cluster.clone(),
             front: front.clone(),
             draining: draining.clone(),
         };

@@ -67,7 +67,7 @@ impl Security {
             .tls_cert
             .as_deref()
             .zip(self.tls_key.as_deref())
-            .map(|(certificate, key)| Acceptor::new(certificate, key, None));
+            .map(|(certificate, key)| crate::net::tls::client_acceptor(certificate, key));
         let mesh = self.mesh_certs.as_deref().map(Certificates::load);
         Ok(Credentials {
             access: Arc::new(Access::open(self.access.as_deref())?),

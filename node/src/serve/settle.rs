@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use hivemesh_registry::{InstanceState, Stamp};
 
-use crate::router::{Router, View};
+use crate::cluster::{Cluster, View};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Waits until this run of the node is in its own view and its addons have nothing more to do by themselves.
-pub async fn wait(router: &Router, boot: Stamp) {
-    let mut changes = router.changes();
+pub async fn wait(cluster: &Cluster, boot: Stamp) {
+    let mut changes = cluster.changes();
     let settle =
-        async { while !is_settled(&router.view(), router, boot) && changes.changed().await.is_ok() {} };
+        async { while !is_settled(&cluster.view(), cluster, boot) && changes.changed().await.is_ok() {} };
     if tokio::time::timeout(LONGEST_WAIT, settle).await.is_err() {
         tracing::warn!("some addons are still starting, and will be listed once they are ready");
     }
 }
 
-fn is_settled(view: &View, router: &Router, boot: Stamp) -> bool {
-    let (snapshot, name) = (&view.snapshot, &router.node);
+fn is_settled(view: &View, cluster: &Cluster, boot: Stamp) -> bool {
+    let (snapshot, name) = (&view.snapshot, &cluster.node);
     let Some(node) = snapshot.nodes.get(name).filter(|node| node.boot == boot) else { return false };
     snapshot.records.iter().all(|(id, record)| {
         let is_granted =

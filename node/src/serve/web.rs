@@ -12,12 +12,12 @@ use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
 use super::cors;
-use super::server::Shared;
 use crate::access::{Access, Denial, METADATA_PATH};
 use crate::admin::api::Api;
 use crate::front::Front;
 use crate::front::http::{self as mcp, Body, Refusal};
-use crate::http_client::is_loopback;
+use crate::net::http_client::is_loopback;
+use crate::net::server::Shared;
 use crate::telemetry::audit;
 
 pub struct Web {

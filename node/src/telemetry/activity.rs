@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{Clock, Record};
 use super::series::{self, BOUNDS, Kind};
 use super::{buffer, context, policy};
-use crate::router::Router;
+use crate::cluster::Cluster;
 
 /// From each node.
 const NOTABLE_CALLS: usize = 100;
@@ -102,14 +102,14 @@ impl Report {
 
 impl Activity {
     /// Every node's [`Report`].
-    pub async fn gather(router: &Router, trace: &str) -> Self {
-        let view = router.view();
+    pub async fn gather(cluster: &Cluster, trace: &str) -> Self {
+        let view = cluster.view();
         let asking = view.peers.iter().map(|(name, peer)| async move {
             let text = if peer.answers() { peer.activity(trace).await.ok() } else { None };
             (name.clone(), text.and_then(|text: Json| text.parse().ok()))
         });
         let mut nodes: BTreeMap<_, _> = join_all(asking.collect::<Vec<_>>()).await.into_iter().collect();
-        nodes.insert(router.node.clone(), Some(Report::new(trace)));
+        nodes.insert(cluster.node.clone(), Some(Report::new(trace)));
         Self { bounds: &BOUNDS, nodes }
     }
 }

@@ -83,7 +83,7 @@ impl CallRecord {
             "method": mcp::method_name(call.method),
             "name": &call.name[..call.name.floor_char_boundary(LONGEST_NAME)],
             "addon": null,
-            "trace_id": (call.position.trace != 0).then(|| format!("{:032x}", call.position.trace)),
+            "trace_id": (call.routing.position.trace != 0).then(|| format!("{:032x}", call.routing.position.trace)),
         });
         let arguments = call.arguments.clone().filter(|_| audit.with_arguments);
         let began = Instant::now();

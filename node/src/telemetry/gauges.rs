@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use super::metrics::Points::{Counter, Gauge};
 use super::metrics::{Labelled, Metric};
-use crate::coordinator::State;
+use crate::cluster::Cluster;
 use crate::host::{Host, Load};
-use crate::router::Router;
+use crate::plan::State;
 
 const STATES: [State; 5] = [State::Waiting, State::Starting, State::Ready, State::Degraded, State::Down];
 
 pub struct Gauges {
-    router: Arc<Router>,
+    cluster: Arc<Cluster>,
     host: Arc<Host>,
     /// Since when the view has not followed the registry.
     stale_since: Mutex<Option<Instant>>,
@@ -26,15 +26,15 @@ fn about(addon: &AddonId) -> (&'static str, String) {
 }
 
 impl Gauges {
-    pub fn new(router: Arc<Router>, host: Arc<Host>) -> Self {
-        Self { router, host, stale_since: Mutex::new(Some(Instant::now())) }
+    pub fn new(cluster: Arc<Cluster>, host: Arc<Host>) -> Self {
+        Self { cluster, host, stale_since: Mutex::new(Some(Instant::now())) }
     }
 
     pub async fn follow_registry(&self) {
-        let mut changes = self.router.changes();
+        let mut changes = self.cluster.changes();
         loop {
             let since = self.stale_since.lock().unwrap_or_else(Instant::now);
-            *self.stale_since.lock() = (!self.router.view().snapshot.is_live()).then_some(since);
+            *self.stale_since.lock() = (!self.cluster.view().snapshot.is_live()).then_some(since);
             if changes.changed().await.is_err() {
                 return;
             }
@@ -42,7 +42,7 @@ impl Gauges {
     }
 
     pub fn read(&self) -> [Metric; 7] {
-        let (view, loads) = (self.router.view(), self.host.loads());
+        let (view, loads) = (self.cluster.view(), self.host.loads());
         let each = |number: fn(&Load) -> usize| -> Labelled<f64> {
             loads.iter().map(|(addon, load)| (vec![about(addon)], number(load) as f64)).collect()
         };

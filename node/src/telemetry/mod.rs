@@ -30,8 +30,8 @@ pub use span::{Span, Wait};
 use self::context::Sampler;
 use self::gauges::Gauges;
 use self::otlp::{Exporter, Signal};
+use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::router::Router;
 
 /// What every span needs to know. It is global because spans are made all over the node.
 struct Policy {
@@ -53,16 +53,16 @@ fn policy() -> &'static Policy {
 pub struct Telemetry(Option<Exporter>);
 
 impl Telemetry {
-    pub fn start(router: &Arc<Router>, host: &Arc<Host>, slow: Duration) -> Result<Self> {
+    pub fn start(cluster: &Arc<Cluster>, host: &Arc<Host>, slow: Duration) -> Result<Self> {
         let sampler = Signal::Traces.is_wanted()?.then(Sampler::from_variables).transpose()?;
         let records_content = otlp::is_true("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
         POLICY.get_or_init(|| Policy { slow, sampler, records_content });
-        tokio::spawn(GAUGES.get_or_init(|| Gauges::new(router.clone(), host.clone())).follow_registry());
-        tokio::spawn(progress::log(router.clone()));
+        tokio::spawn(GAUGES.get_or_init(|| Gauges::new(cluster.clone(), host.clone())).follow_registry());
+        tokio::spawn(progress::log(cluster.clone()));
         if sampler.is_some() {
-            tokio::spawn(startup::trace(router.clone()));
+            tokio::spawn(startup::trace(cluster.clone()));
         }
-        Exporter::start(&router.node).map(Self)
+        Exporter::start(&cluster.node).map(Self)
     }
 
     /// Exports what is left, within a few seconds.

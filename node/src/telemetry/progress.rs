@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::router::Router;
+use crate::cluster::Cluster;
 
 const NAMED: usize = 3;
 
 /// Ends once nothing is starting. It speaks less and less often.
-pub async fn log(router: Arc<Router>) {
+pub async fn log(cluster: Arc<Cluster>) {
     for doubling in 0.. {
         tokio::time::sleep(Duration::from_secs(2 << doubling.min(5))).await;
-        let view = router.view();
-        if !view.snapshot.nodes.contains_key(&router.node) {
+        let view = cluster.view();
+        if !view.snapshot.nodes.contains_key(&cluster.node) {
             continue;
         }
         let all = &view.plan.standings;

@@ -86,10 +86,10 @@ impl Span {
             return Self(None);
         }
         let (mut open, context) = Open::within(call, series);
-        if call.position.retries > 0 {
-            open.record.notes.push(("hivemesh.retry", call.position.retries.to_string().into()));
+        if call.routing.position.retries > 0 {
+            open.record.notes.push(("hivemesh.retry", call.routing.position.retries.to_string().into()));
         }
-        call.position = Position { trace: open.record.trace, span: open.record.id, retries: 0 };
+        call.routing.position = Position { trace: open.record.trace, span: open.record.id, retries: 0 };
         if let Some(context) = context {
             let state = call.trace.take().map(|trace| trace.state).unwrap_or_default();
             call.trace = Some(TraceContext { parent: context.text(), state });
@@ -171,7 +171,7 @@ impl Open {
     /// Also gives the new span's context, if traces are exported.
     fn within(call: &Call, series: &'static Series) -> (Self, Option<Traceparent>) {
         let given = call.trace.as_ref().and_then(|it| Some((Traceparent::parse(&it.parent)?, &*it.state)));
-        let trace = match call.position.trace {
+        let trace = match call.routing.position.trace {
             0 => given.map_or_else(|| fastrand::u128(1..), |(parent, _)| parent.trace),
             trace => trace,
         };
@@ -179,7 +179,7 @@ impl Open {
         if state == Some(KEEP) {
             buffer::keep(trace);
         }
-        let record = Record::begin(series, Position { trace, ..call.position });
+        let record = Record::begin(series, Position { trace, ..call.routing.position });
         let context = policy().sampler.map(|sampler| Traceparent {
             trace,
             span: record.id,

@@ -11,8 +11,8 @@ use super::otlp::{self, Outline};
 use super::policy;
 use super::record::{Failure, Record};
 use super::series::{Kind, Labels, Series};
-use crate::coordinator::State;
-use crate::router::{Router, View};
+use crate::cluster::{Cluster, View};
+use crate::plan::State;
 use crate::wait::when;
 
 /// How long a start-up stays open for a dependency that has not turned up.
@@ -21,10 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// When each addon began to wait, and when it stopped waiting and starting.
 type Times = BTreeMap<AddonId, (Instant, Option<Instant>)>;
 
-pub async fn trace(router: Arc<Router>) {
-    let (mut changes, mut times, mut before) = (router.changes(), Times::new(), BTreeSet::new());
+pub async fn trace(cluster: Arc<Cluster>) {
+    let (mut changes, mut times, mut before) = (cluster.changes(), Times::new(), BTreeSet::new());
     loop {
-        let (view, now) = (router.view(), Instant::now());
+        let (view, now) = (cluster.view(), Instant::now());
         let standings = &view.plan.standings;
         let unfinished =
             standings.iter().filter(|(_, it)| matches!(it.state(), State::Waiting | State::Starting));
@@ -40,7 +40,7 @@ pub async fn trace(router: Arc<Router>) {
         let is_stuck =
             limit.is_some_and(|limit| now >= limit) && !standings.values().any(|it| it.is_pending());
         if is_stuck || times.values().all(|(_, end)| end.is_some()) {
-            let is_elected = view.snapshot.leader.as_ref().is_some_and(|leader| leader.node == router.node);
+            let is_elected = view.snapshot.leader.as_ref().is_some_and(|leader| leader.node == cluster.node);
             let trace = fastrand::u128(1..);
             if is_elected && policy().sampler.is_some_and(|sampler| sampler.samples(trace, None)) {
                 export(trace, &times, &view, now);

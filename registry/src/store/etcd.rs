@@ -125,14 +125,17 @@ fn explain(endpoint: &str, error: etcd_client::Error) -> Error {
                 || ["authentication failed", "user name is empty"]
                     .iter()
                     .any(|it| status.message().contains(it));
-            let message = format!("etcd at {endpoint}: {}", hivemesh_addon_sdk::grpc::status_error(status));
+            let root_cause =
+                std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
+            let cause = root_cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
+            let message = format!("etcd at {endpoint}: {cause}");
             if refused { Error::Unusable(message) } else { Error::Unavailable(message) }
         }
         etcd_client::Error::InvalidUri(_) | etcd_client::Error::InvalidArgs(_) => {
             Error::Unusable(format!("etcd at {endpoint}: {error}"))
         }
         error => {
-            Error::Unavailable(format!("etcd at {endpoint}: {}", hivemesh_addon_sdk::Error::from(error)))
+            Error::Unavailable(format!("etcd at {endpoint}: {}", hivemesh_addon_core::Error::from(error)))
         }
     }
 }

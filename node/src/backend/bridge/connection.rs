@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::manifest::ClientCredentials;
 use bytes::Bytes;
 use hivemesh_addon_sdk::Result;
-use hivemesh_addon_sdk::manifest::ClientCredentials;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::{Client, Request, Response, Url};
@@ -13,7 +13,8 @@ use reqwest::{Client, Request, Response, Url};
 use super::cookies::Cookies;
 use super::error::RequestError;
 use super::oauth::Tokens;
-use crate::backend::{Flaw, Secrets};
+use crate::backend::Flaw;
+use crate::manifest::Secrets;
 use crate::mcp::Message;
 use crate::memory::Intake;
 
@@ -65,7 +66,7 @@ impl Connection {
     pub fn new(address: Address, oauth: Option<&ClientCredentials>, secrets: &Secrets) -> Result<Self> {
         let keeps_the_request =
             |status| matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-        let client = crate::http_client::confined(&address.url, keeps_the_request).build()?;
+        let client = crate::net::http_client::confined(&address.url, keeps_the_request).build()?;
         let tokens = match oauth {
             Some(credentials) => {
                 Some(Arc::new(Tokens::new(credentials.clone(), &address.url, secrets.clone())?))

@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hivemesh_addon_sdk::manifest::{self, Program, Server};
+use crate::manifest::{self, Program, Server};
 use hivemesh_addon_sdk::{Error, Json, Object, Result, code, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;

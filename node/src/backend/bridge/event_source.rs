@@ -14,9 +14,9 @@ use super::connection::{Connection, OnRefusedToken, refusal};
 use super::error::RequestError;
 use super::inbox::Inbox;
 use super::link::{Outgoing, Sending, Transport};
-use crate::http_client::CONNECT_TIMEOUT;
 use crate::mcp::lines::Line;
 use crate::mcp::sse;
+use crate::net::http_client::CONNECT_TIMEOUT;
 
 pub struct EventSource {
     connection: Arc<Connection>,

@@ -159,7 +159,7 @@ impl Link {
     pub fn tell(&self, text: Vec<u8>) {
         // The thread's event loop is gone if this runs while it is being torn down.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(tokio::time::timeout(crate::http_client::CONNECT_TIMEOUT, self.post(text)));
+            runtime.spawn(tokio::time::timeout(crate::net::http_client::CONNECT_TIMEOUT, self.post(text)));
         }
     }
 

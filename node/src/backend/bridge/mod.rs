@@ -31,10 +31,11 @@ mod write_queue;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crate::manifest;
 use async_trait::async_trait;
 pub use connection::Address;
 use hivemesh_addon_sdk::{
-    Addon, Call, Definitions, Error, Health, Host, Identity, Json, Notice, Reply, Result, manifest,
+    Addon, Call, Definitions, Error, Health, Host, Identity, Json, Notice, Reply, Result,
 };
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};

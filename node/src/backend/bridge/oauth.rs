@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use hivemesh_addon_sdk::manifest::ClientCredentials;
+use crate::manifest::ClientCredentials;
 use hivemesh_addon_sdk::{Error, Result, Value};
 use http::HeaderValue;
 use reqwest::{Client, Url};
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::error::RequestError;
 use crate::backend::Secrets;
-use crate::http_client::CONNECT_TIMEOUT;
+use crate::net::http_client::CONNECT_TIMEOUT;
 
 /// Where the server does not say. A token that ends sooner is found out by a 401.
 const LIFETIME: u64 = 3600;
@@ -30,7 +30,7 @@ impl Tokens {
     pub fn new(credentials: ClientCredentials, server: &Url, secrets: Secrets) -> Result<Self> {
         // The rest of the URL may hold a key that is for the server alone.
         let resource = format!("{}{}", server.origin().ascii_serialization(), server.path()).parse()?;
-        let client = crate::http_client::builder(&credentials.token_url.parse()?)
+        let client = crate::net::http_client::builder(&credentials.token_url.parse()?)
             .redirect(reqwest::redirect::Policy::none());
         Ok(Self {
             credentials,

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::manifest::Program;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hivemesh_addon_sdk::Result;
-use hivemesh_addon_sdk::manifest::Program;
 use tokio::net::unix::pipe;
 use tokio::process::ChildStdout;
 use tokio::time::{sleep, timeout};

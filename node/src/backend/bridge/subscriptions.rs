@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::link::Link;
-use crate::http_client::CONNECT_TIMEOUT;
 use crate::mcp::List;
+use crate::net::http_client::CONNECT_TIMEOUT;
 use crate::wait::{backoff, when};
 
 #[derive(Default)]

@@ -10,13 +10,13 @@ mod values;
 
 use std::sync::Arc;
 
+use crate::manifest::external::{self, Action, Service};
 use async_trait::async_trait;
-use hivemesh_addon_sdk::manifest::external::{self, Action, Service};
 use hivemesh_addon_sdk::{Addon, Call, Definitions, Error, Host, Identity, Json, Method, Reply, Result};
 
-pub use self::http::encoded;
 use self::toolset::{ToolEntry, ToolError, Toolset};
-use super::{Context, Flaw, Output, Secrets, missing_program};
+use super::{Context, Flaw, Output, missing_program};
+use crate::manifest::Secrets;
 use crate::memory::Account;
 use crate::schema::Schema;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
+use crate::manifest::nearest;
 use async_trait::async_trait;
-use hivemesh_addon_sdk::manifest::nearest;
 use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
 use hivemesh_registry::Digest;
 

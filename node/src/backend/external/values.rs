@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hivemesh_addon_sdk::manifest::external::{Piece, Template};
+use crate::manifest::external::{Piece, Template};
 use hivemesh_addon_sdk::{Call, Json, Object, Reply};
 
 /// An argument, unless it is absent or null.

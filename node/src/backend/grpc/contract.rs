@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::manifest::Manifest;
+use crate::manifest::Source;
 use hivemesh_addon_sdk::grpc::status_error;
-use hivemesh_addon_sdk::manifest::Source;
-use hivemesh_addon_sdk::{Addon, Error, Health, Host, Manifest, Result};
+use hivemesh_addon_sdk::{Addon, Error, Health, Host, Result};
 use hivemesh_proto::{InitializeRequest, ShutdownRequest};
 use tokio::time::timeout;
 

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use hivemesh_addon_sdk::manifest::{Document, Problem, Severity, expand_text, nearest};
+use crate::manifest::{Document, Problem, Severity, expand_text, nearest};
 use hivemesh_addon_sdk::{Value, json};
 use serde_json::Map;
 
 use super::variables::{Variables, literal};
-use crate::discovery::{read_text, this_node};
+use crate::discovery::this_node;
+use crate::text_file::read_text;
 
 const READ: &[&str] = &["command", "args", "env", "envfile", "cwd", "url", "headers", "disabled"];
 /// Keys that mean something only to a client. The transport is detected.

@@ -6,7 +6,7 @@ mod variables;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use hivemesh_addon_sdk::manifest::{Document, Problem};
+use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::{AddonId, Value};
 use hivemesh_registry::Digest;
 use jsonc_parser::ast;

@@ -1,5 +1,5 @@
+use crate::manifest::{Bridge, Program, Server, Source};
 use hivemesh_addon_sdk::json;
-use hivemesh_addon_sdk::manifest::{Bridge, Program, Server, Source};
 
 use super::*;
 

@@ -1,7 +1,6 @@
 //! The `/mcp` endpoint: Streamable HTTP of every revision, and the HTTP+SSE transport of 2024.
 
-mod body;
-mod event_source;
+pub(super) mod body;
 mod reading;
 
 use std::sync::Arc;
@@ -14,11 +13,12 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
 
-use self::reading::Received;
+pub(super) use self::reading::Received;
 use super::accept::Accepted;
+use super::legacy::event_source;
+use super::legacy::session::Session;
+use super::legacy::session_state::Wish;
 use super::request::unsupported;
-use super::session::Session;
-use super::wishes::Wish;
 use super::{Front, Verdict};
 use crate::access::Caller;
 use crate::mcp::{self, Message, Revision, headers, sse};
@@ -34,7 +34,7 @@ impl Refusal {
         Self(status, Error::coded(code::INVALID_REQUEST, why))
     }
 
-    fn busy(error: Error) -> Self {
+    pub(super) fn busy(error: Error) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 

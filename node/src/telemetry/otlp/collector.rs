@@ -11,7 +11,7 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::{self, Channel, ClientTlsConfig, Endpoint};
 
 use super::variables::{Signal, is_true, milliseconds, pairs, variable};
-use crate::http_client;
+use crate::net::http_client;
 
 /// A request of one of OTLP's services.
 pub trait Export: prost::Message + 'static {

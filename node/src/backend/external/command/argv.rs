@@ -1,7 +1,7 @@
 //! From a call's arguments to a program's. A value stays inside one word, and never becomes an option.
 
+use crate::manifest::external::{Template, Words};
 use hivemesh_addon_sdk::Object;
-use hivemesh_addon_sdk::manifest::external::{Template, Words};
 
 use crate::backend::external::values::{given, items, text, would_shift};
 
@@ -70,8 +70,8 @@ fn stays_a_value(name: &str, head: &str, word: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use crate::manifest::external::Piece;
     use hivemesh_addon_sdk::Json;
-    use hivemesh_addon_sdk::manifest::external::Piece;
     use proptest::prelude::*;
 
     use super::*;

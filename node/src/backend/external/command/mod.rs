@@ -2,10 +2,10 @@
 
 mod argv;
 
+use crate::manifest::Program;
+use crate::manifest::external::Command;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::local::UntilExit;
-use hivemesh_addon_sdk::manifest::Program;
-use hivemesh_addon_sdk::manifest::external::Command;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -7,8 +7,8 @@ mod wire;
 
 use std::path::Path;
 
+use crate::manifest::external::{External, GrpcServer};
 use hivemesh_addon_sdk::grpc::endpoint;
-use hivemesh_addon_sdk::manifest::external::{External, GrpcServer};
 use hivemesh_addon_sdk::{Error, Json, Object, Result, json};
 use prost_reflect::{DescriptorPool, MethodDescriptor, ServiceDescriptor};
 use tonic::transport::{ClientTlsConfig, Endpoint};

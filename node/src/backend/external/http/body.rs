@@ -3,8 +3,9 @@
 use base64::prelude::*;
 use hivemesh_addon_sdk::Json;
 
-use super::{Request, encoded};
+use super::Request;
 use crate::backend::external::values::{items, text};
+use crate::net::percent_encoded;
 
 /// How a value is written, the most useful first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +42,10 @@ impl Format {
 
 /// A field of a form: one pair, or one for each item of a list.
 pub fn pairs(name: &str, value: &Json) -> Vec<String> {
-    items(value).iter().map(|item| format!("{}={}", encoded(name), encoded(&text(item)))).collect()
+    items(value)
+        .iter()
+        .map(|item| format!("{}={}", percent_encoded(name), percent_encoded(&text(item))))
+        .collect()
 }
 
 /// The members of a form that are set.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use crate::manifest::external::{Body, HttpRequest, Piece};
+use crate::net::percent_encoded;
 use async_trait::async_trait;
-use hivemesh_addon_sdk::manifest::external::{Body, HttpRequest, Piece};
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use http::Method;
 use reqwest::Url;
 
-use super::{Request, Sender, Senders, body, encoded, in_path, parse_url};
+use super::{Request, Sender, Senders, body, in_path, parse_url};
 use crate::backend::external::Terms;
 use crate::backend::external::toolset::{Tool, ToolError};
 use crate::backend::external::values::{filled, given, text, would_shift};
@@ -38,8 +39,9 @@ impl Declared {
             url += &match piece {
                 Piece::Text(text) => text.clone(),
                 Piece::Slot(name) => {
-                    let value =
-                        encoded(&text(given(arguments, name).ok_or_else(|| format!("`{name}` is missing"))?));
+                    let value = percent_encoded(&text(
+                        given(arguments, name).ok_or_else(|| format!("`{name}` is missing"))?,
+                    ));
                     if url.contains('?') { value } else { in_path(name, value)? }
                 }
             };

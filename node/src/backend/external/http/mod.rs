@@ -7,6 +7,6 @@ mod response;
 mod sender;
 
 pub use declared::Declared;
-pub use request::{Request, encoded, in_path, parse_url};
+pub use request::{Request, in_path, parse_url};
 pub use response::unreachable;
 pub use sender::{Sender, Senders, header_map};

@@ -2,10 +2,8 @@
 
 use hivemesh_addon_sdk::{Error, Result};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub struct Request {
     pub method: Method,
@@ -17,10 +15,6 @@ pub struct Request {
 pub fn parse_url(key: &str, text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| Error::new(format!("`{key}` is not a URL that starts with http:// or https://")))
-}
-
-pub fn encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// Lets an encoded value into a path. An empty one would name the collection instead of its member.
@@ -58,13 +52,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::net::percent_encoded;
 
     proptest! {
         #![proptest_config(crate::seeded(512))]
 
         #[test]
         fn a_value_in_a_path_stays_one_segment_on_the_same_host(value in r"([./\\?#@:a\t]|%2e){1,5}") {
-            if let Ok(Request { url, .. }) = Request::new(Method::GET, &format!("http://host/a/{}/b", encoded(&value))) {
+            if let Ok(Request { url, .. }) = Request::new(Method::GET, &format!("http://host/a/{}/b", percent_encoded(&value))) {
                 let segments = url.path_segments().unwrap().map(|it| percent_decode_str(it).decode_utf8_lossy());
                 prop_assert_eq!(segments.collect::<Vec<_>>(), ["a", &value, "b"]);
                 prop_assert_eq!((url.host_str(), url.query(), url.fragment()), (Some("host"), None, None));

@@ -10,7 +10,7 @@ use reqwest::{Client, Response, Url};
 use super::{Request, response};
 use crate::backend::external::toolset::ToolError;
 use crate::backend::external::{Terms, values};
-use crate::http_client;
+use crate::net::http_client;
 
 /// An addon's senders, so that its tools share connections.
 pub struct Senders {

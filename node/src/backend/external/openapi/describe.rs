@@ -1,6 +1,6 @@
 //! From an operation in a document to a tool: its definition, and the plan for its requests.
 
-use hivemesh_addon_sdk::manifest::external::OpenApi;
+use crate::manifest::external::OpenApi;
 use hivemesh_addon_sdk::{Json, Object, Result, Value, json};
 use reqwest::Url;
 

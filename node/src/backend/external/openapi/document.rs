@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use hivemesh_addon_sdk::{Json, Object, Value};
 use percent_encoding::percent_decode_str;
 
-use crate::discovery::decode;
+use crate::text_file::decode;
 
 const LONGEST_CHAIN: usize = 32;
 /// With the size of the document, this bounds what YAML's aliases can multiply to.

@@ -17,7 +17,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use hivemesh_addon_sdk::manifest::external::{Location, OpenApi};
+use crate::manifest::external::{Location, OpenApi};
 use hivemesh_addon_sdk::{Error, Json, Result};
 use http::Method;
 use reqwest::Url;

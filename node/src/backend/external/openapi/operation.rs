@@ -12,9 +12,10 @@ use super::security::Credential;
 use super::style::Style;
 use crate::backend::external::Terms;
 use crate::backend::external::http::body::{self, Format};
-use crate::backend::external::http::{Request, Sender, encoded, in_path};
+use crate::backend::external::http::{Request, Sender, in_path};
 use crate::backend::external::toolset::{Tool, ToolError};
 use crate::backend::external::values::given;
+use crate::net::percent_encoded;
 
 /// The argument that holds the request's body.
 pub const BODY: &str = "body";
@@ -91,7 +92,7 @@ impl Operation {
         }
         for Credential { place, name, value } in &self.credentials {
             let (pairs, value) = match place {
-                In::Query => (&mut query, encoded(value)),
+                In::Query => (&mut query, percent_encoded(value)),
                 In::Cookie => (&mut cookies, value.clone()),
                 _ => {
                     headers.push((name, value.clone()));
@@ -99,7 +100,7 @@ impl Operation {
                 }
             };
             // The members of an object become pairs under names of the caller's choice.
-            let start = format!("{}=", encoded(name));
+            let start = format!("{}=", percent_encoded(name));
             pairs.retain(|pair| !pair.starts_with(&start));
             pairs.push(start + &value);
         }

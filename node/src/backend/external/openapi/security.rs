@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::manifest::external::OpenApi;
 use base64::prelude::*;
-use hivemesh_addon_sdk::manifest::external::OpenApi;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
 use super::document::Document;

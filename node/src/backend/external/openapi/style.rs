@@ -2,8 +2,8 @@
 
 use hivemesh_addon_sdk::{Json, Object};
 
-use crate::backend::external::http::encoded;
 use crate::backend::external::values::text;
+use crate::net::percent_encoded;
 
 const DEEPEST_OBJECT: usize = 8;
 
@@ -68,35 +68,38 @@ impl Style {
 
     pub fn in_path(self, name: &str, value: &Json) -> String {
         match self.kind {
-            Kind::Label => format!(".{}", self.joined(value, encoded, if self.explodes { "." } else { "," })),
+            Kind::Label => {
+                format!(".{}", self.joined(value, percent_encoded, if self.explodes { "." } else { "," }))
+            }
             Kind::Matrix => {
                 self.pairs(name, value).iter().flat_map(|pair| [";", pair.trim_end_matches('=')]).collect()
             }
-            _ => self.joined(value, encoded, ","),
+            _ => self.joined(value, percent_encoded, ","),
         }
     }
 
     /// Encoded `name=value` pairs.
     pub fn pairs(self, name: &str, value: &Json) -> Vec<String> {
-        let name = encoded(name);
+        let name = percent_encoded(name);
         match self.kind {
             Kind::DeepObject => deep_pairs(&name, value, 0),
             _ if self.explodes => {
                 let pair = |(key, item): (Option<String>, String)| {
                     format!("{}={item}", key.as_ref().unwrap_or(&name))
                 };
-                parts(value, encoded).into_iter().map(pair).collect()
+                parts(value, percent_encoded).into_iter().map(pair).collect()
             }
-            Kind::Form(between) => vec![format!("{name}={}", self.joined(value, encoded, between))],
-            _ => vec![format!("{name}={}", self.joined(value, encoded, ","))],
+            Kind::Form(between) => vec![format!("{name}={}", self.joined(value, percent_encoded, between))],
+            _ => vec![format!("{name}={}", self.joined(value, percent_encoded, ","))],
         }
     }
 }
 
 /// Nesting is not defined by OpenAPI. This is the spelling that the services which use it expect.
 fn deep_pairs(name: &str, value: &Json, depth: usize) -> Vec<String> {
-    let inner =
-        |key: &str, item: &Json| deep_pairs(&format!("{name}%5B{}%5D", encoded(key)), item, depth + 1);
+    let inner = |key: &str, item: &Json| {
+        deep_pairs(&format!("{name}%5B{}%5D", percent_encoded(key)), item, depth + 1)
+    };
     match (value.object(), value.array()) {
         (Some(members), _) if depth < DEEPEST_OBJECT => {
             members.iter().flat_map(|(key, it)| inner(&key, it)).collect()
@@ -104,6 +107,6 @@ fn deep_pairs(name: &str, value: &Json, depth: usize) -> Vec<String> {
         (_, Some(items)) if depth < DEEPEST_OBJECT => {
             items.iter().enumerate().flat_map(|(place, it)| inner(&place.to_string(), it)).collect()
         }
-        _ => vec![format!("{name}={}", encoded(&text(value)))],
+        _ => vec![format!("{name}={}", percent_encoded(&text(value)))],
     }
 }

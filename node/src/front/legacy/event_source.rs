@@ -1,0 +1,78 @@
+//! The HTTP+SSE transport of 2024. The address that a client is told to POST to names the front that holds its stream.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use hivemesh_addon_sdk::Json;
+use http::{Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::access::Caller;
+use crate::front::Front;
+use crate::front::http::{Body, Received, Refusal, body};
+use crate::front::relay::Relay;
+use crate::private::nonce;
+
+const PARAMETER: &str = "sessionId=";
+
+pub fn connection_in(uri: &Uri) -> Option<String> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(PARAMETER)).map(String::from)
+}
+
+/// Another caller who learns the address finds no such connection, nor does a token with other scopes.
+fn key(connection: &str, caller: &Caller) -> String {
+    format!("{connection} {:?}", (caller.name(), BTreeSet::from_iter(&caller.principal.scopes)))
+}
+
+pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, Refusal> {
+    let (address, room) = (
+        format!("{:032x}.{}", nonce(), front.router.cluster.node),
+        front.room_for_a_stream().map_err(Refusal::busy)?,
+    );
+    let connection = key(&address, &caller);
+    let ((inbox, incoming), (outbox, outgoing)) = (mpsc::channel(16), mpsc::channel(16));
+    front.connections.0.insert(connection.clone(), inbox);
+    let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{address}"));
+    tokio::spawn(async move {
+        let _room = room;
+        let hung_up = async {
+            front.closing.run_until_cancelled(outbox.closed()).await;
+        };
+        let input = std::pin::pin!(ReceiverStream::new(incoming).take_until(hung_up));
+        let client = front.clone().converse_on(input, outbox.clone(), caller, false).await;
+        front.connections.0.remove(&connection);
+        if outbox.is_closed() {
+            front.in_flight.cancel_all(client);
+        }
+    });
+    Ok(body::events_with_endpoint(&endpoint, outgoing))
+}
+
+pub async fn post(
+    front: &Front,
+    caller: &Caller,
+    connection: String,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    let Received { text, room, .. } = front.read(request).await?;
+    let holder =
+        connection.split_once('.').and_then(|(_, node)| front.router.cluster.view().peers.get(node).cloned());
+    let connection = key(&connection, caller);
+    let is_delivered = match holder {
+        Some(peer) => {
+            let message = Json::from_text(text).map_err(|error| {
+                Refusal::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {error}"))
+            })?;
+            peer.relay(Json::of(&Relay::Post { connection, message }))
+                .await
+                .is_ok_and(|reply| reply == Json::of(&true))
+        }
+        None => front.connections.post(&connection, text, room).await,
+    };
+    is_delivered
+        .then(|| body::empty(StatusCode::ACCEPTED))
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: connect again"))
+}

@@ -1,0 +1,152 @@
+//! Asks a legacy client an addon's questions, as requests on the call's stream. A question's id names the front
+//! that waits, so an answer that reaches another front takes one hop.
+
+use std::ops::ControlFlow::Continue;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use futures_util::future::try_join_all;
+use hivemesh_addon_sdk::{Call, ClientId, Error, Json, Method, Object, Result};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, sleep_until};
+
+use crate::front::relay::Relay;
+use crate::front::seal::Continuation;
+use crate::front::{Front, Outbox, Outgoing, send};
+use crate::mcp::{self, ANSWER_ERROR, Message};
+use crate::private::nonce;
+use crate::router::{Among, Router, Target};
+use crate::wait::when;
+
+/// An addon that asks nothing only wants to be called again.
+const POLL: Duration = Duration::from_millis(100);
+
+/// The questions that wait for an answer.
+#[derive(Default)]
+pub struct Open(DashMap<(ClientId, String), oneshot::Sender<Json>>);
+
+impl Open {
+    pub fn answer(&self, client: ClientId, id: String, answer: Json) {
+        self.0.remove(&(client, id)).map(|(_, waiting)| waiting.send(answer));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Ready soon after a question is open.
+    pub async fn any_open(&self) {
+        while self.is_empty() {
+            sleep(POLL).await;
+        }
+    }
+
+    /// The client can answer nothing more.
+    pub fn give_up(&self, client: ClientId) {
+        self.0.retain(|(asked, _), _| *asked != client);
+    }
+}
+
+/// A question that is dropped unanswered is withdrawn, so that the client can close its form.
+struct Waiting<'a>(&'a Open, (ClientId, String), &'a Outbox);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(((_, id), _)) = self.0.0.remove(&self.1) {
+            let params = Object::new().with("requestId", Json::of(&id));
+            let text = mcp::notification("notifications/cancelled", &params);
+            self.2.try_send(Outgoing::message(text)).ok();
+        }
+    }
+}
+
+/// Frees a parked call if its client cancels instead of answering.
+struct Parked<'a>(Option<(&'a Arc<Router>, &'a Continuation)>);
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        if let Some(((router, parked), runtime)) = self.0.zip(tokio::runtime::Handle::try_current().ok()) {
+            let (router, Continuation { addon, node, state, .. }) = (router.clone(), parked.clone());
+            runtime.spawn(async move {
+                let target = || Target::new(addon.clone(), Among::Only(node.clone()));
+                router
+                    .call(&mut Call { state, ..Call::new(Method::Abandon, "") }, |_, _| Continue(target()))
+                    .await;
+            });
+        }
+    }
+}
+
+impl Front {
+    /// The client's answers, by the keys of the questions.
+    pub(in crate::front) async fn ask(
+        &self,
+        questions: &Object,
+        next: &Continuation,
+        call: &Call,
+        outbox: &Outbox,
+    ) -> Result<Json> {
+        let mut parked = Parked(next.parked.then_some((&self.router, next)));
+        let each = questions.iter().map(async |(key, question)| {
+            let answer = self.ask_one(question, call.client.id, outbox).await?;
+            // A parked call's server is owed the error. Any other addon expects only results.
+            match answer.object().and_then(|mut answer| answer.remove(ANSWER_ERROR)).filter(|_| !next.parked)
+            {
+                Some(error) => {
+                    Err(Error::new(format!("The client refused a question: {}", Message::error_from(&error))))
+                }
+                None => Ok((key.into_owned(), answer)),
+            }
+        });
+        let all = try_join_all(each.collect::<Vec<_>>());
+        if questions.is_empty() {
+            sleep(POLL).await;
+        }
+        let answers = tokio::select! {
+            biased;
+            () = when(call.deadline.map(sleep_until)) => return Err(Error::new(format!("{} timed out waiting for the client's answer", next.addon))),
+            answers = all => answers?,
+        };
+        parked.0 = None;
+        Ok(answers.into_iter().collect::<Object>().into())
+    }
+
+    async fn ask_one(&self, question: &Json, client: ClientId, outbox: &Outbox) -> Result<Json> {
+        let question = question.object().unwrap_or_default();
+        let mut params = question.get("params").and_then(Json::object).unwrap_or_default();
+        let id = format!("{:032x}@{}", nonce(), self.router.cluster.node);
+        if params.string("mode").as_deref() == Some("url") && params.get("elicitationId").is_none() {
+            params.set("elicitationId", Json::of(&id));
+        }
+        let text = mcp::request(&Json::of(&id), &question.string("method").unwrap_or_default(), &params);
+        let ((answer, answered), waiting) =
+            (oneshot::channel(), Waiting(&self.questions, (client, id), outbox));
+        self.questions.0.insert(waiting.1.clone(), answer);
+        let gone = || Error::new("The client has gone without answering a question");
+        if self.wishes.has_ended(client) || outbox.is_closed() {
+            return Err(gone());
+        }
+        send(outbox, text).await;
+        answered.await.map_err(|_| gone())
+    }
+
+    /// Takes a client's response to the front that asked.
+    pub(in crate::front) fn route_answer(
+        self: &Arc<Self>,
+        client: ClientId,
+        id: Option<Json>,
+        outcome: Result<Object>,
+    ) {
+        let Some(id) = id.and_then(|id| id.parse::<String>().ok()) else { return };
+        let answer = outcome
+            .unwrap_or_else(|error| Object::new().with(ANSWER_ERROR, Message::error_object(&error)))
+            .into();
+        match id.split_once('@').and_then(|(_, front)| self.router.cluster.view().peers.get(front).cloned()) {
+            Some(peer) => drop(tokio::spawn(async move {
+                peer.relay(Json::of(&Relay::Answer { client: client.0, id, answer })).await
+            })),
+            None => self.questions.answer(client, id, answer),
+        }
+    }
+}
