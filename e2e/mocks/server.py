@@ -22,7 +22,7 @@ Send = Callable[[str], None]
 JOURNAL, TRANSPORT, *HABITS = sys.argv[1:]
 tools = ["mirror", "line", "say", "work", "ask", "roots", "log", "change", "update", "forget"]
 if "extras" in HABITS:
-    tools += ["pid", "hold", "exit", "latin1", "glued", "log_late"]
+    tools += ["pid", "hold", "exit", "latin1", "glued", "log_late", "log_reply"]
 late_logs: list[str] = []
 subscribed: set[str] = set()
 sessions: set[str] = set()
@@ -126,6 +126,10 @@ def call(request: Message, line: str, send: Send) -> str | None:
             return text(f"{given['text']} caf?").replace("?", "\udce9")
         case "glued":
             return send("working..." + response(request, text(given["text"])))
+        case "log_reply":
+            answers[request["id"]] = queue.Queue()
+            send(message("ping", {}, id=request["id"]))
+            send(f"received: {json.dumps(answers[request['id']].get())}")
         case "log_late":
             late_logs.append(given["data"])
     return text("done")
@@ -148,6 +152,8 @@ def respond(request: Message, line: str, send: Send) -> str | None:
     match request["method"]:
         case "initialize":
             note("initialize")
+            if os.path.exists(f"{JOURNAL}.ignore-initialize"):
+                return None
             capabilities = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
             about = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "mock", "version": "1"}}
             return result({"capabilities": capabilities, **about})
@@ -166,6 +172,8 @@ def respond(request: Message, line: str, send: Send) -> str | None:
             note("unsubscribe")
         case "ping" if "pingless" in HABITS:
             return None
+        case "logging/setLevel" if os.path.exists(f"{JOURNAL}.exit-after-initialize"):
+            os._exit(3)
         case "ping" | "logging/setLevel":
             pass
         case _:

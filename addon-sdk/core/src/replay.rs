@@ -13,8 +13,8 @@ use crate::{Addon, Call, Error, InputRequired, Json, Reach, Reply, Result};
 const PREFIX: &str = "hivemesh-replay:";
 /// The most bytes of outcomes in a state, which must fit in the client's next request.
 const MAX_CARRIED: usize = 4 << 20;
-/// The most bytes of arguments and outcomes that a call keeps in case it asks a question.
-const MAX_KEPT: usize = 32 << 20;
+/// The most bytes of nested calls' arguments that a call keeps in case it asks a question.
+const MAX_KEPT_ARGUMENTS: usize = 16 << 20;
 const BYTES_PER_RECORD: usize = 64;
 
 /// Runs one round of a call on an addon.
@@ -68,9 +68,17 @@ struct Journal {
     /// From earlier rounds, and not yet replayed in this one.
     earlier: Outcomes,
     finished: Vec<(NestedCall, Result<Reply>)>,
-    kept_bytes: usize,
+    outcome_bytes: usize,
+    argument_bytes: usize,
     /// The handler has asked in the way that makes it start again.
     restarts: bool,
+}
+
+impl Journal {
+    /// Whether it has given up keeping what has finished.
+    fn is_full(&self) -> bool {
+        self.outcome_bytes > MAX_CARRIED || self.argument_bytes > MAX_KEPT_ARGUMENTS
+    }
 }
 
 #[derive(Clone)]
@@ -100,8 +108,9 @@ impl SharedJournal {
         };
         let arguments = call.arguments.as_ref().map_or(0, |arguments| arguments.as_bytes().len());
         let mut journal = self.lock();
-        journal.kept_bytes += size + arguments + BYTES_PER_RECORD;
-        if journal.kept_bytes > MAX_KEPT {
+        journal.outcome_bytes += size + BYTES_PER_RECORD;
+        journal.argument_bytes += arguments;
+        if journal.is_full() {
             journal.finished = Vec::new();
         } else {
             journal.finished.push((call, outcome.clone()));
@@ -118,11 +127,12 @@ impl SharedJournal {
     }
 
     fn carry_in(&self, input: InputRequired) -> Result<InputRequired> {
-        let Journal { earlier: mut outcomes, finished, kept_bytes, restarts } =
-            std::mem::take(&mut *self.lock());
+        let journal = std::mem::take(&mut *self.lock());
+        let is_full = journal.is_full();
+        let Journal { earlier: mut outcomes, finished, outcome_bytes, restarts, .. } = journal;
         // A handler with a state of its own goes on from there, and its next nested calls are new ones.
         let keeps_own_state = input.state.is_some() && !restarts;
-        if keeps_own_state || (kept_bytes == 0 && outcomes.is_empty()) {
+        if keeps_own_state || (outcome_bytes == 0 && outcomes.is_empty()) {
             return Ok(input);
         }
         for (call, outcome) in finished.into_iter().rev() {
@@ -134,7 +144,7 @@ impl SharedJournal {
             outcomes.entry(call.fingerprint()).or_default().push_front(outcome);
         }
         let carried = Json::of(&Carried { outcomes, state: input.state });
-        if kept_bytes > MAX_KEPT || carried.as_bytes().len() > MAX_CARRIED {
+        if is_full || carried.as_bytes().len() > MAX_CARRIED {
             return Err(Error::new(format!(
                 "it asks a question after nested calls with more than {} MiB of results, which cannot be kept for \
                  the next round: it must ask before it makes them",

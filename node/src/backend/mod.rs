@@ -99,8 +99,8 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String>
             Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::At(address), context)))
         }
         Source::Bridge(settings) => {
-            let timeout = manifest.limits.timeout;
-            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, timeout, context)))
+            let limits = manifest.limits;
+            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, limits, context)))
         }
         Source::External(settings) => {
             Box::new(|| Box::new(external::External::new(identity, settings, context)))

@@ -9,7 +9,6 @@ use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code, unwound};
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
-use super::legacy::batch;
 use super::legacy::session::Session;
 use super::relay::Relay;
 use super::request::Request;
@@ -75,7 +74,7 @@ impl Front {
                     .iter()
                     .map(|text| self.accept_one(text, room.clone(), session, http, inner.clone()))
                     .max();
-                self.requests.spawn(batch::gather(answers, outbox, self.own_results()));
+                self.requests.spawn(self.batches.clone().gather(answers, outbox));
                 accepted.unwrap_or(Accepted::Noted)
             }
             Some(_) => {

@@ -9,10 +9,10 @@ use hivemesh_addon_sdk::{
 use super::admission::Admission;
 use super::request::Request;
 use super::seal::Continuation;
-use super::{Front, Outbox, results, send, url_elicitation};
-use crate::mcp::{self, meta};
+use super::{Front, Outbox, results, send};
+use crate::mcp::{self, meta, url_elicitation};
 use crate::memory::SMALL;
-use crate::router::Routed;
+use crate::router::{ParkedCall, Routed, Unanswered};
 use crate::telemetry::Span;
 use crate::telemetry::audit::CallRecord;
 
@@ -99,7 +99,7 @@ impl Front {
             return outcome;
         }
         loop {
-            let (input, (addon, node)) = match self.round(call, admission, request, outbox).await {
+            let (mut input, (addon, node)) = match self.round(call, admission, request, outbox).await {
                 Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some(instance) } => {
                     (input, instance)
                 }
@@ -110,6 +110,9 @@ impl Front {
                 }
                 routed => return routed.outcome,
             };
+            let mut parked = ParkedCall::take_marked(&mut input.questions);
+            parked.extend(ParkedCall::of(&input, &addon, &node));
+            let unanswered = Unanswered::new(&self.router, parked);
             let next = Continuation {
                 addon,
                 node,
@@ -128,9 +131,11 @@ impl Front {
                     .is_some()
                     .then(|| next.seal(call, &self.router.cluster.view()))
                     .transpose()?;
+                unanswered.keep();
                 return Ok(Reply::InputRequired(InputRequired { state, ..input }));
             }
             call.answers = Some(Box::pin(self.ask(&input.questions, &next, call, outbox)).await?);
+            unanswered.keep();
             call.state = input.state;
             admission.continuation = Some(next);
         }

@@ -21,7 +21,6 @@ mod results;
 mod seal;
 pub mod sight;
 pub mod stdio;
-mod url_elicitation;
 
 use std::sync::Arc;
 
@@ -30,7 +29,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::legacy::{questions, session_state};
+use self::legacy::{batch, questions, session_state};
 use self::outgoing::{Outbox, Outgoing, Verdict, send};
 use crate::access::{Access, Caller};
 use crate::limits::Limits;
@@ -61,6 +60,7 @@ pub struct Front {
     pub requests: TaskTracker,
     /// A fingerprint of each list, as a caller who may see everything has it.
     lists: watch::Sender<[u64; 4]>,
+    batches: batch::Batches,
     in_flight: accept::InFlight,
     wishes: session_state::Table,
     questions: questions::Open,
@@ -84,6 +84,7 @@ impl Front {
             closing: CancellationToken::new(),
             requests: TaskTracker::new(),
             lists: watch::Sender::default(),
+            batches: batch::Batches::new(&limits),
             in_flight: accept::InFlight::default(),
             wishes: session_state::Table::default(),
             questions: questions::Open::default(),

@@ -193,15 +193,19 @@ impl Gate {
     async fn perform(self: &Arc<Self>, call: Call, turn: Option<OwnedSemaphorePermit>) -> Result<Reply> {
         let gate = self.clone();
         let work = self.mailbox.ask(|addon| async move {
+            let is_nested = call.routing.is_nested();
             let outcome = gate.run(&*addon, call).await;
             if let Ok(Reply::InputRequired(InputRequired { parked: true, state: Some(state), .. })) = &outcome
             {
                 let kept_turn = turn.filter(|_| gate.limits.concurrency.get() == 1);
                 gate.parked.park(state.clone(), kept_turn, gate.calls.token(), gate.limits.timeout);
             }
-            outcome
+            // The calling addon may be paused, so its result is counted until it takes it.
+            let size = memory::size_of(&outcome);
+            let room = (is_nested && size > memory::SMALL).then(|| gate.results.count(size));
+            (outcome, room)
         });
-        match work.await {
+        match work.await.map(|(outcome, _room)| outcome) {
             Ok(Err(error)) if error.delivery != Delivery::Answered => {
                 Err(Error { code: error.code, ..self.error(error.delivery, format!("failed: {error}")) })
             }

@@ -6,6 +6,7 @@ pub mod lines;
 mod message;
 mod revision;
 pub mod sse;
+pub mod url_elicitation;
 
 pub use client_key::ClientKey;
 use hivemesh_addon_sdk::{Client, Error, Json, Method, Object, Result, code, json};

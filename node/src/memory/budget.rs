@@ -119,8 +119,13 @@ impl Account {
 
     /// For a message that is in memory: counts it at once, which holds up readers, and waits until it may go out.
     pub async fn queue(&self, bytes: usize) -> Room {
-        let _waiting = self.take(&mut self.budget.0.ledger.lock(), Stage::Incoming, bytes);
+        let _waiting = self.count(bytes);
         self.wait_for(Stage::Outgoing, bytes).await
+    }
+
+    /// Counts a message that is in memory and waits for its receiver. That holds up readers.
+    pub fn count(&self, bytes: usize) -> Room {
+        self.take(&mut self.budget.0.ledger.lock(), Stage::Incoming, bytes)
     }
 
     /// Counts a message that cannot wait, whether or not there is room.

@@ -2,6 +2,7 @@
 //! again only when that cannot run a call twice, or when running it twice does no harm.
 
 mod nested;
+mod parked;
 mod target;
 mod waiting;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Method, Reply, Result, code};
 use hivemesh_registry::NodeName;
+pub use parked::{ParkedCall, Unanswered};
 pub use target::{Among, Resolution, Resolver, Target};
 use tokio::time::{Instant, sleep, sleep_until};
 use waiting::{WaitingCall, WaitingCalls};

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use crate::manifest::Manifest;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{
-    AddonId, Call, Error, Gateway, InputRequired, Json, Mesh, Object, Reach, Reply, Result,
+    AddonId, Call, Error, Gateway, InputRequired, Json, Mesh, Object, Reach, Reply, Result, code,
 };
 use hivemesh_registry::NodeName;
 
-use super::{Among, Resolution, Resolver, Routed, Router, Target};
+use super::{Among, ParkedCall, Resolution, Resolver, Routed, Router, Target};
 use crate::catalog::Entry;
 use crate::cluster::View;
-use crate::mcp::List;
+use crate::mcp::{List, url_elicitation};
 
 /// Calls of a shadowed tool do not count: they lead down the load order, so they cannot loop.
 const DEEPEST: u32 = 16;
@@ -58,6 +58,9 @@ impl Gateway for Nested {
                 last.join(" -> ")
             )));
         }
+        if let Some(outcome) = url_elicitation::declined(&call) {
+            return outcome;
+        }
         let earlier: Option<Resumption> =
             call.state.take().map(|state| serde_json::from_str(&state)).transpose()?;
         call.state = earlier.as_ref().and_then(|(.., state)| state.clone());
@@ -68,7 +71,14 @@ impl Gateway for Nested {
                 .try_fold(target, |target, (addon, node, parked, _)| target.resumed(addon, node, *parked))
         };
         match self.router.call(&mut call, resolve).await {
-            Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some((addon, node)) } => {
+            // As an error it would end the calling addon's call, and the client's retry would repeat its other work.
+            Routed { outcome: Err(error), .. } if error.code == code::URL_ELICITATION_REQUIRED => {
+                url_elicitation::ask_instead(error.clone(), &call).or(Err(error))
+            }
+            Routed { outcome: Ok(Reply::InputRequired(mut input)), instance: Some((addon, node)) } => {
+                if let Some(parked) = ParkedCall::of(&input, &addon, &node) {
+                    parked.mark(&mut input.questions);
+                }
                 let state = Some(Json::of(&(addon, node, input.parked, input.state)).to_string());
                 Ok(Reply::InputRequired(InputRequired { state, parked: false, ..input }))
             }

@@ -18,13 +18,15 @@ const MAX_KEPT: usize = 100_000;
 const MAX_RECURSION: usize = 600;
 
 pub fn explain(rules: &Rules, root: Node<'_>) -> Findings {
-    Explainer { rules, known: HashMap::new(), kept: 0, recursion: 0 }.visit(0, root)
+    Explainer { rules, known: HashMap::new(), spelled: HashMap::new(), kept: 0, recursion: 0 }.visit(0, root)
 }
 
 struct Explainer<'a> {
     rules: &'a Rules,
     /// What each `$ref` target has found in each value.
     known: HashMap<(RuleId, Option<NodeIdentity>), Rc<Findings>>,
+    /// The JSON that each string spells, so that the alternatives of an `anyOf` share one copy.
+    spelled: HashMap<Option<NodeIdentity>, Option<Json>>,
     /// How many findings have been stored.
     kept: usize,
     recursion: usize,
@@ -40,7 +42,7 @@ impl Explainer<'_> {
             return Findings::of(Problem::NotAllowed, None);
         }
         if !rule.types.is_empty() && !has_any_type(node, &rule.types) {
-            return Findings::of(Problem::Type(rule.types.clone()), conversion(rule, node));
+            return Findings::of(Problem::Type(rule.types.clone()), self.conversion(rule, node));
         }
         self.recursion += 1;
         let mut findings = self.assertions(rule, node);
@@ -58,14 +60,14 @@ impl Explainer<'_> {
         findings
     }
 
-    fn assertions(&self, rule: &Rule, node: Node<'_>) -> Findings {
+    fn assertions(&mut self, rule: &Rule, node: Node<'_>) -> Findings {
         let Some(Err(error)) = self.rules.assertions(rule).map(|validator| validator.validate(node)) else {
             return Findings::default();
         };
         let is_choice =
             matches!(error.kind(), ValidationErrorKind::Enum { .. } | ValidationErrorKind::Constant { .. });
         let problem = Problem::Assertion { text: error.masked_with(SUBJECT).to_string(), is_choice };
-        Findings::of(problem, conversion(rule, node))
+        Findings::of(problem, self.conversion(rule, node))
     }
 
     fn members(&mut self, rule: &Rule, node: Node<'_>, findings: &mut Findings) {
@@ -75,14 +77,18 @@ impl Explainer<'_> {
             findings.merge(&missing(name));
         }
         for (name, value) in object.members() {
-            let Some(id) = rule.properties.get(&*name).copied().or(rule.other_properties) else { continue };
-            let mut found = self.visit(id, value);
+            let ids = rule.of_member(&name);
+            let mut found = Findings::default();
+            for &id in &ids {
+                found.merge(&self.visit(id, value));
+            }
             if found.is_empty() {
                 continue;
             }
             if value.is_null() && !rule.required.iter().any(|required| *required == name) {
                 found = Findings::of(Problem::NotAllowed, Some(Repair::Remove));
-            } else if Some(id) == rule.other_properties && self.rules.get(id).allows_nothing {
+            } else if rule.other_properties.is_some_and(|id| ids == [id] && self.rules.get(id).allows_nothing)
+            {
                 found = Findings::of(Problem::Unexpected, None);
             }
             findings.add_inside(Step::Key(name.into_owned()), self.keep(found));
@@ -122,6 +128,12 @@ impl Explainer<'_> {
         if matches > 0 || all.is_empty() {
             return Findings::default();
         }
+        // A string that some alternative would take, but for a limit, is meant as a string.
+        if node.is_string()
+            && let Some(index) = all.iter().position(Findings::only_exceeds_limits)
+        {
+            return all.swap_remove(index);
+        }
         all.sort_by_cached_key(Findings::distance);
         if all[0].wanted_types().is_none() || all[0].has_repairs() {
             return all.swap_remove(0);
@@ -130,6 +142,30 @@ impl Explainer<'_> {
         types.sort();
         types.dedup();
         Findings::of(Problem::Type(types), None)
+    }
+
+    /// The number, boolean, array or object that a string spells, if that is what the rule wants in place of a string.
+    fn conversion(&mut self, rule: &Rule, node: Node<'_>) -> Option<Repair> {
+        if !node.is_string() || rule.types.iter().any(|name| name == "string") {
+            return None;
+        }
+        let parse = || Json::from_text(node.as_string()?.into_owned()).ok();
+        let spelled = self.spelled.entry(node.identity()).or_insert_with(parse).clone()?;
+        let spelled_type = match spelled.as_bytes().first()? {
+            b'"' | b'n' => return None,
+            b'{' => JsonType::Object,
+            b'[' => JsonType::Array,
+            b't' | b'f' => JsonType::Boolean,
+            _ => JsonType::Number,
+        };
+        let is_wanted = match spelled_type {
+            JsonType::Number | JsonType::Boolean if rule.types.is_empty() => {
+                spelled.parse::<Value>().is_ok_and(|value| rule.choices.contains(&value))
+            }
+            JsonType::Number => rule.types.iter().any(|name| name == "number" || name == "integer"),
+            other => rule.types.iter().any(|name| name == other.as_str()),
+        };
+        is_wanted.then_some(Repair::Replace(spelled))
     }
 
     fn keep(&mut self, findings: Findings) -> Rc<Findings> {
@@ -141,27 +177,4 @@ impl Explainer<'_> {
 fn has_any_type(node: Node<'_>, types: &[String]) -> bool {
     let is_integer = || node.as_number().is_some_and(|number| JsonNumber::is_integer(&number));
     types.iter().any(|name| name == node.json_type().as_str() || (name == "integer" && is_integer()))
-}
-
-/// The number, boolean, array or object that a string spells, if that is what the rule wants in place of a string.
-fn conversion(rule: &Rule, node: Node<'_>) -> Option<Repair> {
-    if rule.types.iter().any(|name| name == "string") {
-        return None;
-    }
-    let spelled = Json::from_text(node.as_string()?.into_owned()).ok()?;
-    let spelled_type = match spelled.as_bytes().first()? {
-        b'"' | b'n' => return None,
-        b'{' => JsonType::Object,
-        b'[' => JsonType::Array,
-        b't' | b'f' => JsonType::Boolean,
-        _ => JsonType::Number,
-    };
-    let is_wanted = match spelled_type {
-        JsonType::Number | JsonType::Boolean if rule.types.is_empty() => {
-            spelled.parse::<Value>().is_ok_and(|value| rule.choices.contains(&value))
-        }
-        JsonType::Number => rule.types.iter().any(|name| name == "number" || name == "integer"),
-        other => rule.types.iter().any(|name| name == other.as_str()),
-    };
-    is_wanted.then_some(Repair::Replace(spelled))
 }

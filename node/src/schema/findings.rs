@@ -84,6 +84,11 @@ impl Findings {
         self.inside.is_empty() && !self.problems.iter().any(|problem| matches!(problem, Problem::Missing(_)))
     }
 
+    /// Whether the value is of a kind that the rule takes, and fails only keywords such as `maxLength`.
+    pub fn only_exceeds_limits(&self) -> bool {
+        self.problems.iter().all(|problem| matches!(problem, Problem::Assertion { is_choice: false, .. }))
+    }
+
     pub fn has_repairs(&self) -> bool {
         self.has_repairs
     }

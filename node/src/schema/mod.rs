@@ -6,6 +6,7 @@
 mod document;
 mod explain;
 mod findings;
+mod pattern;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -14,18 +15,23 @@ mod timed;
 use std::sync::OnceLock;
 
 use hivemesh_addon_sdk::{Json, Object, Value};
-use jsonschema::{Draft, Validator};
+use jsonschema::{Draft, PatternOptions, Validator};
 
 use self::document::{MAX_DEPTH, MAX_VALUES};
 use self::findings::Findings;
+use self::pattern::{MAX_BACKTRACKED_BYTES, MAX_BACKTRACKS, Pattern};
 use self::rules::Rules;
 use self::timed::{TIME_LIMIT, Timed};
 
 /// A converted string may hold more to convert, which takes another round.
 const MAX_REPAIR_ROUNDS: usize = 4;
+/// Each takes a check of its own, if the rules cannot tell which of them the schema forbids.
+const MAX_UNEXPLAINED_NULLS: usize = 64;
 
 pub struct Schema {
     validator: Validator<Timed>,
+    /// Some pattern has lookaround or back-references.
+    backtracks: bool,
     source: Json,
     /// Built for the first value that is invalid.
     rules: OnceLock<Rules>,
@@ -48,6 +54,10 @@ pub enum CheckError {
     TooManyValues,
     #[error("checking it takes more than {} s", TIME_LIMIT.as_secs())]
     TooSlow,
+    #[error(
+        "a string is longer than {MAX_BACKTRACKED_BYTES} bytes, which is too long for a `pattern` with lookaround"
+    )]
+    TooLongForPattern,
     #[error("the value cannot be read: {0}")]
     Unreadable(String),
 }
@@ -56,7 +66,8 @@ impl Schema {
     /// Fails for a schema that is invalid or refers to another document. Nothing is ever fetched.
     pub fn compile(source: &Json) -> Result<Self, CompileError> {
         let schema: Value = source.parse().map_err(|error| CompileError(error.to_string()))?;
-        Ok(Self { validator: validator(&schema, None)?, source: source.clone(), rules: OnceLock::new() })
+        let (validator, backtracks) = validator(&schema, None)?;
+        Ok(Self { validator, backtracks, source: source.clone(), rules: OnceLock::new() })
     }
 
     /// Checks a value as it is. Of a repeated key, the last counts.
@@ -86,7 +97,7 @@ impl Schema {
             let repaired = if findings.has_repairs() {
                 findings.repair(&arguments)
             } else if findings.is_vague() {
-                without_nulls(&arguments)
+                self.without_forbidden_nulls(&arguments)
             } else {
                 None
             };
@@ -100,31 +111,64 @@ impl Schema {
 
     /// `None` if the value is valid.
     fn findings(&self, root: timed::Node<'_>) -> Result<Option<Findings>, CheckError> {
-        let is_valid = self.validator.is_valid(root);
-        if timed::is_over() {
-            return Err(CheckError::TooSlow);
-        }
-        if is_valid {
+        if self.is_valid(root)? {
             return Ok(None);
         }
         let rules = self.rules.get_or_init(|| Rules::new(&self.source, self.validator.draft()));
         Ok(Some(explain::explain(rules, root)))
     }
-}
 
-fn validator(schema: &Value, draft: Option<Draft>) -> Result<Validator<Timed>, CompileError> {
-    // Formats are annotations: a server may accept more than a strict reading of one does.
-    let mut options = jsonschema::options_for::<Timed>().should_validate_formats(false);
-    if let Some(draft) = draft {
-        options = options.with_draft(draft);
+    fn is_valid(&self, root: timed::Node<'_>) -> Result<bool, CheckError> {
+        if self.backtracks && pattern::has_long_key(root) {
+            return Err(CheckError::TooLongForPattern);
+        }
+        let is_valid = self.validator.is_valid(root);
+        timed::ensure_complete()?;
+        Ok(is_valid)
     }
-    options.build(schema).map_err(|error| CompileError(error.to_string()))
+
+    /// For keywords that the rules leave out: removes every `null`, and puts back each that the validator accepts.
+    /// `None` if that does not make the arguments valid.
+    fn without_forbidden_nulls(&self, arguments: &Json) -> Option<Json> {
+        let is_valid = |candidate: &Object| {
+            timed::read_clock()
+                && document::read(&candidate.to_json(), |root| self.is_valid(root)) == Ok(true)
+        };
+        let given = arguments.object()?;
+        let members = given.iter().map(|(name, value)| (name.into_owned(), value.clone()));
+        let (nulls, others): (Vec<_>, Vec<_>) = members.partition(|(_, value)| value.is_null());
+        let mut kept: Object = others.into_iter().collect();
+        if nulls.is_empty() || nulls.len() > MAX_UNEXPLAINED_NULLS || !is_valid(&kept) {
+            return None;
+        }
+        for (name, null) in nulls {
+            let candidate = kept.clone().with(name, null);
+            if is_valid(&candidate) {
+                kept = candidate;
+            }
+        }
+        timed::ensure_complete().ok()?;
+        Some(kept.into())
+    }
 }
 
-/// `None` if the object has no member that is `null`.
-fn without_nulls(arguments: &Json) -> Option<Json> {
-    let all = arguments.object()?;
-    let given = all.iter().filter(|(_, value)| !value.is_null());
-    let given: Object = given.map(|(name, value)| (name.into_owned(), value.clone())).collect();
-    (given.size() < all.size()).then(|| given.into())
+/// The validator, and whether some pattern needs the engine that backtracks.
+fn validator(schema: &Value, draft: Option<Draft>) -> Result<(Validator<Timed>, bool), CompileError> {
+    let options = || {
+        // Formats are annotations: a server may accept more than a strict reading of one does.
+        let options = jsonschema::options_for::<Timed>().should_validate_formats(false);
+        match draft {
+            Some(draft) => options.with_draft(draft),
+            None => options,
+        }
+    };
+    if let Ok(validator) = options().with_pattern_options(PatternOptions::regex()).build(schema) {
+        return Ok((validator, false));
+    }
+    let validator = options()
+        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
+        .with_keyword("pattern", |_, pattern, _| Ok(Box::new(Pattern::compile(pattern)?)))
+        .build(schema)
+        .map_err(|error| CompileError(error.to_string()))?;
+    Ok((validator, true))
 }

@@ -8,6 +8,7 @@ use jsonschema::{Draft, Validator};
 use percent_encoding::percent_decode_str;
 use serde_json::Map;
 
+use super::pattern::Pattern;
 use super::timed::Timed;
 
 /// Keywords that say something about one value alone. The validator checks and words these.
@@ -42,11 +43,25 @@ pub struct Rule {
     pub any_of: Vec<RuleId>,
     pub one_of: Vec<RuleId>,
     pub properties: HashMap<String, RuleId>,
+    pub pattern_properties: Vec<(Pattern, RuleId)>,
     pub other_properties: Option<RuleId>,
     pub first_items: Vec<RuleId>,
     pub other_items: Option<RuleId>,
     assertions: Map<String, Value>,
     compiled_assertions: OnceLock<Option<Validator<Timed>>>,
+}
+
+impl Rule {
+    /// The rules that apply to the member with this name.
+    pub fn of_member(&self, name: &str) -> Vec<RuleId> {
+        let by_pattern = self.pattern_properties.iter().filter(|(pattern, _)| pattern.matches(name));
+        let mut ids: Vec<_> =
+            self.properties.get(name).into_iter().chain(by_pattern.map(|(_, id)| id)).copied().collect();
+        if ids.is_empty() {
+            ids.extend(self.other_properties);
+        }
+        ids
+    }
 }
 
 impl Rules {
@@ -70,7 +85,9 @@ impl Rules {
         if rule.assertions.is_empty() {
             return None;
         }
-        let compile = || super::validator(&json!(rule.assertions), Some(self.draft)).ok();
+        let compile = || {
+            super::validator(&json!(rule.assertions), Some(self.draft)).ok().map(|(validator, _)| validator)
+        };
         rule.compiled_assertions.get_or_init(compile).as_ref()
     }
 }
@@ -117,6 +134,7 @@ impl<'a> Builder<'a> {
             (&schema["prefixItems"], &schema["items"])
         };
         let properties = schema["properties"].as_object().into_iter().flatten();
+        let patterns = schema["patternProperties"].as_object().into_iter().flatten();
         let choices = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"));
         let assertions =
             ASSERTIONS.iter().filter_map(|&key| Some((key.to_owned(), schema.get(key)?.clone())));
@@ -130,11 +148,12 @@ impl<'a> Builder<'a> {
             any_of: self.ids(&schema["anyOf"]),
             one_of: self.ids(&schema["oneOf"]),
             properties: properties.map(|(name, property)| (name.clone(), self.id(property))).collect(),
-            // Which properties are the others depends on the patterns, which are left out.
-            other_properties: match schema.get("patternProperties") {
-                Some(_) => None,
-                None => self.optional_id(&schema["additionalProperties"]),
-            },
+            pattern_properties: patterns
+                .filter_map(|(pattern, property)| {
+                    Some((Pattern::compile(&json!(pattern)).ok()?, self.id(property)))
+                })
+                .collect(),
+            other_properties: self.optional_id(&schema["additionalProperties"]),
             first_items: self.ids(first_items),
             other_items: self.optional_id(other_items),
             assertions: assertions.collect(),

@@ -59,6 +59,32 @@ fn a_null_is_removed_only_where_the_schema_does_not_allow_it() {
 }
 
 #[test]
+fn a_null_that_is_allowed_stays_beside_one_that_is_not() {
+    let nullable = json!({"keep": {"type": ["string", "null"]}});
+    let by_pattern = json!({"properties": nullable, "patternProperties": {"^x-": {"type": "string"}}});
+    let unevaluated = json!({"properties": nullable, "unevaluatedProperties": false});
+    for schema in [&by_pattern, &unevaluated] {
+        assert_eq!(check(schema, r#"{"keep":null,"x-a":null}"#).unwrap(), r#"{"keep":null}"#);
+    }
+    let nested = check(&with_property(by_pattern), r#"{"a":{"keep":null,"x-a":null}}"#);
+    assert_eq!(nested.unwrap(), r#"{"a":{"keep":null}}"#);
+}
+
+#[test]
+fn only_a_pattern_that_backtracks_limits_the_length_of_its_string() {
+    let lookahead = "(?=.*[A-Z])(?=.*[0-9])";
+    let schema = json!({"properties": {"password": {"pattern": lookahead}, "file": {"pattern": "^[a-z]*$"}}});
+    let long = "a".repeat(60_000);
+    assert!(check(&schema, &json!({"password": "aB3", "file": long}).to_string()).is_ok());
+    let mismatch = check(&schema, r#"{"password":"abc"}"#);
+    assert_eq!(mismatch, Err(format!("`password` does not match {lookahead:?}")));
+    let too_long = Err(CheckError::TooLongForPattern.to_string());
+    assert_eq!(check(&schema, &json!({"password": long}).to_string()), too_long);
+    let keys = json!({"patternProperties": {lookahead: {"type": "string"}}});
+    assert_eq!(check(&keys, &json!({long: 1}).to_string()), too_long);
+}
+
+#[test]
 fn a_string_is_converted_only_if_it_plainly_spells_what_is_wanted() {
     let object = json!({"type": "object", "properties": {"n": {"type": "number"}}});
     for (property, given, delivered) in [
@@ -75,6 +101,8 @@ fn a_string_is_converted_only_if_it_plainly_spells_what_is_wanted() {
         (json!({"type": "boolean"}), "1", None),
         (json!({"type": ["integer", "null"]}), "null", None),
         (json!({"maxLength": 2}), "1234", None),
+        (json!({"anyOf": [{"type": "integer"}, {"type": "string", "maxLength": 3}]}), "12345", None),
+        (json!({"anyOf": [{"const": "auto"}, {"type": "integer"}]}), "5", Some("5")),
     ] {
         let outcome = check(&with_property(property), &json!({"a": given}).to_string());
         assert_eq!(outcome.ok(), delivered.map(|value| format!(r#"{{"a":{value}}}"#)), "{given}");

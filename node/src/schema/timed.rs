@@ -2,7 +2,7 @@
 //! once the time is over they show it only empty strings, arrays and objects, so that it ends at once.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use hivemesh_addon_sdk::Value;
@@ -10,6 +10,8 @@ use jsonschema::JsonType;
 use jsonschema::json::{self, JsonText, JsonTextNode, NodeIdentity};
 use jsonschema_value::LazyInstance;
 use rustix::time::{ClockId, clock_gettime};
+
+use super::CheckError;
 
 /// CPU time, so that a busy machine refuses no more than an idle one.
 pub const TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -27,17 +29,33 @@ enum Clock {
 
 thread_local! {
     static CLOCK: Cell<Clock> = const { Cell::new(Clock::Unread) };
-    static STEPS_LEFT: Cell<usize> = const { Cell::new(0) };
+    static STOPPED_BY: RefCell<Option<CheckError>> = const { RefCell::new(None) };
+static STEPS_LEFT: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Starts the time for one check on this thread.
 pub fn start() {
     CLOCK.set(Clock::Unread);
+    STOPPED_BY.set(None);
     STEPS_LEFT.set(STEPS_PER_READING);
 }
 
 pub fn is_over() -> bool {
     matches!(CLOCK.get(), Clock::Over)
+}
+
+/// Ends the check before its time is over.
+pub fn stop(cause: CheckError) {
+    CLOCK.set(Clock::Over);
+    STOPPED_BY.set(Some(cause));
+}
+
+/// Fails if the check has been cut short, so that its verdict means nothing.
+pub fn ensure_complete() -> Result<(), CheckError> {
+    if is_over() {
+        return Err(STOPPED_BY.take().unwrap_or(CheckError::TooSlow));
+    }
+    Ok(())
 }
 
 /// Counts some work, and returns whether there is time for it.
@@ -52,8 +70,9 @@ pub fn spend(steps: usize) -> bool {
     }
 }
 
+/// Returns whether there is time left.
 #[cold]
-fn read_clock() -> bool {
+pub fn read_clock() -> bool {
     let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     match CLOCK.get() {
         Clock::Unread => CLOCK.set(Clock::RunsUntil(now() + TIME_LIMIT)),

@@ -192,3 +192,24 @@ async fn an_answer_that_does_not_fit_its_batch_is_an_error_for_the_client_and_in
     audited(&world, json!({"name": "mirror", "outcome": "ok"})).await;
     audited(&world, json!({"name": "mirror", "outcome": "error"})).await;
 }
+
+#[tokio::test]
+async fn a_log_line_that_quotes_the_bridges_reply_is_not_a_calls_answer() {
+    assert_eq!(text_of(&unlogged_outcome("log_reply", json!({})).await.unwrap()), "done");
+}
+
+#[tokio::test]
+async fn batches_with_large_answers_do_not_wait_for_each_other() {
+    let world = World::default();
+    let flags = ["--max-message=1MiB", "--max-buffered=1MiB"];
+    let node = serving_with(&world, stdio_server(&[]).with("timeout", "20s"), &flags).await;
+    let text = "a".repeat(40_000);
+    let params = json!({"name": "mirror", "arguments": {"text": text}});
+    let batch: Value = (1..=3).map(|id| request(id, "tools/call", params.clone())).collect();
+    let bodies = futures_util::future::join_all((0..4).map(|_| body_of(node.mcp().post(batch.clone()))));
+    for body in tokio::time::timeout(PATIENCE, bodies).await.unwrap() {
+        let answers: Vec<Value> = serde_json::from_str(&body).unwrap();
+        let whole = answers.iter().filter(|answer| answer["result"]["content"][0]["text"] == text);
+        assert_eq!(whole.count(), 3);
+    }
+}

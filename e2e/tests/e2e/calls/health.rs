@@ -89,3 +89,25 @@ async fn the_exit_of_a_bridges_shared_process_leaves_callers_own_processes_runni
     mock::notes(&world, "initialize", 3).await;
     assert_eq!(process_of(&guarded.alice).await, own);
 }
+
+#[tokio::test]
+async fn a_callers_process_that_exits_after_its_handshake_is_not_started_again_and_again() {
+    let world = World::default();
+    let guarded = Guarded::start(&world, stdio_server(&[]).with("timeout", "10s"), &[]).await;
+    world.write("journal.exit-after-initialize", "");
+    let error = guarded.alice.call("pid", json!({})).await.unwrap_err();
+    assert!(error.to_string().contains("exit"), "{error}");
+    assert_eq!(mock::count(&world, "initialize"), 2);
+}
+
+#[tokio::test]
+async fn a_shared_process_that_hangs_while_it_is_replaced_is_replaced_again() {
+    let world = World::default();
+    let bridge = stdio_server(&[]).with("health-interval", "100ms").with("start-timeout", "5s");
+    let guarded = Guarded::start(&world, bridge, &[]).await;
+    let own = process_of(&guarded.alice).await;
+    world.write("journal.ignore-initialize", "");
+    kill(world.journal().iter().find_map(|line| line.strip_prefix("started ")).unwrap());
+    mock::notes(&world, "initialize", 4).await;
+    assert_eq!(process_of(&guarded.alice).await, own);
+}

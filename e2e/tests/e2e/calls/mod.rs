@@ -57,6 +57,14 @@ fn faulty_addons() -> [Manifest; 2] {
     [addon.with("command", json!([binary("fixture"), "addon", "faulty"])), linked]
 }
 
+/// A linked addon whose tool `nest` calls a tool of `dependency`.
+pub fn composer(dependency: &str) -> Manifest {
+    Manifest::new("composer", "native")
+        .with("init-ns", "composer")
+        .with("init-fn", "new")
+        .needs(&[dependency])
+}
+
 fn probe() -> Manifest {
     Probe::linked("probe", &["whoami"])
 }

@@ -165,3 +165,45 @@ async fn a_modern_client_without_url_elicitation_is_told_that_it_lacks_the_capab
     let params = call_with(json!({"elicitation": {}}), "write", json!({}));
     assert_eq!(node.mcp().request("tools/call", params).await.unwrap_err()["code"], -32021);
 }
+
+#[tokio::test]
+async fn a_nested_call_that_requires_a_url_elicitation_asks_within_the_outer_call() {
+    let world = World::default();
+    let (_upstream, node) = requiring_a_login(&world).await;
+    world.give("node", composer("upstream"));
+    node.sees("composer", "ready").await;
+    let arguments = json!({"addon": "upstream", "tool": "write", "arguments": {}});
+    let params = call_with(json!({"elicitation": {"url": {}}}), "nest", arguments);
+    let asked = node.mcp().request("tools/call", params.clone()).await.unwrap();
+    assert_eq!(question_in(&asked).1["params"]["url"], LOGIN);
+    assert!(asked["requestState"].is_string(), "the outer call's finished work is not carried: {asked}");
+    let next_round = answering(&params, &asked, json!({"action": "accept"}));
+    assert_eq!(text_of(&node.mcp().request("tools/call", next_round).await.unwrap()), "1");
+}
+
+#[tokio::test]
+async fn cancelling_a_call_frees_the_nested_call_that_has_asked() {
+    let world = World::default();
+    world.give("node", stdio_server(&[]).with("concurrency", 1));
+    let node = serving(&world, composer("mock")).await;
+    let arguments = json!({"addon": "mock", "tool": "ask", "arguments": {"token": "Sure?"}});
+    let session = Session::open(&node, LEGACY).await;
+    let mut call = session.call(&node, json!({"name": "nest", "arguments": arguments})).await;
+    assert_eq!(call.next().await["params"]["message"], "Sure?");
+    let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    session.tell(&node, cancel).await;
+
+    timeout(PATIENCE, node.mcp().call("pid", json!({}))).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_nested_calls_question_reaches_a_modern_client_with_nothing_added() {
+    let world = World::default();
+    world.give("node", stdio_server(&[]));
+    let node = serving(&world, composer("mock")).await;
+    let arguments = json!({"addon": "mock", "tool": "ask", "arguments": {"token": "Sure?"}});
+    let params = call_with(json!({"elicitation": {}}), "nest", arguments);
+    let asked = node.mcp().request("tools/call", params).await.unwrap();
+    let members: Vec<_> = question_in(&asked).1.as_object().unwrap().keys().collect();
+    assert_eq!(members, ["method", "params"]);
+}

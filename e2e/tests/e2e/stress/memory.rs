@@ -296,3 +296,20 @@ async fn a_prompt_reader_gets_its_large_result_while_other_clients_read_nothing(
     setup.assert_peak_is_bounded();
     drop(unread);
 }
+
+#[tokio::test]
+async fn nested_results_for_clients_that_read_nothing_take_bounded_memory() {
+    let setup = Setup::start(Kind::Stdio, &["--stall-timeout=1m"]).await;
+    setup.world.give("host", crate::calls::composer("bulk"));
+    setup.nodes[0].node.sees("composer", "ready").await;
+    let client = Client::modern(setup.mcp());
+    let arguments =
+        json!({"addon": "bulk", "tool": "transfer", "arguments": {"padding": "", "reply": LARGE}});
+    let earlier = setup.world.journal().len();
+    let unread: Vec<_> =
+        (0..48).map(|_| tokio::spawn(client.call("nest", arguments.clone(), json!({})).send())).collect();
+    setup.calls_have_arrived("transfer", earlier).await;
+    sleep(Duration::from_secs(5)).await;
+    setup.assert_peak_is_bounded();
+    drop(unread);
+}

@@ -24,8 +24,7 @@ const DISCOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Connector {
     pub settings: manifest::Bridge,
-    /// The manifest's `timeout`.
-    pub call_timeout: Duration,
+    pub limits: manifest::Limits,
     pub context: Context,
     endpoint: Endpoint,
     detected: OnceLock<Dialect>,
@@ -54,7 +53,7 @@ pub struct Connected {
 }
 
 impl Connector {
-    pub fn new(settings: manifest::Bridge, call_timeout: Duration, context: Context) -> Result<Self> {
+    pub fn new(settings: manifest::Bridge, limits: manifest::Limits, context: Context) -> Result<Self> {
         let endpoint = match &settings.server {
             Server::Stdio(program) => Endpoint::Stdio(program.clone()),
             Server::Http { url, headers } => {
@@ -66,7 +65,7 @@ impl Connector {
                 )?))
             }
         };
-        Ok(Self { settings, call_timeout, context, endpoint, detected: OnceLock::new() })
+        Ok(Self { settings, limits, context, endpoint, detected: OnceLock::new() })
     }
 
     pub fn is_stdio(&self) -> bool {

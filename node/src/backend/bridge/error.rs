@@ -69,7 +69,7 @@ fn status_error(status: StatusCode, from_body: Option<Error>) -> Error {
         }
         300..=399 => described(": give the URL that it redirects to"),
         // A proxy has lost the server's answer.
-        502..=504 => from_body.unwrap_or_else(|| described("")).with_delivery(Delivery::Lost),
+        502 | 504 if from_body.is_none() => described("").with_delivery(Delivery::Lost),
         _ => from_body.unwrap_or_else(|| described("")),
     }
 }

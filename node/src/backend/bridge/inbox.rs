@@ -1,8 +1,10 @@
 //! Sorts what a server sends: each message goes to the request that it belongs to, and never to another client's.
 
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hivemesh_addon_sdk::{Call, Error, Event, Json, Level, Object, code};
+use hivemesh_addon_sdk::{Call, Error, Event, Json, Level, Object, Value, code};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
@@ -11,10 +13,11 @@ use super::pending::{Audience, Inbound, Pending, Question, Request};
 use super::received::Received;
 use crate::backend::Context;
 use crate::mcp::lines::Line;
-use crate::mcp::{Message, meta};
+use crate::mcp::{self, Message, meta};
 use crate::memory::Intake;
 
 const MAX_UNSOLICITED: usize = 1024;
+const MAX_REMEMBERED_REPLIES: usize = 256;
 
 pub struct Inbox {
     context: Context,
@@ -24,6 +27,8 @@ pub struct Inbox {
     /// Why the session has ended.
     ended: watch::Sender<Option<String>>,
     answers: AtomicU64,
+    /// Fingerprints of the last replies to the server's own requests.
+    replies: Mutex<VecDeque<u64>>,
 }
 
 pub fn unanswerable() -> Error {
@@ -39,6 +44,7 @@ impl Inbox {
             unsolicited,
             ended: watch::Sender::new(None),
             answers: AtomicU64::new(0),
+            replies: Mutex::default(),
         };
         (inbox, receiver)
     }
@@ -105,6 +111,14 @@ impl Inbox {
         }
     }
 
+    /// Notes a reply to the server, so that a log line that quotes it is not taken for an answer with that id.
+    pub fn note_reply(&self, id: &Json, outcome: &Result<Object, Error>) {
+        let fingerprint = fingerprint(Some(id), outcome);
+        let mut replies = self.replies.lock();
+        replies.truncate(MAX_REMEMBERED_REPLIES - 1);
+        replies.push_front(fingerprint);
+    }
+
     /// Takes no more requests.
     pub fn end(&self, cause: &str) {
         self.ended.send_if_modified(|ended| {
@@ -156,6 +170,15 @@ impl Inbox {
             |problem| self.context.output.add(format!("a message is dropped: it {problem}").as_bytes());
         match received {
             Received::Message(Message::Response { id, outcome }) => self.on_response(id, outcome, origin),
+            Received::ResponseAfterText { id, outcome } => {
+                let is_quoted = {
+                    let replies = self.replies.lock();
+                    !replies.is_empty() && replies.contains(&fingerprint(id.as_ref(), &outcome))
+                };
+                if !is_quoted {
+                    self.on_response(id, outcome, origin);
+                }
+            }
             Received::Message(Message::Notification { method, params })
                 if method == "notifications/progress" =>
             {
@@ -220,6 +243,14 @@ impl Inbox {
             (message, _) => Some(message),
         }
     }
+}
+
+/// The same however the response is spaced or escaped.
+fn fingerprint(id: Option<&Json>, outcome: &Result<Object, Error>) -> u64 {
+    let response: Value = serde_json::from_slice(&mcp::response(id, outcome)).unwrap_or_default();
+    let mut hasher = DefaultHasher::new();
+    response.hash(&mut hasher);
+    hasher.finish()
 }
 
 /// One of our ids. Some servers hand it back as a string.

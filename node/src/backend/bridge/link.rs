@@ -165,6 +165,7 @@ impl Link {
 
     /// Answers a question of the server's.
     pub fn answer(&self, id: &Json, outcome: &Result<Object>) {
+        self.inbox().note_reply(id, outcome);
         self.tell(mcp::response(Some(id), outcome));
     }
 }

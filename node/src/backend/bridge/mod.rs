@@ -58,7 +58,7 @@ const DOWN_AFTER: Duration = Duration::from_secs(10);
 pub struct Bridge {
     identity: Identity,
     settings: manifest::Bridge,
-    call_timeout: Duration,
+    limits: manifest::Limits,
     context: Context,
     running: Option<Running>,
 }
@@ -97,10 +97,10 @@ impl Bridge {
     pub fn new(
         identity: Identity,
         settings: manifest::Bridge,
-        call_timeout: Duration,
+        limits: manifest::Limits,
         context: Context,
     ) -> Self {
-        Self { identity, settings, call_timeout, context, running: None }
+        Self { identity, settings, limits, context, running: None }
     }
 
     fn running(&self) -> Result<&Running> {
@@ -138,8 +138,7 @@ impl Addon for Bridge {
     }
 
     async fn initialize(&mut self, host: Host) -> Result<()> {
-        let connector =
-            Arc::new(Connector::new(self.settings.clone(), self.call_timeout, self.context.clone())?);
+        let connector = Arc::new(Connector::new(self.settings.clone(), self.limits, self.context.clone())?);
         let (session_host, notices) = Host::new(Json::EMPTY_OBJECT);
         let shared = Slot::new(connector.clone(), Some(session_host));
         let undeclared_lists = lists::undeclared(&*shared.session().await?).await;

@@ -1,7 +1,7 @@
 //! What a line from a server is. Many servers log to their standard output, and some send broken JSON.
 
 use bytes::Bytes;
-use hivemesh_addon_sdk::Json;
+use hivemesh_addon_sdk::{Json, Object, Result};
 use memchr::memmem;
 
 use crate::mcp::Message;
@@ -10,6 +10,11 @@ use crate::mcp::lines::{id_at_ends, member_at_ends};
 #[derive(Debug, PartialEq)]
 pub enum Received {
     Message(Message),
+    /// It may be an answer, or a log line that quotes one of the bridge's own replies.
+    ResponseAfterText {
+        id: Option<Json>,
+        outcome: Result<Object>,
+    },
     /// An answer that cannot be used, with its id if that can be found.
     BrokenAnswer {
         id: Option<Json>,
@@ -34,12 +39,15 @@ impl Received {
         let Some(start) = start.filter(|_| has_version) else { return Self::Text(text) };
         let is_alone = text[..start].trim_ascii().is_empty();
         match Message::parse(&String::from_utf8_lossy(&text[start..]).into_owned().into()) {
-            Ok(message @ Message::Response { .. }) => Self::Message(message),
-            // After other text, a request is most likely one of the bridge's own, in a log line.
             Ok(message) if is_alone => Self::Message(message),
-            _ if is_alone => {
+            Ok(Message::Response { id, outcome }) => Self::ResponseAfterText { id, outcome },
+            Err(_) if is_alone => {
                 Self::broken(&text[start..], &text[start..], format!("is malformed: {}", invalid.error))
             }
+            Err(own) if text.trim_ascii_end().ends_with(b"}") => {
+                Self::broken(&text[start..], &text[start..], format!("is malformed: {}", own.error))
+            }
+            // After other text, a request is most likely one of the bridge's own, in a log line.
             _ => Self::BrokenMessage { problem: "is in a line with other text".to_owned() },
         }
     }
@@ -65,7 +73,11 @@ mod tests {
     fn an_answer_with_invalid_utf8_or_after_other_text_is_read() {
         let clean = read("{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"a\":\"caf\u{fffd}\"}}".as_bytes());
         assert_eq!(read(b"{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"a\":\"caf\xe9\"}}"), clean);
-        assert_eq!(read(b"at {1}...{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"a\":\"caf\xe9\"}}"), clean);
+        let Received::Message(Message::Response { id, outcome }) = clean else { panic!("{clean:?}") };
+        assert_eq!(
+            read(b"at {1}...{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"a\":\"caf\xe9\"}}"),
+            Received::ResponseAfterText { id, outcome }
+        );
     }
 
     #[test]
@@ -75,6 +87,7 @@ mod tests {
             br#"{"result":{"id":8,"mean":NaN},"id":7,"jsonrpc":"2.0"}"#,
             br#"{"jsonrpc":"2.0","id":7,"result":{"cut":"sho"#,
             br#"{"jsonrpc":"2.0","id":7,"result":[]}"#,
+            br#"working...{"jsonrpc":"2.0","id":7,"result":{"mean":NaN}}"#,
         ] {
             assert!(matches!(read(text), Received::BrokenAnswer { id: Some(id), .. } if id == Json::of(&7)));
         }

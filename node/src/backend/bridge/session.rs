@@ -66,7 +66,7 @@ impl Session {
         Ok(Self {
             instructions: greeting.string("instructions").map(String::from).filter(|text| !text.is_empty()),
             shared,
-            parking: Parking::new(link.clone(), connector.call_timeout, max_parked),
+            parking: Parking::new(link.clone(), connector.limits.timeout, max_parked),
             link,
             mirrored: ArcSwap::default(),
             retired: CancellationToken::new(),

@@ -102,9 +102,14 @@ impl Slot {
     /// Sends the call again, at most once, if the server is shown to have turned it away.
     pub async fn call(&self, mut call: Call) -> Result<Reply> {
         let refused_tokens = self.state.connector.refused_tokens();
+        let was_open = self.is_open();
         let session = self.session().await?;
         let error = match session.call(&mut call).await {
             Ok(reply) => return Ok(reply),
+            // The next session would end in the same way.
+            Err(RequestError::SessionEnded(cause)) if !was_open => {
+                return Err(RequestError::Unreachable(cause).into());
+            }
             Err(error) => error,
         };
         let is_resumed = call.state.is_some() && !session.link.is_modern();
@@ -135,10 +140,16 @@ impl SlotState {
         }
         // An old process goes before the new one starts.
         let has_had_one = self.session.swap(None).is_some();
-        let session = Session::open(&self.connector, self.host.clone()).await;
-        let session =
-            session.map_err(|error| Error::new(error.to_string()).with_delivery(Delivery::Refused))?;
-        Ok(self.install(session, has_had_one))
+        let start_timeout = self.connector.limits.start_timeout;
+        let cause = match timeout(start_timeout, Session::open(&self.connector, self.host.clone())).await {
+            Ok(Ok(session)) => return Ok(self.install(session, has_had_one)),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!(
+                "it was not ready within its `start-timeout` of {}",
+                humantime::format_duration(start_timeout)
+            ),
+        };
+        Err(RequestError::Unreachable(cause).into())
     }
 
     fn install(&self, session: Session, is_replacement: bool) -> Arc<Session> {
@@ -227,7 +238,7 @@ impl SlotState {
             None if self.host.is_some() => self.open().await?,
             None => return Ok(()),
         };
-        let Err(error) = session.check_health(self.connector.call_timeout).await else { return Ok(()) };
+        let Err(error) = session.check_health(self.connector.limits.timeout).await else { return Ok(()) };
         if self.connector.is_stdio() {
             session.link.inbox().break_off(&error.to_string());
         } else if !matches!(error, RequestError::Unreachable(_)) && self.replace(&session).await {

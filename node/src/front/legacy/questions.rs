@@ -1,13 +1,12 @@
 //! Asks a legacy client an addon's questions, as requests on the call's stream. A question's id names the front
 //! that waits, so an answer that reaches another front takes one hop.
 
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
 use futures_util::future::try_join_all;
-use hivemesh_addon_sdk::{Call, ClientId, Error, Json, Method, Object, Result};
+use hivemesh_addon_sdk::{Call, ClientId, Error, Json, Object, Result};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until};
 
@@ -16,7 +15,7 @@ use crate::front::seal::Continuation;
 use crate::front::{Front, Outbox, Outgoing, send};
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
-use crate::router::{Among, Router, Target};
+
 use crate::wait::when;
 
 /// An addon that asks nothing only wants to be called again.
@@ -61,23 +60,6 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// Frees a parked call if its client cancels instead of answering.
-struct Parked<'a>(Option<(&'a Arc<Router>, &'a Continuation)>);
-
-impl Drop for Parked<'_> {
-    fn drop(&mut self) {
-        if let Some(((router, parked), runtime)) = self.0.zip(tokio::runtime::Handle::try_current().ok()) {
-            let (router, Continuation { addon, node, state, .. }) = (router.clone(), parked.clone());
-            runtime.spawn(async move {
-                let target = || Target::new(addon.clone(), Among::Only(node.clone()));
-                router
-                    .call(&mut Call { state, ..Call::new(Method::Abandon, "") }, |_, _| Continue(target()))
-                    .await;
-            });
-        }
-    }
-}
-
 impl Front {
     /// The client's answers, by the keys of the questions.
     pub(in crate::front) async fn ask(
@@ -87,7 +69,6 @@ impl Front {
         call: &Call,
         outbox: &Outbox,
     ) -> Result<Json> {
-        let mut parked = Parked(next.parked.then_some((&self.router, next)));
         let each = questions.iter().map(async |(key, question)| {
             let answer = self.ask_one(question, call.client.id, outbox).await?;
             // A parked call's server is owed the error. Any other addon expects only results.
@@ -108,7 +89,7 @@ impl Front {
             () = when(call.deadline.map(sleep_until)) => return Err(Error::new(format!("{} timed out waiting for the client's answer", next.addon))),
             answers = all => answers?,
         };
-        parked.0 = None;
+
         Ok(answers.into_iter().collect::<Object>().into())
     }
 

@@ -48,26 +48,33 @@ impl Words {
         if first.head().starts_with('-') || first.head().contains('=') {
             return false;
         }
-        let before = groups[..index].last().and_then(|group| group.words.last());
-        let follows_option = before.is_some_and(|word| {
-            word.slots().next().is_none()
-                && word.head().starts_with('-')
-                && word.head() != "--"
-                && !word.head().contains('=')
-        });
-        first.slots().next().is_some() || !follows_option
+        first.slots().next().is_some() || !Self::follows_option(groups, index)
+    }
+
+    /// Whether the group at `index` may be the value of an option at the end of the group before it.
+    pub fn follows_option(groups: &[Self], index: usize) -> bool {
+        let Some(word) = groups[..index].last().and_then(|group| group.words.last()) else { return false };
+        let head = word.head();
+        word.slots().next().is_none() && head.starts_with('-') && head != "--" && !head.contains('=')
     }
 }
 
 /// An optional argument that a call cannot always leave out, because a later word would take its place.
 fn misleading_optional<'a>(args: &'a [Words], optional: &[String]) -> Option<&'a str> {
-    let positional: Vec<_> = (0..args.len()).filter(|&index| Words::is_positional(args, index)).collect();
-    let (_, earlier) = positional.split_last()?;
-    let groups = earlier.iter().map(|&index| &args[index]).filter(|group| group.when.is_none());
-    groups
-        .flat_map(|group| &group.words)
-        .flat_map(Template::slots)
-        .find(|name| optional.iter().any(|it| it == name))
+    for (index, group) in args.iter().enumerate() {
+        if group.when.is_some() || !Words::is_positional(args, index) {
+            continue;
+        }
+        let mut later = index + 1..args.len();
+        let is_shifted =
+            later.any(|later| Words::follows_option(args, index) || Words::is_positional(args, later));
+        let mut slots = group.words.iter().flat_map(Template::slots);
+        if is_shifted && let Some(name) = slots.find(|name| optional.iter().any(|optional| optional == name))
+        {
+            return Some(name);
+        }
+    }
+    None
 }
 
 /// `surroundings` is a program with only its `env` and `cwd`.

@@ -10,6 +10,8 @@ use reqwest::Url;
 /// Parts of the names that credentials are given, such as `API_KEY`, `--password` and `Authorization`.
 const CREDENTIAL_NAMES: &[&str] =
     &["key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "bearer", "basic"];
+/// Endings of names whose values every OAuth login link shows, without `_` and `-`.
+const PUBLIC_NAMES: &[&str] = &["clientid", "redirecturi", "redirecturl", "callbackurl"];
 /// These stand before a credential, and are none.
 const SCHEMES: &[&str] = &["bearer", "basic", "digest", "apikey", "api-key"];
 /// What divides a header, a connection string, a command line or JSON into names and values.
@@ -22,6 +24,8 @@ const MAX_NUMBER_IN_WORD: usize = 3;
 pub enum Role {
     /// It is secret even if it is a plain word.
     Credential,
+    /// It is no secret, whatever its form.
+    Public,
     Other,
 }
 
@@ -29,12 +33,22 @@ impl Role {
     /// Of the value that has this name.
     pub fn named(name: &str) -> Self {
         let name = name.to_ascii_lowercase();
-        if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) { Self::Credential } else { Self::Other }
+        let letters = name.replace(['_', '-'], "");
+        if PUBLIC_NAMES.iter().any(|ending| letters.ends_with(ending)) {
+            Self::Public
+        } else if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) {
+            Self::Credential
+        } else {
+            Self::Other
+        }
     }
 }
 
 /// `value` if it may be secret, and the secrets inside it. Relative paths start from `folder`.
 pub fn secrets_in(value: &str, role: Role, folder: &Path) -> Vec<String> {
+    if role == Role::Public {
+        return Vec::new();
+    }
     let value = value.trim();
     if let Some(url) = Url::parse(value).ok().filter(|url| url.has_host() && !value.contains([' ', ';'])) {
         return secrets_in_url(&url);

@@ -14,9 +14,7 @@ use super::classify::{Role, secrets_in, secrets_inside};
 
 pub fn secrets(manifest: &Manifest) -> Vec<String> {
     let mut found = Found::default();
-    for value in &manifest.expanded {
-        found.value(value, Role::Credential);
-    }
+
     found.config("", &manifest.config.parse().unwrap_or_default());
     match &manifest.source {
         Source::Process(program) => found.program(program),
@@ -24,17 +22,31 @@ pub fn secrets(manifest: &Manifest) -> Vec<String> {
         Source::External(external) => found.external(external),
         Source::Linked { .. } | Source::Endpoint(_) => {}
     }
+    for value in &manifest.expanded {
+        if !found.public.contains(value) {
+            found.value(value, Role::Credential);
+        }
+    }
     found.secrets
 }
 
 #[derive(Default)]
 struct Found {
     secrets: Vec<String>,
+    /// Values that are no secrets even if they come from variables.
+    public: Vec<String>,
 }
 
 impl Found {
     fn value(&mut self, value: &str, role: Role) {
-        self.secrets.extend(secrets_in(value, role, Path::new("/")));
+        self.value_in(value, role, Path::new("/"));
+    }
+
+    fn value_in(&mut self, value: &str, role: Role, folder: &Path) {
+        if role == Role::Public {
+            self.public.push(value.to_owned());
+        }
+        self.secrets.extend(secrets_in(value, role, folder));
     }
 
     /// A value that can only be a credential, whatever its form.
@@ -84,11 +96,11 @@ impl Found {
                 }
                 (false, _) => (option, argument.as_str()),
             };
-            self.secrets.extend(secrets_in(value, Role::named(name), &program.cwd));
+            self.value_in(value, Role::named(name), &program.cwd);
             option = "";
         }
         for (name, value) in &program.env {
-            self.secrets.extend(secrets_in(value, Role::named(name), &program.cwd));
+            self.value_in(value, Role::named(name), &program.cwd);
         }
     }
 

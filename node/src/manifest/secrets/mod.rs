@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::manifest::Manifest;
 use base64::prelude::*;
-use hivemesh_addon_sdk::{Error, Event, Json, Object, Reply, Result};
+use hivemesh_addon_sdk::{Error, Event, Json, Object, Reply, Result, code};
 use parking_lot::RwLock;
 
 use crate::json_scan::{self, Token};
@@ -108,7 +108,13 @@ impl Secrets {
         if let Cow::Owned(message) = self.hide(&error.message) {
             error.message = message;
         }
-        error.data = error.data.as_ref().map(|data| self.hide_in_json(data));
+        // Links for the user to open are questions, which pass as they are.
+        let except: &[&str] =
+            if error.code == code::URL_ELICITATION_REQUIRED { &["elicitations"] } else { &[] };
+        error.data = error.data.as_ref().map(|data| match data.object() {
+            Some(members) if !except.is_empty() => self.hide_in_members(&members, except).into(),
+            _ => self.hide_in_json(data),
+        });
     }
 
     /// A secret may be a word such as `content`, and the result must keep the form that MCP gives it.

@@ -48,6 +48,22 @@ fn addresses_packages_paths_and_plain_words_stay() {
 }
 
 #[test]
+fn a_login_link_keeps_its_client_id_and_its_redirect() {
+    let secrets = secrets(
+        "command = ['x', '--client-id', '${ANY}', 'Zq81mLp0Xc73Tr']\n\
+         env = { OAUTH_CLIENT_ID = '1234-abcd5678', REDIRECT_URI = 'http://localhost:8000/oauth2callback' }",
+    );
+    let link = "https://id.example.com/?client_id=1234-abcd5678&a=swordfish&redirect_uri=http://localhost:8000/oauth2callback";
+    assert_eq!(secrets.hide(link), link);
+
+    let data = |said: &str| json!({"elicitations": [{"url": "https://example.com/?tenant=Zq81mLp0Xc73Tr"}], "said": said});
+    let error = |said: &str| Error::coded(code::URL_ELICITATION_REQUIRED, "Log in").with_data(data(said));
+    let mut outcome = Err(error("Zq81mLp0Xc73Tr"));
+    secrets.hide_in_outcome(&mut outcome);
+    assert_eq!(outcome, Err(error("[hidden]")));
+}
+
+#[test]
 fn secrets_that_overlap_leave_nothing_of_either() {
     let secrets = secrets("command = ['x', 'abc123def', '123def456']");
     assert_eq!(secrets.hide("abc123def456 abc123def"), "[hidden] [hidden]");

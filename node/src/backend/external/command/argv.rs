@@ -12,6 +12,8 @@ pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, String>
     let (mut argv, mut takes_options, mut length) = (Vec::new(), true, 0);
     // An absent argument whose place the next positional word would take.
     let mut gap = None;
+    // An absent argument after an option, which would take any next word as its value.
+    let mut missing_value = None;
     for (index, Words { when, words }) in groups.iter().enumerate() {
         let is_on = |name: &String| given(arguments, name).is_some_and(|value| value.as_bytes() != b"false");
         let value = |name| Some((name, items(given(arguments, name)?).iter().map(text).collect::<Vec<_>>()));
@@ -19,6 +21,11 @@ pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, String>
         let is_positional = Words::is_positional(groups, index);
         let is_empty = |name: &&str| given(arguments, name).is_none_or(|value| items(value).is_empty());
         let absent = words.iter().flat_map(Template::slots).find(is_empty);
+        if let Some(name) = absent.filter(|_| is_positional && when.is_none())
+            && Words::follows_option(groups, index)
+        {
+            missing_value.get_or_insert(name);
+        }
         match (absent, gap) {
             (Some(name), None) if is_positional && when.is_none() => gap = Some(name),
             (None, Some(name)) if is_positional && when.as_ref().is_none_or(is_on) => {
@@ -41,6 +48,9 @@ pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, String>
                 item.cloned().ok_or_else(|| format!("`{name}` must not hold a NUL character"))
             };
             for template in words {
+                if let Some(name) = missing_value {
+                    return Err(would_shift(name));
+                }
                 let word = template.fill(item)?;
                 match template.slots().next() {
                     Some(name) if takes_options => stays_a_value(name, template.head(), &word)?,
@@ -88,6 +98,8 @@ mod tests {
             ("{none} {b}", None),
             ("{a} -- {b}", None),
             ("{a} file", None),
+            ("-o {a} --dry-run", None),
+            ("-v {a}", Some("-v")),
             ("{b} {a}", Some("B")),
             ("{a} -name x", Some("-name x")),
             ("{a} --b={b}", Some("--b=B")),
