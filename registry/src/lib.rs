@@ -1,11 +1,14 @@
 //! The shared state of a cluster: typed records, leases, watches and an election, over any [`store::Store`].
 //!
 //! Readers get immutable [`Snapshot`]s. Writers say what should be true and keep correcting the store towards
-//! it, so a lost lease, a timed-out write and an emptied etcd all mend in the same way.
+//! it, so a lost lease, a timed-out write and an emptied etcd are all repaired in the same way.
+//!
+//! Values that only some requests need are in the [`KeyedStore`], and in no snapshot.
 
 mod definitions;
 mod election;
 mod key;
+mod keyed;
 mod lease;
 mod mirror;
 mod presence;
@@ -17,6 +20,7 @@ pub mod store;
 
 pub use definitions::{Blob, Digest};
 pub use election::{Decision, Term};
+pub use keyed::{KeyedError, KeyedStore};
 pub use presence::{Offer, Presence};
 pub use records::{
     Grant, Instance, InstanceState, Leader, Mesh, Node, NodeName, Origin, Published, Record, Role, Unreadable,

@@ -11,7 +11,7 @@ use crate::key::Key;
 use crate::mirror::Mirror;
 use crate::snapshot::encode;
 use crate::store::{Change, Error, Guard, LeaseId, Result, Revision, Store};
-use crate::{Blob, Record, Snapshot, Stored, lease};
+use crate::{Blob, KeyedStore, Record, Snapshot, Stored, lease};
 
 /// Below etcd's limits of 128 operations and 1.5 MiB.
 const MOST_WRITES: usize = 120;
@@ -110,6 +110,11 @@ impl Registry {
     /// A slow reader skips snapshots, but always gets the latest.
     pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
         self.snapshots.clone()
+    }
+
+    /// The values that nodes share but do not mirror.
+    pub fn keyed(&self) -> KeyedStore {
+        KeyedStore::new(self.store.clone())
     }
 
     pub fn lease_ttl(&self) -> Duration {

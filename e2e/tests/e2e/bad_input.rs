@@ -63,12 +63,14 @@ async fn a_node_refuses_to_start_on_bad_settings_and_says_what_to_do() {
     world.write("short.toml", "lease = \"1s\"\n");
     world.write("damaged/state.json", "{\"format\":1,");
     world.write("newer/state.json", "{\"format\":2,\"entries\":[]}");
+    world.write("garbled/registry.db", "This is not a database.");
     for (flag, cause) in [
         ("--listen=0.0.0.0:0", "pass --allow-unauthenticated"),
         ("--config=typo.toml", "typo.toml:2: unknown key `lisen` (did you mean `listen`?)"),
         ("--config=short.toml", "short.toml:1: `lease` is invalid: a lease lasts from 2s"),
         ("--state-dir=damaged", "restore it, or move it away"),
         ("--state-dir=newer", "it has format 2"),
+        ("--state-dir=garbled", "garbled/registry.db: it is damaged: file is not a database; restore it"),
         ("--roles=front", "it needs every role"),
         ("nowhere", "cannot read nowhere"),
     ] {

@@ -1,5 +1,10 @@
 //! One set of tests for the registry, run on etcd and on the embedded store.
 
+mod embedded;
+mod keyed;
+
+use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,18 +26,46 @@ macro_rules! on_both_stores {
             #[tokio::test]
             async fn embedded() {
                 let world = World::default();
-                super::$test(Arc::new(Embedded::open(&world.path("state.json")).unwrap())).await;
+                super::$test(open_embedded(&world)).await;
             }
 
             #[tokio::test]
             async fn etcd() {
                 let world = World::default();
                 let etcd = harness::Etcd::start(&world, 1).await;
-                let settings = EtcdSettings { endpoints: etcd.endpoints.clone(), cluster: "test".into(), ..Default::default() };
-                super::$test(Arc::new(Etcd::new(settings))).await;
+                super::$test(Arc::new(Etcd::new(etcd_settings(&etcd, "test")))).await;
             }
         }
     )*};
+}
+use on_both_stores;
+
+/// Each call stands for another process on the same state folder.
+fn open_embedded(world: &World) -> Arc<dyn Store> {
+    Arc::new(Embedded::open(&world.path("")).unwrap())
+}
+
+fn etcd_settings(etcd: &harness::Etcd, cluster: &str) -> EtcdSettings {
+    EtcdSettings { endpoints: etcd.endpoints.clone(), cluster: cluster.into(), ..Default::default() }
+}
+
+/// The text in every file under `folder`, which includes a database's write-ahead log and its free pages.
+pub fn text_of_files(folder: &Path) -> String {
+    let mut text = String::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            text += &text_of_files(&path);
+            continue;
+        }
+        match std::fs::read(&path) {
+            Ok(bytes) => text += &String::from_utf8_lossy(&bytes),
+            // A database deletes its log when it closes.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => panic!("cannot read {}: {error}", path.display()),
+        }
+    }
+    text
 }
 
 on_both_stores!(
@@ -188,14 +221,4 @@ async fn records_are_restored_with_their_stamps_when_the_store_is_emptied(store:
     })
     .await;
     assert!(newcomer.snapshot().definitions == before.definitions);
-}
-
-#[tokio::test]
-async fn processes_that_share_a_state_file_lose_none_of_each_others_records() {
-    let (world, none) = (World::default(), Definitions::default());
-    let open = || -> Arc<dyn Store> { Arc::new(Embedded::open(&world.path("state.json")).unwrap()) };
-    let (first, second) = (open(), open());
-    let _members =
-        (member(&first, "one", &["b", "c"], &none).await, member(&second, "two", &["a", "b"], &none).await);
-    assert_eq!(by_stamp(&Registry::open(open(), LEASE).await.unwrap()), "bca");
 }

@@ -75,7 +75,7 @@ impl Place {
     pub fn store(&self, settings: &Settings) -> Result<Arc<dyn Store>> {
         let cluster = &settings.cluster;
         if cluster.etcd.is_empty() {
-            return Ok(Arc::new(Embedded::open(&self.state_dir()?.join("state.json"))?));
+            return Ok(Arc::new(Embedded::open(&self.state_dir()?)?));
         }
         let read = |path: &Option<PathBuf>| {
             path.as_ref()

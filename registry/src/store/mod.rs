@@ -2,7 +2,7 @@
 
 mod embedded;
 mod etcd;
-mod state_file;
+mod expiry;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +54,10 @@ impl Change {
     pub fn delete(key: impl ToString) -> Self {
         Self { key: key.to_string(), entry: None }
     }
+
+    fn lease(&self) -> Option<LeaseId> {
+        self.entry.as_ref()?.lease
+    }
 }
 
 /// A condition: the key holds exactly this value, or with `None`, does not exist.
@@ -79,6 +83,26 @@ pub struct Batch {
 /// Every change after a listing, in order. It ends or fails when it can no longer promise that.
 pub type Changes = BoxStream<'static, Result<Batch>>;
 
+/// Identifies one write of a keyed value. A key never has the same version twice, unless the store loses data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version(i64);
+
+/// A keyed value as it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Versioned {
+    pub value: Vec<u8>,
+    pub version: Version,
+}
+
+/// A keyed value to write. Without a `ttl` it never expires.
+#[derive(Clone, Debug)]
+pub struct NewValue {
+    pub value: Vec<u8>,
+    pub ttl: Option<Duration>,
+}
+
+/// A store has two key spaces: entries, which every node mirrors, and keyed values, which none does.
+/// Use the second through [`KeyedStore`](crate::KeyedStore), which checks its limits.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Every entry, and the changes that follow.
@@ -95,4 +119,16 @@ pub trait Store: Send + Sync + 'static {
 
     /// Ends a lease now, and deletes its entries.
     async fn revoke(&self, lease: LeaseId) -> Result<()>;
+
+    /// A keyed value, unless it is absent or has expired.
+    async fn get_keyed(&self, key: &str) -> Result<Option<Versioned>>;
+
+    /// Writes a keyed value, or without `new` deletes it, if [`Store::get_keyed`] would give the `expected` version.
+    /// Returns the version of this write if so.
+    async fn swap_keyed(
+        &self,
+        key: &str,
+        expected: Option<Version>,
+        new: Option<NewValue>,
+    ) -> Result<Option<Version>>;
 }

@@ -2,6 +2,7 @@
 
 use super::upstream::{Answer, Request, Server, Upstream};
 use super::*;
+use crate::registry_contract::text_of_files;
 
 const SECRET: &str = "hush7f3a9cQ2xw81Lk";
 
@@ -137,7 +138,7 @@ async fn the_reason_why_a_manifest_is_invalid_quotes_none_of_its_private_text() 
     }
     let mut node = world.node("node", &["--state-dir=state"]);
     node.ready().await;
-    let stored = || std::fs::read_to_string(world.path("state/state.json")).unwrap_or_default();
+    let stored = || text_of_files(&world.path("state"));
     let has_all = |text: &String| invalid.iter().all(|manifest| text.contains(&manifest.id));
     let status = eventually("the status has them all", async || {
         such_that(node.report("status").await.to_string(), has_all)

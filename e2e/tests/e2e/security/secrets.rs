@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::registry_contract::text_of_files;
 use crate::traces::Collector;
 
 const MARKER: &str = "hush-7f3a9c";
@@ -69,11 +70,7 @@ async fn a_marker_in_every_private_key_turns_up_nowhere() {
             &["--endpoints", &etcd.endpoints[0], "get", "--prefix", ""],
         );
         dump.env("ETCDCTL_API", "3");
-        let stored = if has_etcd {
-            run(dump, "").await.stdout
-        } else {
-            std::fs::read_to_string(world.path("state/state.json")).unwrap()
-        };
+        let stored = if has_etcd { run(dump, "").await.stdout } else { text_of_files(&world.path("state")) };
         assert!(stored.contains("chatty"));
         node.stop().await;
         seen.extend(
