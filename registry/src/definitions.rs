@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
 
-const PART_BYTES: usize = 512 << 10;
+const MAX_PART_BYTES: usize = 512 << 10;
 
 /// Names some content: the first 128 bits of its SHA-256, in hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,9 +44,10 @@ pub struct Blob {
 impl Blob {
     pub fn new(definitions: &Definitions) -> Self {
         let text = Json::of(definitions).to_string();
-        let (mut rest, mut parts) = (text.as_str(), Vec::new());
+        let mut rest = text.as_str();
+        let mut parts = Vec::new();
         while !rest.is_empty() {
-            let (part, after) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            let (part, after) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
             parts.push(Some(part.into()));
             rest = after;
         }
@@ -65,11 +66,10 @@ impl Blob {
 
     /// Each part that is here, with its key.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (Key, Arc<str>)> {
-        self.parts.iter().enumerate().filter_map(|(index, part)| {
-            Some((
-                Key::Definitions { digest: self.digest.clone(), index, count: self.parts.len() },
-                part.clone()?,
-            ))
+        let count = self.parts.len();
+        self.parts.iter().enumerate().filter_map(move |(index, part)| {
+            let part = part.clone()?;
+            Some((Key::Definitions { digest: self.digest.clone(), index, count }, part))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Elects one coordinator, and fences its writes: once another holds the office, none of them is committed.
+//! Elects one coordinator, and fences its writes: once another node is elected, none of them is committed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use crate::snapshot::encode;
 use crate::store::{Change, Guard, LeaseId, Result};
 use crate::{Digest, Grant, Leader, NodeName, Registry, Snapshot, Stamp};
 
-/// One node's time in office.
+/// The period for which one node is the coordinator.
 pub struct Term {
+    /// The value of the coordinator key. Each write is conditional on it.
     value: Arc<str>,
     lease: LeaseId,
 }
@@ -35,31 +36,36 @@ pub struct Decision {
 }
 
 impl Registry {
-    /// Waits until this run of the node holds the office.
+    /// Waits until this run of the node is the coordinator.
     pub async fn campaign(&self, node: &NodeName, boot: Stamp) -> Term {
-        let (mut snapshots, mut leases) = (self.snapshots(), self.lease.clone());
+        let mut snapshots = self.snapshots();
+        let mut leases = self.lease.clone();
         loop {
-            let (snapshot, lease) = (snapshots.borrow_and_update().clone(), *leases.borrow_and_update());
-            let holder = snapshot.leader.as_ref();
-            match (holder, lease) {
-                (Some(it), Some(lease))
-                    if it.node == *node && it.boot == boot && it.lease() == Some(lease) =>
+            let snapshot = snapshots.borrow_and_update().clone();
+            let lease = *leases.borrow_and_update();
+            if let Some(lease) = lease {
+                let leader = snapshot.leader.as_ref();
+                if let Some(leader) = leader
+                    && leader.node == *node
+                    && leader.boot == boot
+                    && leader.lease() == Some(lease)
                 {
-                    return Term { value: it.text(), lease };
+                    return Term { value: leader.text(), lease };
                 }
-                // An earlier run of this node is dead, so its lease need not be waited out.
-                (_, Some(lease))
-                    if snapshot.is_live() && holder.is_none_or(|it| it.node == *node && it.boot < boot) =>
-                {
-                    let leader = Leader { node: node.clone(), boot, elected: Stamp::now() };
-                    let claim = Change::put(Key::Leader, encode(&leader), Some(lease));
-                    self.write(&snapshot, None, vec![Write::swap(&Key::Leader, holder, claim)]).await.ok();
+                // An earlier run of this node is dead, so there is no need to wait for its lease to end.
+                let is_vacant = leader.is_none_or(|leader| leader.node == *node && leader.boot < boot);
+                if is_vacant && snapshot.is_live() {
+                    let candidate = Leader { node: node.clone(), boot, elected: Stamp::now() };
+                    let claim = Change::put(Key::Leader, encode(&candidate), Some(lease));
+                    // The next snapshot shows whether the claim succeeded.
+                    self.write(&snapshot, None, vec![Write::swap(&Key::Leader, leader, claim)]).await.ok();
+                    continue;
                 }
-                _ => tokio::select! {
-                    Ok(()) = snapshots.changed() => {}
-                    Ok(()) = leases.changed() => {}
-                    else => std::future::pending().await,
-                },
+            }
+            tokio::select! {
+                Ok(()) = snapshots.changed() => {}
+                Ok(()) = leases.changed() => {}
+                else => std::future::pending().await,
             }
         }
     }
@@ -78,6 +84,7 @@ impl Registry {
         }
         let unused = decision.unused.iter().filter_map(|digest| basis.definitions.get(digest));
         writes.extend(unused.flat_map(|blob| blob.entries()).map(|(key, _)| Change::delete(key).into()));
-        self.write(basis, Some(Guard::new(Key::Leader, Some(term.value.clone()))), writes).await
+        let fence = Guard::new(Key::Leader, Some(term.value.clone()));
+        self.write(basis, Some(fence), writes).await
     }
 }

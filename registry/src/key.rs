@@ -7,7 +7,7 @@ use hivemesh_addon_core::AddonId;
 use crate::{Digest, NodeName};
 
 /// More parts than any real definitions have. It bounds what a damaged key can make a node allocate.
-const MOST_PARTS: usize = 4096;
+const MAX_PARTS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Key {
@@ -50,7 +50,7 @@ impl Key {
             ("definitions", rest) => {
                 let (digest, rest) = rest.split_once('/')?;
                 let (index, count) = rest.split_once('/')?;
-                let count = count.parse().ok().filter(|count| *count <= MOST_PARTS)?;
+                let count = count.parse().ok().filter(|count| *count <= MAX_PARTS)?;
                 let index = index.parse().ok().filter(|index| *index < count)?;
                 Self::Definitions { digest: Digest(digest.into()), index, count }
             }

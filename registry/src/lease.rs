@@ -7,21 +7,26 @@ use tokio::sync::watch;
 
 use crate::store::{LeaseId, Store};
 
-const RETRY: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
-pub(crate) async fn keep(store: Arc<dyn Store>, ttl: Duration, current: watch::Sender<Option<LeaseId>>) {
+pub(crate) async fn keep_alive(
+    store: Arc<dyn Store>,
+    ttl: Duration,
+    current: watch::Sender<Option<LeaseId>>,
+) {
+    let renew_interval = ttl / 4;
     loop {
         let lease = *current.borrow();
-        let pause = match lease {
+        let delay = match lease {
             None => match store.grant(ttl).await {
                 Ok(lease) => {
                     current.send_replace(Some(lease));
-                    ttl / 4
+                    renew_interval
                 }
-                Err(_) => RETRY,
+                Err(_) => RETRY_DELAY,
             },
             Some(lease) => match store.renew(lease).await {
-                Ok(true) => ttl / 4,
+                Ok(true) => renew_interval,
                 Ok(false) => {
                     tracing::warn!(
                         "this node's lease ran out: it keeps its instances and registers them again"
@@ -29,9 +34,9 @@ pub(crate) async fn keep(store: Arc<dyn Store>, ttl: Duration, current: watch::S
                     current.send_replace(None);
                     Duration::ZERO
                 }
-                Err(_) => RETRY,
+                Err(_) => RETRY_DELAY,
             },
         };
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(delay).await;
     }
 }

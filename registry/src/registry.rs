@@ -14,11 +14,14 @@ use crate::store::{Change, Error, Guard, LeaseId, Result, Revision, Store};
 use crate::{Blob, KeyedStore, Record, Snapshot, Stored, lease};
 
 /// Below etcd's limits of 128 operations and 1.5 MiB.
-const MOST_WRITES: usize = 120;
-const MOST_BYTES: usize = 1 << 20;
-/// How long a writer waits to see its own write, or for news after a failed one.
-const ECHO: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(200);
+const MAX_TRANSACTION_WRITES: usize = 120;
+const MAX_TRANSACTION_BYTES: usize = 1 << 20;
+/// How long a writer waits for its own write to appear in the snapshot.
+const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest wait after a write that failed.
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// How often an edit is tried while others keep changing its record.
+const MAX_EDIT_ATTEMPTS: usize = 10;
 
 /// Its background tasks stop when it is dropped.
 pub struct Registry {
@@ -49,23 +52,34 @@ impl Write {
 
     /// `None` if there is nothing to change.
     pub fn record(old: Option<&Stored<Record>>, new: &Record) -> Option<Self> {
+        if old.is_some_and(|old| **old == *new) {
+            return None;
+        }
         let key = Key::Record(new.identity.id.clone());
-        (old.map(|old| &**old) != Some(new))
-            .then(|| Self::swap(&key, old, Change::put(&key, encode(new), None)))
+        Some(Self::swap(&key, old, Change::put(&key, encode(new), None)))
     }
 
     /// Nothing if `snapshot` already has the whole blob.
     pub fn blob(blob: &Blob, snapshot: &Snapshot) -> impl Iterator<Item = Self> {
-        let stored = snapshot.definitions.get(&blob.digest).is_some_and(|it| it.is_whole() || **it == *blob);
-        blob.entries().filter(move |_| !stored).map(|(key, part)| Change::put(key, part, None).into())
+        let stored = snapshot.definitions.get(&blob.digest);
+        let is_stored = stored.is_some_and(|stored| stored.is_whole() || **stored == *blob);
+        let mut writes = Vec::new();
+        if !is_stored {
+            writes.extend(blob.entries().map(|(key, part)| Self::from(Change::put(key, part, None))));
+        }
+        writes.into_iter()
     }
 
+    /// The bytes that it adds to a transaction. The key counts twice, for the guard and for the change.
     fn size(&self) -> usize {
-        let values = [
-            self.guard.as_ref().and_then(|it| it.value.as_ref()),
-            self.change.entry.as_ref().map(|it| &it.value),
-        ];
-        2 * self.change.key.len() + values.into_iter().flatten().map(|value| value.len()).sum::<usize>()
+        let mut bytes = 2 * self.change.key.len();
+        if let Some(Guard { value: Some(expected), .. }) = &self.guard {
+            bytes += expected.len();
+        }
+        if let Some(entry) = &self.change.entry {
+            bytes += entry.value.len();
+        }
+        bytes
     }
 }
 
@@ -75,31 +89,35 @@ pub(crate) async fn commit_all(
     fences: &[Guard],
     writes: Vec<Write>,
 ) -> Result<Option<Revision>> {
-    let (mut writes, mut last) = (writes.into_iter().peekable(), Revision::default());
+    let mut writes = writes.into_iter().peekable();
+    let mut last_revision = Revision::default();
     while writes.peek().is_some() {
-        let (mut guards, mut changes, mut bytes) = (fences.to_vec(), Vec::new(), 0);
-        while let Some(write) = writes
-            .next_if(|next| bytes == 0 || (changes.len() < MOST_WRITES && bytes + next.size() <= MOST_BYTES))
-        {
+        let mut guards = fences.to_vec();
+        let mut changes = Vec::new();
+        let mut bytes = 0;
+        while changes.len() < MAX_TRANSACTION_WRITES {
+            let fits = |next: &Write| changes.is_empty() || bytes + next.size() <= MAX_TRANSACTION_BYTES;
+            let Some(write) = writes.next_if(fits) else { break };
             bytes += write.size();
             guards.extend(write.guard);
             changes.push(write.change);
         }
         let Some(revision) = store.commit(guards, changes).await? else { return Ok(None) };
-        last = revision;
+        last_revision = revision;
     }
-    Ok(Some(last))
+    Ok(Some(last_revision))
 }
 
 impl Registry {
     /// Waits for the first snapshot, however long the store is away. Leased entries outlive the node by `ttl`.
     pub async fn open(store: Arc<dyn Store>, ttl: Duration) -> Result<Self> {
-        let ((sender, snapshots), (leases, lease)) = (watch::channel(Arc::default()), watch::channel(None));
+        let (sender, snapshots) = watch::channel(Arc::default());
+        let (lease_sender, lease) = watch::channel(None);
         let mirror = Mirror { store: store.clone(), snapshots: sender };
         let changes = mirror.open().await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(mirror.run(changes));
-        tasks.spawn(lease::keep(store.clone(), ttl, leases));
+        tasks.spawn(lease::keep_alive(store.clone(), ttl, lease_sender));
         Ok(Self { store, snapshots, lease, ttl, tasks: tasks.into() })
     }
 
@@ -144,25 +162,24 @@ impl Registry {
     pub async fn remove(&self, addon: &AddonId) -> Result<bool> {
         let key = Key::Record(addon.clone());
         self.edit(addon, |snapshot, old| {
-            snapshot
-                .instances_of(addon)
-                .next()
-                .is_none()
-                .then(|| Write::swap(&key, Some(old), Change::delete(&key)))
+            if snapshot.instances_of(addon).next().is_some() {
+                return None;
+            }
+            Some(Write::swap(&key, Some(old), Change::delete(&key)))
         })
         .await
     }
 
+    /// Commits the write that `edit` makes of a record. Returns `false` if there is no record, or no write.
     async fn edit(
         &self,
         addon: &AddonId,
         edit: impl Fn(&Snapshot, &Stored<Record>) -> Option<Write>,
     ) -> Result<bool> {
-        for _ in 0..10 {
+        for _ in 0..MAX_EDIT_ATTEMPTS {
             let snapshot = self.snapshot();
-            let Some(write) = snapshot.records.get(addon).and_then(|old| edit(&snapshot, old)) else {
-                return Ok(false);
-            };
+            let Some(old) = snapshot.records.get(addon) else { return Ok(false) };
+            let Some(write) = edit(&snapshot, old) else { return Ok(false) };
             if self.write(&snapshot, None, vec![write]).await? {
                 return Ok(true);
             }
@@ -181,12 +198,18 @@ impl Registry {
         let mesh = Guard::new(Key::Mesh, basis.mesh.as_ref().map(Stored::text));
         let fences: Vec<_> = fence.into_iter().chain([mesh]).collect();
         let outcome = commit_all(&*self.store, &fences, writes).await;
-        let (patience, revision) = match outcome {
-            Ok(Some(revision)) => (ECHO, revision),
-            Ok(None) => (RETRY, Revision(basis.revision.0 + 1)),
-            Err(_) => (RETRY, Revision(i64::MAX)),
-        };
-        tokio::time::timeout(patience, self.snapshots().wait_for(|it| it.revision >= revision)).await.ok();
+        match outcome {
+            Ok(Some(revision)) => self.wait_for_revision(revision, VISIBILITY_TIMEOUT).await,
+            Ok(None) => self.wait_for_revision(Revision(basis.revision.0 + 1), RETRY_DELAY).await,
+            Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+        }
         Ok(outcome?.is_some())
+    }
+
+    async fn wait_for_revision(&self, revision: Revision, timeout: Duration) {
+        let mut snapshots = self.snapshots();
+        tokio::time::timeout(timeout, snapshots.wait_for(|snapshot| snapshot.revision >= revision))
+            .await
+            .ok();
     }
 }

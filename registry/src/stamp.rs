@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// A hybrid clock reading: nanoseconds since 1970, pushed past every stamp that its maker had seen.
+/// A hybrid clock reading: nanoseconds since 1970, raised above every stamp that its writer had seen.
 /// So a later write has a greater stamp even if clocks differ, and stamps outlive the store's own revisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp(pub u64);
@@ -19,8 +19,9 @@ impl Stamp {
     /// A stamp greater than this one, and than any that this process has made.
     pub fn next(self) -> Self {
         static LAST: AtomicU64 = AtomicU64::new(0);
-        let clock = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
-        let after = |last: u64| clock.max(last.max(self.0).saturating_add(1));
-        Self(after(LAST.update(Relaxed, Relaxed, after)))
+        let clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let stamp_after = |last: u64| clock.max(last.max(self.0).saturating_add(1));
+        let previous = LAST.update(Relaxed, Relaxed, stamp_after);
+        Self(stamp_after(previous))
     }
 }

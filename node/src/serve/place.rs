@@ -1,7 +1,7 @@
 //! Who and where a node is: the defaults that depend on the machine and the PATHs.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -18,17 +18,13 @@ pub struct Place {
     /// Absolute, with links left as they are: a link may be what gets swapped.
     pub paths: Vec<PathBuf>,
     state_dir: Option<PathBuf>,
-    /// Stands for the PATHs.
-    key: String,
+    /// Names the default group and the default state folder.
+    paths_digest: String,
 }
 
 impl Place {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let absolute = |path: &PathBuf| {
-            path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(std::path::absolute(path)?.components().collect())
-        };
-        let paths: Vec<PathBuf> = settings.paths.iter().map(absolute).collect::<Result<_>>()?;
+        let paths: Vec<_> = settings.paths.iter().map(|path| absolute(path)).collect::<Result<_>>()?;
         let roles: BTreeSet<_> = settings.cluster.roles.iter().copied().collect();
         ensure!(
             paths.is_empty() || roles.contains(&Role::Host),
@@ -40,21 +36,24 @@ impl Place {
             "a node without --etcd is alone, so it needs every role"
         );
 
-        let joined =
-            paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>().join(&0);
-        let key = format!("{:.12}", Digest::of(&joined));
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let unique = || format!("{host}-{}-{:04x}", std::process::id(), fastrand::u16(..));
+        let path_bytes: Vec<_> = paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect();
+        let paths_digest = format!("{:.12}", Digest::of(&path_bytes.join(&0)));
+        let host = host_name();
+        let name = match &settings.cluster.name {
+            Some(name) => name.clone(),
+            None => format!("{host}-{}-{:04x}", std::process::id(), fastrand::u16(..)),
+        };
+        let group = match &settings.cluster.group {
+            Some(group) => group.clone(),
+            None => format!("{host}-{paths_digest}"),
+        };
         Ok(Self {
-            name: settings.cluster.name.clone().unwrap_or_else(unique).into(),
-            group: settings.cluster.group.clone().unwrap_or_else(|| format!("{host}-{key}")),
+            name: name.into(),
+            group,
             roles,
             paths,
             state_dir: settings.state_dir.clone(),
-            key,
+            paths_digest,
         })
     }
 
@@ -64,10 +63,10 @@ impl Place {
 
     /// Created on first use, so that a node that keeps no files needs no writable folder.
     pub fn state_dir(&self) -> Result<PathBuf> {
-        let folder = self
-            .state_dir
-            .clone()
-            .map_or_else(|| private::state_home().map(|home| home.join(&self.key)), Ok)?;
+        let folder = match &self.state_dir {
+            Some(folder) => folder.clone(),
+            None => private::state_home()?.join(&self.paths_digest),
+        };
         private::create_folder(&folder).context("give the node a folder of its own with --state-dir")?;
         Ok(folder)
     }
@@ -77,17 +76,31 @@ impl Place {
         if cluster.etcd.is_empty() {
             return Ok(Arc::new(Embedded::open(&self.state_dir()?)?));
         }
-        let read = |path: &Option<PathBuf>| {
-            path.as_ref()
-                .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
-                .transpose()
-        };
         Ok(Arc::new(Etcd::new(EtcdSettings {
             endpoints: cluster.etcd.iter().map(|endpoint| endpoint.trim().to_owned()).collect(),
             cluster: cluster.key_space.clone(),
             user: cluster.etcd_user.clone().zip(cluster.etcd_password.clone()),
-            authority: read(&cluster.etcd_ca)?,
-            identity: read(&cluster.etcd_cert)?.zip(read(&cluster.etcd_key)?),
+            authority: read_if_given(cluster.etcd_ca.as_deref())?,
+            identity: read_if_given(cluster.etcd_cert.as_deref())?
+                .zip(read_if_given(cluster.etcd_key.as_deref())?),
         })))
     }
+}
+
+/// Fails if there is nothing at `path`.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(std::path::absolute(path)?.components().collect())
+}
+
+/// The machine's name, with `-` for every character that is not an ASCII letter or digit.
+fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().replace(|character: char| !character.is_ascii_alphanumeric(), "-")
+}
+
+fn read_if_given(path: Option<&Path>) -> Result<Option<Vec<u8>>> {
+    let Some(path) = path else { return Ok(None) };
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Some(bytes))
 }
