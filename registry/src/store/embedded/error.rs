@@ -42,9 +42,14 @@ impl FileError {
     pub fn at(self, path: &Path) -> Error {
         let message = format!("cannot use {}: {self}", path.display());
         match self {
-            Self::Damaged(_) => Error::Unusable(format!(
-                "{message}; restore it, or move it away to start with a new load order"
-            )),
+            Self::Damaged(_) => {
+                let mut hint = "restore it, or move it away to start with a new load order".to_owned();
+                // SQLite would apply the old log to a restored database.
+                if path.extension().is_some_and(|extension| extension == "db") {
+                    hint += ". Do the same with its -wal and -shm files";
+                }
+                Error::Unusable(format!("{message}; {hint}"))
+            }
             Self::UnknownFormat { .. } => {
                 Error::Unusable(format!("{message}; upgrade hivemesh, or give this node another --state-dir"))
             }
