@@ -7,6 +7,11 @@ use clap::Args;
 
 use crate::memory::Budget;
 
+const MIN_SIZE: u64 = 1 << 10;
+const MAX_SIZE: u64 = 2 << 30;
+/// A little over a year.
+const MAX_TIME: Duration = Duration::from_secs(1 << 25);
+
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
     /// The largest message, in either direction
@@ -71,17 +76,31 @@ impl Default for Limits {
     }
 }
 
-fn size(text: &str) -> Result<usize, String> {
-    let bytes = text.parse::<bytesize::ByteSize>()?.as_u64();
-    (1 << 10..=2 << 30)
-        .contains(&bytes)
-        .then_some(bytes as usize)
-        .ok_or_else(|| "give a size from 1KiB to 2GiB".to_owned())
+#[derive(Debug, thiserror::Error)]
+enum ParseLimitError {
+    /// Holds the size parser's own message.
+    #[error("{0}")]
+    MalformedSize(String),
+    #[error("give a size from 1KiB to 2GiB")]
+    SizeOutOfRange,
+    #[error(transparent)]
+    MalformedTime(#[from] humantime::DurationError),
+    #[error("give a time above 0 and under a year")]
+    TimeOutOfRange,
 }
 
-fn time(text: &str) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (!time.is_zero() && time.as_secs() < 1 << 25)
-        .then_some(time)
-        .ok_or_else(|| "give a time above 0 and under a year".to_owned())
+fn size(text: &str) -> Result<usize, ParseLimitError> {
+    let bytes = text.parse::<bytesize::ByteSize>().map_err(ParseLimitError::MalformedSize)?.as_u64();
+    if !(MIN_SIZE..=MAX_SIZE).contains(&bytes) {
+        return Err(ParseLimitError::SizeOutOfRange);
+    }
+    Ok(bytes as usize)
+}
+
+fn time(text: &str) -> Result<Duration, ParseLimitError> {
+    let time = humantime::parse_duration(text)?;
+    if time.is_zero() || time >= MAX_TIME {
+        return Err(ParseLimitError::TimeOutOfRange);
+    }
+    Ok(time)
 }

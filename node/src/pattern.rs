@@ -20,10 +20,15 @@ impl From<String> for Pattern {
 impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
         let Some((tail, middle)) = self.rest.split_last() else { return *self.head == *name };
-        let inside = name.strip_prefix(&*self.head).and_then(|after| after.strip_suffix(&**tail));
-        inside
-            .and_then(|text| middle.iter().try_fold(text, |text, part| Some(text.split_once(&**part)?.1)))
-            .is_some()
+        let Some(mut remaining) = name.strip_prefix(&*self.head).and_then(|rest| rest.strip_suffix(&**tail))
+        else {
+            return false;
+        };
+        for part in middle {
+            let Some((_, after)) = remaining.split_once(&**part) else { return false };
+            remaining = after;
+        }
+        true
     }
 
     /// The text before the first `*`.
@@ -43,7 +48,7 @@ mod tests {
             None => pattern == name,
             Some((head, rest)) => name
                 .strip_prefix(head)
-                .is_some_and(|it| (0..=it.len()).any(|skip| by_definition(rest, &it[skip..]))),
+                .is_some_and(|after| (0..=after.len()).any(|skip| by_definition(rest, &after[skip..]))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What others must not get at: the current user's folders, and numbers that stand for a right.
+//! Folders that only the current user can read, and unguessable numbers for use as secrets.
 
 use std::fs::{DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
