@@ -7,16 +7,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::Url;
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::pattern::Pattern;
-use crate::text_file::read_text;
+use crate::text_file::{LineIndex, read_text};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct File {
-    pub key: Vec<Spanned<Key>>,
+pub struct AccessFile {
+    pub key: Vec<Spanned<ApiKey>>,
     pub jwt: Option<Spanned<Jwt>>,
     pub operator: Vec<Spanned<Rule>>,
     pub allow: Vec<Spanned<Rule>>,
@@ -26,7 +27,7 @@ pub struct File {
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Key {
+pub struct ApiKey {
     pub name: String,
     pub sha256: String,
     #[serde(default)]
@@ -57,43 +58,64 @@ pub struct Rule {
     pub claims: BTreeMap<String, serde_json::Value>,
     pub addon: Option<Pattern>,
     pub name: Option<Pattern>,
-    pub limit: Option<Limit>,
+    pub limit: Option<RateLimit>,
 }
 
-/// So many calls in so much time, as in `100/m`.
+/// The table that a rule is in.
+#[derive(Clone, Copy, PartialEq)]
+enum RuleKind {
+    Operator,
+    Allow,
+    Deny,
+    Rate,
+}
+
+/// A number of calls per period, as in `100/m`.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Limit(pub NonZeroU32, pub Duration);
+pub struct RateLimit {
+    pub calls: NonZeroU32,
+    pub period: Duration,
+}
 
-impl TryFrom<String> for Limit {
-    type Error = &'static str;
+#[derive(Debug, thiserror::Error)]
+#[error(r#"a limit is calls per time, such as "100/m" or "5/10s""#)]
+pub struct ParseRateLimitError;
+
+impl TryFrom<String> for RateLimit {
+    type Error = ParseRateLimitError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let limit = text.to_lowercase().split_once('/').and_then(|(calls, time)| {
-            let time = humantime::parse_duration(time)
-                .or_else(|_| humantime::parse_duration(&format!("1{}", time.trim())));
-            Some(Self(calls.trim().parse().ok()?, time.ok()?))
-        });
-        limit
-            .filter(|Self(calls, time)| !(*time / calls.get()).is_zero())
-            .ok_or(r#"a limit is calls per time, such as "100/m" or "5/10s""#)
+        let text = text.to_lowercase();
+        let (calls, period) = text.split_once('/').ok_or(ParseRateLimitError)?;
+        let calls: NonZeroU32 = calls.trim().parse().map_err(|_| ParseRateLimitError)?;
+        // A unit alone means one of it.
+        let period = humantime::parse_duration(period)
+            .or_else(|_| humantime::parse_duration(&format!("1{}", period.trim())))
+            .map_err(|_| ParseRateLimitError)?;
+        if (period / calls.get()).is_zero() {
+            return Err(ParseRateLimitError);
+        }
+        Ok(Self { calls, period })
     }
 }
 
-impl File {
-    pub fn text(path: &Path) -> Result<String> {
+impl AccessFile {
+    pub fn read_text(path: &Path) -> Result<String> {
         read_text(path).with_context(|| format!("cannot read {}", path.display()))
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let at = |offset: usize| format!("{}:{}", path.display(), text[..offset].matches('\n').count() + 1);
+        let lines = LineIndex::new(text);
+        let at = |offset: usize| format!("{}:{}", path.display(), lines.line_at(offset));
         let file: Self = match toml::from_str(text) {
             Ok(file) => file,
             Err(error) => {
-                bail!("{}: {}", at(error.span().map_or(0, |span| span.start)), unquoted(error.message()))
+                let offset = error.span().map_or(0, |span| span.start);
+                bail!("{}: {}", at(offset), without_quoted_string(error.message()))
             }
         };
-        // `key = []` and the like say so on purpose. A file with nothing but comments has more likely been cut short.
+        // An empty policy must be explicit, as in `key = []`. A file with only comments was more likely truncated.
         ensure!(
             text.parse::<toml::Table>().is_ok_and(|entries| !entries.is_empty()),
             "{} is empty, so it would let everyone do everything: `hivemesh key NAME` prints an entry",
@@ -101,23 +123,28 @@ impl File {
         );
         let mut digests = BTreeSet::new();
         for key in &file.key {
-            let is_new = digests.insert(key.get_ref().sha256.to_lowercase());
+            let sha256 = &key.get_ref().sha256;
+            let is_new = digests.insert(sha256.to_lowercase());
             ensure!(is_new, "{}: an earlier key has the same `sha256`", at(key.span().start));
-            let is_digest = key.get_ref().sha256.len() == 64
-                && key.get_ref().sha256.bytes().all(|it| it.is_ascii_hexdigit());
+            let is_digest = sha256.len() == 64 && sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
             ensure!(
                 is_digest,
                 "{}: `sha256` must be the key's digest, as `hivemesh key` prints it",
                 at(key.span().start)
             );
         }
-        file.jwt.iter().try_for_each(|jwt| jwt.get_ref().check().with_context(|| at(jwt.span().start)))?;
-        for (table, rules) in
-            [("operator", &file.operator), ("allow", &file.allow), ("deny", &file.deny), ("rate", &file.rate)]
-        {
-            rules
-                .iter()
-                .try_for_each(|rule| rule.get_ref().check(table).with_context(|| at(rule.span().start)))?;
+        if let Some(jwt) = &file.jwt {
+            jwt.get_ref().check().with_context(|| at(jwt.span().start))?;
+        }
+        for (kind, rules) in [
+            (RuleKind::Operator, &file.operator),
+            (RuleKind::Allow, &file.allow),
+            (RuleKind::Deny, &file.deny),
+            (RuleKind::Rate, &file.rate),
+        ] {
+            for rule in rules {
+                rule.get_ref().check(kind).with_context(|| at(rule.span().start))?;
+            }
         }
         Ok(file)
     }
@@ -127,59 +154,58 @@ impl File {
     }
 }
 
-/// A string in the wrong place may be a key.
-fn unquoted(message: &str) -> String {
+/// Removes the string that a parser's message quotes, which may be an API key that was put in the wrong place.
+fn without_quoted_string(message: &str) -> String {
     match (message.split_once(" string \""), message.rsplit_once('"')) {
         (Some((before, _)), Some((_, after))) => format!("{before} string{after}"),
         _ => message.to_owned(),
     }
 }
 
-/// A list could mean any of its values or all of them.
+/// Whether a claim has no list in it. A list is ambiguous: it could mean any of its values or all of them.
 fn is_single(claim: &serde_json::Value) -> bool {
-    !claim.is_array() && claim.as_object().is_none_or(|it| !it.is_empty() && it.values().all(is_single))
+    !claim.is_array()
+        && claim.as_object().is_none_or(|members| !members.is_empty() && members.values().all(is_single))
 }
 
 impl Jwt {
     fn check(&self) -> Result<()> {
-        let resource = reqwest::Url::parse(&self.resource).ok().filter(reqwest::Url::has_host);
-        ensure!(resource.is_some(), "`resource` must be the URL that clients connect to");
-        let jwks = reqwest::Url::parse(&self.jwks).context("`jwks` is not a URL")?;
+        let has_host = Url::parse(&self.resource).is_ok_and(|url| url.has_host());
+        ensure!(has_host, "`resource` must be the URL that clients connect to");
+        let jwks = Url::parse(&self.jwks).context("`jwks` is not a URL")?;
         ensure!(
             crate::net::http_client::is_private(&jwks),
             "`jwks` must be https, or anyone on the way could sign tokens"
         );
-        ensure!(
-            self.scopes.iter().all(|it| it.bytes().all(|it| it.is_ascii_graphic() && !b"\"\\".contains(&it))),
-            "a scope is one word"
-        );
+        let is_scope_byte = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
+        ensure!(self.scopes.iter().all(|scope| scope.bytes().all(is_scope_byte)), "a scope is one word");
         Ok(())
     }
 }
 
 impl Rule {
-    fn check(&self, table: &str) -> Result<()> {
-        let is_qualified = |it: &Pattern| {
-            ["", "anonymous"].contains(&it.head())
-                || ["key:", "jwt:"].iter().any(|kind| it.head().starts_with(kind))
+    fn check(&self, kind: RuleKind) -> Result<()> {
+        let is_qualified = |pattern: &Pattern| {
+            ["", "anonymous"].contains(&pattern.head())
+                || ["key:", "jwt:"].iter().any(|kind| pattern.head().starts_with(kind))
         };
         ensure!(self.caller.iter().all(is_qualified), "a `caller` is key:NAME, jwt:SUBJECT or anonymous");
         ensure!(
-            self.limit.is_some() == (table == "rate"),
+            self.limit.is_some() == (kind == RuleKind::Rate),
             "[[rate]] needs a `limit`, and nothing else has one"
         );
         ensure!(self.claims.values().all(is_single), "a claim takes one value: write a rule for each");
-        let says_who = self.caller.is_some() || self.scope.is_some() || !self.claims.is_empty();
-        match table {
-            "operator" => ensure!(
-                says_who && self.addon.is_none() && self.name.is_none(),
+        let selects_callers = self.caller.is_some() || self.scope.is_some() || !self.claims.is_empty();
+        match kind {
+            RuleKind::Operator => ensure!(
+                selects_callers && self.addon.is_none() && self.name.is_none(),
                 "[[operator]] takes `caller`, `scope` or `claims`"
             ),
-            "allow" => ensure!(
+            RuleKind::Allow => ensure!(
                 self.addon.is_some(),
                 r#"[[allow]] needs an `addon`, so that an override does not inherit it; "*" is any"#
             ),
-            _ => {}
+            RuleKind::Deny | RuleKind::Rate => {}
         }
         Ok(())
     }

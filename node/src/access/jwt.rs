@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
 use hivemesh_addon_sdk::{Value, json};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use reqwest::Url;
@@ -12,9 +11,31 @@ use super::file::Jwt;
 use super::key_set::{KeySet, KeysUnavailable};
 use super::policy::Principal;
 
-/// For clocks that differ. It applies to `nbf` only: a token ends when it says it does.
+/// Seconds of clock skew that are allowed for `nbf`. None is allowed for `exp`.
 const LEEWAY: u64 = 30;
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+
+/// Why a token does not identify a caller. The message is shown to the client.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("it is not a known key")]
+    UnknownApiKey,
+    #[error("it is not a signed JWT or a known key")]
+    NotAJwt,
+    #[error("its algorithm is not allowed")]
+    AlgorithmNotAllowed,
+    #[error("its key is not the authorization server's")]
+    UnknownSigningKey,
+    #[error(transparent)]
+    Invalid(jsonwebtoken::errors::Error),
+    #[error("it is bound to a key by `cnf`, so it is not a bearer token")]
+    NotABearerToken,
+    #[error("its `sub` is not text")]
+    SubjectNotText,
+    /// The token was not checked, and may be valid.
+    #[error(transparent)]
+    KeysUnavailable(#[from] KeysUnavailable),
+}
 
 pub struct Verifier {
     pub settings: Jwt,
@@ -26,51 +47,41 @@ impl Verifier {
         Self { key_set: Arc::new(KeySet::new(settings.jwks.clone())), settings }
     }
 
-    /// The inner error is why the token is refused, and is shown to the client.
-    pub async fn verify(&self, token: &str) -> Result<Result<Principal>, KeysUnavailable> {
-        let header = match jsonwebtoken::decode_header(token) {
-            // With a shared secret, anyone who can read the key set could sign.
-            Ok(header) if header.alg.family() == AlgorithmFamily::Hmac => {
-                return Ok(Err(anyhow!("its algorithm is not allowed")));
-            }
-            Ok(header) => header,
-            Err(_) => return Ok(Err(anyhow!("it is not a signed JWT or a known key"))),
-        };
+    pub async fn verify(&self, token: &str) -> Result<Principal, TokenError> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| TokenError::NotAJwt)?;
+        // With a shared secret, anyone who can read the key set could sign.
+        if header.alg.family() == AlgorithmFamily::Hmac {
+            return Err(TokenError::AlgorithmNotAllowed);
+        }
         let keys = self.key_set.keys_for(&header).await?;
-        Ok(self.check(token, &header, &keys))
+        principal(self.verified_claims(token, &header, &keys)?)
     }
 
-    fn check(&self, token: &str, header: &Header, keys: &[DecodingKey]) -> Result<Principal> {
+    /// The token's claims if one of `keys` verifies it, and otherwise the first key's error.
+    fn verified_claims(
+        &self,
+        token: &str,
+        header: &Header,
+        keys: &[DecodingKey],
+    ) -> Result<Value, TokenError> {
         let Jwt { issuer, resource, audience, .. } = &self.settings;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[issuer]);
         rules.set_audience(&[audience.as_ref().unwrap_or(resource)]);
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
-        (rules.validate_nbf, rules.leeway, rules.reject_tokens_expiring_in_less_than) =
-            (true, LEEWAY, LEEWAY);
-        let tries = keys.iter().map(|key| jsonwebtoken::decode::<Value>(token, key, &rules));
-        let claims = tries
-            .min_by_key(Result::is_err)
-            .context("its key is not the authorization server's")?
-            .map_err(|error| anyhow!("{error}"))?
-            .claims;
+        rules.validate_nbf = true;
+        rules.leeway = LEEWAY;
+        // This cancels the leeway for `exp`.
+        rules.reject_tokens_expiring_in_less_than = LEEWAY;
 
-        ensure!(claims.get("cnf").is_none(), "it is bound to a key by `cnf`, so it is not a bearer token");
-        let granted = [&claims["scope"], &claims["scp"]]
-            .into_iter()
-            .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-        Ok(Principal {
-            name: Some(format!("jwt:{}", claims["sub"].as_str().context("its `sub` is not text")?).into()),
-            scopes: granted
-                .filter_map(Value::as_str)
-                .flat_map(str::split_whitespace)
-                .map(String::from)
-                .collect(),
-            expires: claims["exp"].as_f64().and_then(|seconds| {
-                SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)
-            }),
-            claims,
-        })
+        let mut first_error = None;
+        for key in keys {
+            match jsonwebtoken::decode::<Value>(token, key, &rules) {
+                Ok(decoded) => return Ok(decoded.claims),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.map_or(TokenError::UnknownSigningKey, TokenError::Invalid))
     }
 
     /// RFC 9728's description of this endpoint.
@@ -85,15 +96,38 @@ impl Verifier {
 
     /// The parameters of `WWW-Authenticate` that lead a client to a token.
     pub fn challenge(&self) -> Vec<String> {
-        let resource = Url::parse(&self.settings.resource).ok();
-        let place = resource.map(|it| {
-            format!(
-                "resource_metadata=\"{}{METADATA_PATH}{}\"",
-                it.origin().ascii_serialization(),
-                it.path().trim_end_matches('/')
-            )
-        });
-        let scopes = Some(self.settings.scopes.join(" ")).filter(|scopes| !scopes.is_empty());
-        place.into_iter().chain(scopes.map(|scopes| format!("scope=\"{scopes}\""))).collect()
+        let mut parameters = Vec::new();
+        if let Ok(resource) = Url::parse(&self.settings.resource) {
+            let origin = resource.origin().ascii_serialization();
+            let path = resource.path().trim_end_matches('/');
+            parameters.push(format!("resource_metadata=\"{origin}{METADATA_PATH}{path}\""));
+        }
+        let scopes = self.settings.scopes.join(" ");
+        if !scopes.is_empty() {
+            parameters.push(format!("scope=\"{scopes}\""));
+        }
+        parameters
     }
+}
+
+/// The principal that a token's verified claims describe.
+fn principal(claims: Value) -> Result<Principal, TokenError> {
+    if claims.get("cnf").is_some() {
+        return Err(TokenError::NotABearerToken);
+    }
+    let subject = claims["sub"].as_str().ok_or(TokenError::SubjectNotText)?;
+    // Either claim may be one text of words, or a list.
+    let scopes = [&claims["scope"], &claims["scp"]]
+        .into_iter()
+        .flat_map(|claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice))
+        .filter_map(Value::as_str)
+        .flat_map(str::split_whitespace)
+        .map(String::from)
+        .collect();
+    Ok(Principal { name: Some(format!("jwt:{subject}").into()), scopes, expires: expiry(&claims), claims })
+}
+
+fn expiry(claims: &Value) -> Option<SystemTime> {
+    let since_epoch = Duration::try_from_secs_f64(claims["exp"].as_f64()?).ok()?;
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
 }

@@ -16,40 +16,40 @@ const REFRESH_AFTER: Duration = Duration::from_secs(180);
 /// Older keys are fetched again before they are used. With the minute for which a token's outcome is kept, a
 /// withdrawn key is trusted for five minutes at most.
 const STALE_AFTER: Duration = Duration::from_secs(240);
-/// How long the last keys stay in use while the server is away.
+/// How long the last keys stay in use while the server cannot be reached.
 const OUTAGE_GRACE: Duration = Duration::from_secs(3600);
 /// Tokens with made-up key ids cannot make the node ask more often than this.
-const MIN_PAUSE: Duration = Duration::from_secs(2);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Nothing can be said of a token.
+/// The keys cannot be fetched, so a token can be neither accepted nor refused.
 #[derive(Debug, thiserror::Error)]
 #[error("The token cannot be checked now, because the authorization server's keys cannot be fetched")]
 pub struct KeysUnavailable;
 
 pub struct KeySet {
     url: String,
-    state: Mutex<State>,
+    state: Mutex<KeyCache>,
     /// One fetch at a time.
     fetching: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct State {
-    keys: Vec<Key>,
+struct KeyCache {
+    keys: Vec<SigningKey>,
     fetched: Option<Instant>,
     /// The end of the last fetch, if that failed.
     failed: Option<Instant>,
 }
 
-struct Key {
+struct SigningKey {
     id: Option<String>,
     key: DecodingKey,
 }
 
-impl State {
+impl KeyCache {
     fn keys_for(&self, header: &Header) -> Vec<DecodingKey> {
-        let fits = |key: &&Key| {
+        let fits = |key: &&SigningKey| {
             key.key.family() == header.alg.family() && (header.kid.is_none() || key.id == header.kid)
         };
         self.keys.iter().filter(fits).map(|key| key.key.clone()).collect()
@@ -59,10 +59,11 @@ impl State {
         self.fetched.map_or(Duration::MAX, |at| at.elapsed())
     }
 
-    /// Whether known keys may be used with no wait. During an outage, only the first token waits for each try.
+    /// Whether the cached keys may be used without a fetch. During an outage, only one token waits for each retry.
     fn is_usable(&self) -> bool {
-        let is_away = self.failed.is_some_and(|at| at.elapsed() <= STALE_AFTER);
-        self.age() <= if is_away { OUTAGE_GRACE } else { STALE_AFTER }
+        let is_outage = self.failed.is_some_and(|at| at.elapsed() <= STALE_AFTER);
+        let max_age = if is_outage { OUTAGE_GRACE } else { STALE_AFTER };
+        self.age() <= max_age
     }
 }
 
@@ -99,11 +100,11 @@ impl KeySet {
             let state = self.state.lock();
             state.failed.or(state.fetched)
         };
-        if last_try.is_some_and(|at| at.elapsed() <= MIN_PAUSE) {
+        if last_try.is_some_and(|at| at.elapsed() <= MIN_FETCH_INTERVAL) {
             return;
         }
         match self.fetch().await {
-            Ok(keys) => *self.state.lock() = State { keys, fetched: Some(Instant::now()), failed: None },
+            Ok(keys) => *self.state.lock() = KeyCache { keys, fetched: Some(Instant::now()), failed: None },
             Err(error) => {
                 tracing::warn!("cannot fetch the keys in `jwks`: {error:#}");
                 self.state.lock().failed = Some(Instant::now());
@@ -111,7 +112,7 @@ impl KeySet {
         }
     }
 
-    async fn fetch(&self) -> Result<Vec<Key>> {
+    async fn fetch(&self) -> Result<Vec<SigningKey>> {
         let url = Url::parse(&self.url)?;
         let client = crate::net::http_client::builder(&url)
             .redirect(reqwest::redirect::Policy::none())
@@ -122,7 +123,7 @@ impl KeySet {
         // One key of a kind that is not known here must not spoil the others.
         let usable = listed.iter().filter(|key| key["use"] != "enc").filter_map(|key| {
             let key: Jwk = serde_json::from_value(key.clone()).ok()?;
-            Some(Key { key: DecodingKey::from_jwk(&key).ok()?, id: key.common.key_id })
+            Some(SigningKey { key: DecodingKey::from_jwk(&key).ok()?, id: key.common.key_id })
         });
         Ok(usable.collect())
     }

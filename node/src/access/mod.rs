@@ -11,10 +11,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
-use file::File;
+use file::AccessFile;
 use hivemesh_addon_sdk::Value;
 pub use jwt::METADATA_PATH;
-use jwt::Verifier;
+use jwt::{TokenError, Verifier};
 pub use policy::Caller;
 use policy::{Policy, Principal};
 use quick_cache::sync::Cache;
@@ -22,30 +22,37 @@ use tokio::sync::watch;
 
 use crate::telemetry::audit;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Checking a signature costs many times what a call does, so a token's outcome is kept for this long.
-const TOKENS_LAST: Duration = Duration::from_secs(60);
-const MOST_TOKENS: usize = 10_000;
+const TOKEN_CACHE_TTL: Duration = Duration::from_secs(60);
+const MAX_CACHED_TOKENS: usize = 10_000;
 
 pub struct Access {
-    /// It is settled at the start: listeners depend on it.
+    /// Whether callers must authenticate. It is fixed at startup, because the listeners depend on it.
     pub is_required: bool,
-    current: ArcSwap<Version>,
+    current: ArcSwap<LoadedFile>,
     changes: watch::Sender<()>,
 }
 
-struct Version {
+/// One version of the access file, and the callers that have authenticated under it.
+struct LoadedFile {
     text: String,
     policy: Policy,
     verifier: Option<Arc<Verifier>>,
     anonymous: Arc<Caller>,
-    known: Cache<Box<str>, (Arc<Caller>, SystemTime)>,
+    token_cache: Cache<Box<str>, CachedCaller>,
+}
+
+#[derive(Clone)]
+struct CachedCaller {
+    caller: Arc<Caller>,
+    valid_until: SystemTime,
 }
 
 /// Why a request has no caller.
 pub enum Denial {
     Challenge(Challenge),
-    /// Its token may be good, so the client should try again with the same.
+    /// The token cannot be checked now. It may be valid, so the client should retry with it.
     Undecided(String),
 }
 
@@ -64,91 +71,104 @@ pub fn digest(key: &str) -> String {
         .collect()
 }
 
-impl Version {
-    fn new(text: String, file: File, earlier: Option<&Self>) -> Self {
-        let verifier = file.jwt.clone().map(toml::Spanned::into_inner).map(|jwt| {
-            earlier
-                .and_then(|it| it.verifier.as_ref())
-                .filter(|earlier| earlier.settings == jwt)
-                .cloned()
-                .unwrap_or_else(|| Arc::new(Verifier::new(jwt)))
+impl LoadedFile {
+    fn new(text: String, file: AccessFile, previous: Option<&Self>) -> Self {
+        let previous_verifier = previous.and_then(|previous| previous.verifier.as_ref());
+        let verifier = file.jwt.as_ref().map(|jwt| match previous_verifier {
+            // Reusing it keeps the signing keys that it has fetched.
+            Some(verifier) if verifier.settings == *jwt.get_ref() => verifier.clone(),
+            _ => Arc::new(Verifier::new(jwt.get_ref().clone())),
         });
-        let policy = Policy::new(file).after(earlier.map(|it| &it.policy));
+        let mut policy = Policy::new(file);
+        if let Some(previous) = previous {
+            policy = policy.keeping_counts_of(&previous.policy);
+        }
         Self {
             text,
             verifier,
             anonymous: Arc::new(policy.caller(Principal::default(), None)),
             policy,
-            known: Cache::new(MOST_TOKENS),
+            token_cache: Cache::new(MAX_CACHED_TOKENS),
         }
     }
 
-    async fn identify(&self, token: &str) -> Result<Principal, Denial> {
-        let outcome = match (self.policy.keys.get(&digest(token)), &self.verifier) {
-            (Some(key), _) => Ok(Principal {
+    async fn identify(&self, token: &str) -> Result<Principal, TokenError> {
+        if let Some(key) = self.policy.keys.get(&digest(token)) {
+            return Ok(Principal {
                 name: Some(format!("key:{}", key.name).into()),
                 scopes: key.scopes.clone(),
                 ..Principal::default()
-            }),
-            (None, Some(verifier)) => {
-                verifier.verify(token).await.map_err(|why| Denial::Undecided(why.to_string()))?
-            }
-            (None, None) => Err(anyhow::anyhow!("it is not a known key")),
-        };
-        outcome.map_err(|refusal| self.challenge(Some(refusal)))
+            });
+        }
+        match &self.verifier {
+            Some(verifier) => verifier.verify(token).await,
+            None => Err(TokenError::UnknownApiKey),
+        }
     }
 
-    fn challenge(&self, refusal: Option<anyhow::Error>) -> Denial {
-        let mut parameters =
-            self.verifier.as_ref().map_or_else(|| vec!["realm=\"hivemesh\"".to_owned()], |it| it.challenge());
-        parameters.extend(refusal.as_ref().map(|_| "error=\"invalid_token\"".to_owned()));
-        let why = refusal.map_or_else(
-            || "Send a token as `Authorization: Bearer TOKEN`".to_owned(),
-            |it| format!("The token is refused: {it}"),
-        );
+    /// The denial of a request whose token has this error, or that has no token.
+    fn denial(&self, error: Option<TokenError>) -> Denial {
+        let mut parameters = match &self.verifier {
+            Some(verifier) => verifier.challenge(),
+            None => vec!["realm=\"hivemesh\"".to_owned()],
+        };
+        let why = match error {
+            Some(TokenError::KeysUnavailable(error)) => return Denial::Undecided(error.to_string()),
+            Some(error) => {
+                parameters.push("error=\"invalid_token\"".to_owned());
+                format!("The token is refused: {error}")
+            }
+            None => "Send a token as `Authorization: Bearer TOKEN`".to_owned(),
+        };
         Denial::Challenge(Challenge { why, header: format!("Bearer {}", parameters.join(", ")) })
     }
 }
 
 impl Access {
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let text = path.map(File::text).transpose()?.unwrap_or_default();
-        let file = path.map(|path| File::parse(&text, path)).transpose()?.unwrap_or_default();
-        let is_required = file.has_credentials();
+        let mut text = String::new();
+        let mut file = AccessFile::default();
+        if let Some(path) = path {
+            text = AccessFile::read_text(path)?;
+            file = AccessFile::parse(&text, path)?;
+        }
         Ok(Self {
-            is_required,
-            current: ArcSwap::from_pointee(Version::new(text, file, None)),
+            is_required: file.has_credentials(),
+            current: ArcSwap::from_pointee(LoadedFile::new(text, file, None)),
             changes: watch::Sender::new(()),
         })
     }
 
-    /// Takes up each valid edit of the file. It never returns.
+    /// Applies each valid edit of the file. It never returns.
     pub async fn follow(self: Arc<Self>, path: PathBuf) {
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
-            tokio::time::sleep(POLL).await;
-            let problem = self.reload(&path).err().map(|error| format!("{error:#}"));
-            if let Some(problem) = problem.as_ref().filter(|_| problem != complaint) {
-                tracing::error!("the last good keys and rules stay in force: {problem}");
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let error = self.reload(&path).err().map(|error| format!("{error:#}"));
+            if error != last_error
+                && let Some(error) = &error
+            {
+                tracing::error!("the last good keys and rules stay in force: {error}");
             }
-            complaint = problem;
+            last_error = error;
             self.current.load().policy.prune();
         }
     }
 
     fn reload(&self, path: &Path) -> Result<()> {
-        let (text, current) = (File::text(path)?, self.current.load());
-        // Only a text that has stood for a moment is read: the first half of a file could lack its denials.
-        if text == current.text || !is_at_rest(path) {
+        let text = AccessFile::read_text(path)?;
+        let current = self.current.load();
+        // A file that is still being written could lack its `[[deny]]` rules.
+        if text == current.text || was_just_modified(path) {
             return Ok(());
         }
-        let file = File::parse(&text, path)?;
+        let file = AccessFile::parse(&text, path)?;
         ensure!(
             self.is_required || !file.has_credentials(),
             "{}: turning authentication on takes a restart",
             path.display()
         );
-        self.current.store(Arc::new(Version::new(text, file, Some(&current))));
+        self.current.store(Arc::new(LoadedFile::new(text, file, Some(&current))));
         self.changes.send_replace(());
         tracing::info!("{} is reloaded", path.display());
         audit::record("access_reloaded", || serde_json::json!({"file": path.to_string_lossy()}));
@@ -160,29 +180,36 @@ impl Access {
         self.changes.subscribe()
     }
 
-    /// Whoever holds the node's standard input or its private socket, and everyone where nobody authenticates.
+    /// The caller on the node's standard input or private socket, and on any port if authentication is off.
     pub fn anonymous(&self) -> Arc<Caller> {
         self.current.load().anonymous.clone()
     }
 
     pub async fn authenticate(&self, token: Option<&str>) -> Result<Arc<Caller>, Denial> {
-        let (version, now) = (self.current.load(), SystemTime::now());
-        let token = match token {
-            _ if !self.is_required => return Ok(version.anonymous.clone()),
-            token => token.ok_or_else(|| version.challenge(None))?,
-        };
-        if let Some((caller, _)) = version.known.get(token).filter(|(_, until)| *until > now) {
-            return Ok(caller);
+        let loaded = self.current.load();
+        if !self.is_required {
+            return Ok(loaded.anonymous.clone());
         }
-        let version = arc_swap::Guard::into_inner(version);
-        let principal = Box::pin(version.identify(token)).await?;
-        let until = principal.expires.into_iter().fold(now + TOKENS_LAST, SystemTime::min);
-        let caller = Arc::new(version.policy.caller(principal, Some(token)));
-        version.known.insert(token.into(), (caller.clone(), until));
+        let Some(token) = token else { return Err(loaded.denial(None)) };
+        let now = SystemTime::now();
+        if let Some(cached) = loaded.token_cache.get(token)
+            && cached.valid_until > now
+        {
+            return Ok(cached.caller);
+        }
+        // A guard must not be held for long, and verifying may wait for the network.
+        let loaded = arc_swap::Guard::into_inner(loaded);
+        let principal = Box::pin(loaded.identify(token)).await.map_err(|error| loaded.denial(Some(error)))?;
+        let mut valid_until = now + TOKEN_CACHE_TTL;
+        if let Some(expires) = principal.expires {
+            valid_until = valid_until.min(expires);
+        }
+        let caller = Arc::new(loaded.policy.caller(principal, Some(token)));
+        loaded.token_cache.insert(token.into(), CachedCaller { caller: caller.clone(), valid_until });
         Ok(caller)
     }
 
-    /// The same caller under today's rules, for a stream that outlives its request. `None` once its token is no good.
+    /// The same caller under the current rules, for a long-lived stream. `None` once its token is no longer valid.
     pub async fn renew(&self, caller: &Caller) -> Option<Arc<Caller>> {
         match &caller.token {
             Some(token) => self.authenticate(Some(token)).await.ok(),
@@ -196,7 +223,7 @@ impl Access {
     }
 }
 
-fn is_at_rest(path: &Path) -> bool {
-    let age = path.metadata().and_then(|it| it.modified()).ok().and_then(|modified| modified.elapsed().ok());
-    age.is_none_or(|age| age > POLL / 2)
+fn was_just_modified(path: &Path) -> bool {
+    let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else { return false };
+    modified.elapsed().is_ok_and(|age| age <= POLL_INTERVAL / 2)
 }

@@ -1,4 +1,4 @@
-//! The rules of one version of the access file, and what they make of a caller.
+//! The rules of one version of the access file, and how they apply to a caller.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use hivemesh_addon_sdk::{AddonId, Value};
 use toml::Spanned;
 
-use super::file::{File, Key, Limit, Rule};
+use super::file::{AccessFile, ApiKey, RateLimit, Rule};
 
-/// Who someone has proved to be.
+/// An authenticated identity.
 #[derive(Clone, Default)]
 pub struct Principal {
     /// `key:NAME` or `jwt:SUBJECT`. `None` is the anonymous caller.
@@ -21,109 +21,125 @@ pub struct Principal {
     pub expires: Option<SystemTime>,
 }
 
-type Limiter = DefaultKeyedRateLimiter<(Option<Arc<str>>, Box<str>)>;
+/// What a rate rule counts calls by.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct RateKey {
+    caller: Option<Arc<str>>,
+    /// Empty unless the rule has a `name`.
+    name: Box<str>,
+}
+
+/// A `[[rate]]` rule with its counters.
+#[derive(Clone)]
+struct RateRule {
+    rule: Arc<Rule>,
+    limiter: Arc<DefaultKeyedRateLimiter<RateKey>>,
+}
+
+impl RateRule {
+    fn new(rule: Arc<Rule>) -> Option<Self> {
+        let RateLimit { calls, period } = rule.limit?;
+        let quota = Quota::with_period(period / calls.get())?.allow_burst(calls);
+        Some(Self { rule, limiter: Arc::new(RateLimiter::keyed(quota)) })
+    }
+}
 
 pub struct Policy {
     /// By digest.
-    pub keys: HashMap<String, Key>,
+    pub keys: HashMap<String, ApiKey>,
     operators: Vec<Arc<Rule>>,
     allows: Vec<Arc<Rule>>,
     denies: Vec<Arc<Rule>>,
-    rates: Vec<(Arc<Rule>, Arc<Limiter>)>,
+    rates: Vec<RateRule>,
 }
 
-/// A principal with the rules that are about it, so that a call tests only addons and names.
+/// A principal with the rules that apply to it, so that a call tests only addons and names.
 pub struct Caller {
     pub principal: Principal,
     pub is_operator: bool,
-    /// What proved it, for proving it again under later rules.
+    /// The token that it authenticated with, kept to authenticate it again when the rules change.
     pub(super) token: Option<Box<str>>,
     /// `None` where the file has no `[[allow]]`, so that all is allowed that is not denied.
     allows: Option<Vec<Arc<Rule>>>,
     denies: Vec<Arc<Rule>>,
-    rates: Vec<(Arc<Rule>, Arc<Limiter>)>,
+    rates: Vec<RateRule>,
 }
 
-/// A name with dots is a claim of that very name, or else a path. TOML reads one without quotes as a table.
-fn has_claim(claims: &Value, (name, wanted): (&String, &Value)) -> bool {
+/// A name with dots is tried as a claim's whole name, then as a path. Without quotes, TOML reads it as a table.
+fn has_claim(claims: &Value, name: &str, wanted: &Value) -> bool {
     let found = claims.get(name).or_else(|| name.split('.').try_fold(claims, |inside, key| inside.get(key)));
     found.is_some_and(|found| match wanted {
-        Value::Object(inner) => inner.iter().all(|claim| has_claim(found, claim)),
+        Value::Object(inner) => inner.iter().all(|(name, wanted)| has_claim(found, name, wanted)),
         _ => found == wanted || found.as_array().is_some_and(|all| all.contains(wanted)),
     })
 }
 
 impl Rule {
-    fn is_about(&self, who: &Principal) -> bool {
+    fn applies_to(&self, who: &Principal) -> bool {
         self.caller.iter().all(|pattern| pattern.matches(who.name.as_deref().unwrap_or("anonymous")))
             && self.scope.iter().all(|scope| who.scopes.contains(scope))
-            && self.claims.iter().all(|claim| has_claim(&who.claims, claim))
+            && self.claims.iter().all(|(name, wanted)| has_claim(&who.claims, name, wanted))
     }
 
     fn covers(&self, addon: &AddonId, names: &[&str]) -> bool {
-        self.addon.iter().all(|it| it.matches(addon.as_str()))
-            && self.name.iter().all(|it| names.iter().any(|name| it.matches(name)))
+        self.addon.iter().all(|pattern| pattern.matches(addon.as_str()))
+            && self.name.iter().all(|pattern| names.iter().any(|name| pattern.matches(name)))
     }
 }
 
 impl Policy {
-    pub fn new(file: File) -> Self {
+    pub fn new(file: AccessFile) -> Self {
         let shared = |rules: Vec<Spanned<Rule>>| {
             rules.into_iter().map(|rule| Arc::new(rule.into_inner())).collect::<Vec<_>>()
         };
-        let rates = shared(file.rate).into_iter().filter_map(|rule| {
-            let Limit(calls, time) = rule.limit?;
-            Some((
-                rule,
-                Arc::new(RateLimiter::keyed(Quota::with_period(time / calls.get())?.allow_burst(calls))),
-            ))
-        });
         let keys = file.key.into_iter().map(Spanned::into_inner).map(|key| (key.sha256.to_lowercase(), key));
         Self {
             keys: keys.collect(),
             operators: shared(file.operator),
             allows: shared(file.allow),
             denies: shared(file.deny),
-            rates: rates.collect(),
+            rates: shared(file.rate).into_iter().filter_map(RateRule::new).collect(),
         }
     }
 
-    /// A limit that an edit leaves as it was keeps its counts.
-    pub fn after(mut self, earlier: Option<&Self>) -> Self {
-        let mut unclaimed: Vec<_> = earlier.iter().flat_map(|it| &it.rates).collect();
-        for (rule, limiter) in &mut self.rates {
-            if let Some(at) = unclaimed.iter().position(|(old, _)| old == rule) {
-                limiter.clone_from(&unclaimed.remove(at).1);
+    /// Takes over the counters of each rate rule that is unchanged since `previous`.
+    pub fn keeping_counts_of(mut self, previous: &Self) -> Self {
+        let mut unclaimed: Vec<_> = previous.rates.iter().collect();
+        for rate in &mut self.rates {
+            if let Some(index) = unclaimed.iter().position(|old| old.rule == rate.rule) {
+                rate.limiter = unclaimed.remove(index).limiter.clone();
             }
         }
         self
     }
 
-    /// Where nobody authenticates, whoever can reach the node operates it.
+    /// The anonymous caller is always an operator.
     pub fn caller(&self, principal: Principal, token: Option<&str>) -> Caller {
-        let about = |rules: &[Arc<Rule>]| {
-            rules.iter().filter(|rule| rule.is_about(&principal)).cloned().collect::<Vec<_>>()
+        let applicable = |rules: &[Arc<Rule>]| {
+            rules.iter().filter(|rule| rule.applies_to(&principal)).cloned().collect::<Vec<_>>()
         };
         Caller {
-            is_operator: principal.name.is_none() || !about(&self.operators).is_empty(),
+            is_operator: principal.name.is_none() || !applicable(&self.operators).is_empty(),
             token: token.map(Box::from),
-            allows: (!self.allows.is_empty()).then(|| about(&self.allows)),
-            denies: about(&self.denies),
-            rates: self.rates.iter().filter(|(rule, _)| rule.is_about(&principal)).cloned().collect(),
+            allows: if self.allows.is_empty() { None } else { Some(applicable(&self.allows)) },
+            denies: applicable(&self.denies),
+            rates: self.rates.iter().filter(|rate| rate.rule.applies_to(&principal)).cloned().collect(),
             principal,
         }
     }
 
     /// Forgets the callers that have not called lately.
     pub fn prune(&self) {
-        self.rates.iter().for_each(|(_, limiter)| limiter.retain_recent());
+        for rate in &self.rates {
+            rate.limiter.retain_recent();
+        }
     }
 }
 
 impl Caller {
-    /// One that no rule is about.
+    /// A caller that no rule applies to.
     pub fn unrestricted() -> Self {
-        Policy::new(File::default()).caller(Principal::default(), None)
+        Policy::new(AccessFile::default()).caller(Principal::default(), None)
     }
 
     pub fn name(&self) -> Option<&Arc<str>> {
@@ -135,7 +151,8 @@ impl Caller {
         self.allows.is_some() || !self.denies.is_empty()
     }
 
-    /// A denial wins. A command goes by its tool's name too, and a URI by its template's.
+    /// Whether it may use an item that has these `names`. A deny rule wins over an allow rule.
+    /// A command is also known by its tool's name, and a URI by its template.
     pub fn may(&self, addon: &AddonId, names: &[&str]) -> bool {
         let covered = |rules: &[Arc<Rule>]| rules.iter().any(|rule| rule.covers(addon, names));
         !covered(&self.denies) && self.allows.as_deref().is_none_or(covered)
@@ -143,10 +160,17 @@ impl Caller {
 
     /// Counts a call, or says how long to wait. A rule with a `name` counts each name by itself.
     pub fn count(&self, addon: &AddonId, names: &[&str], counted_as: &str) -> Result<(), Duration> {
-        self.rates.iter().filter(|(rule, _)| rule.covers(addon, names)).try_for_each(|(rule, limiter)| {
-            let key = (self.principal.name.clone(), rule.name.as_ref().map_or("", |_| counted_as).into());
-            limiter.check_key(&key).map_err(|later| later.wait_time_from(limiter.clock().now()))
-        })
+        for RateRule { rule, limiter } in &self.rates {
+            if !rule.covers(addon, names) {
+                continue;
+            }
+            let name = if rule.name.is_some() { counted_as } else { "" };
+            let key = RateKey { caller: self.principal.name.clone(), name: name.into() };
+            if let Err(not_until) = limiter.check_key(&key) {
+                return Err(not_until.wait_time_from(limiter.clock().now()));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -156,8 +180,8 @@ mod tests {
 
     use super::*;
 
-    fn parse(text: &str) -> Result<File, String> {
-        File::parse(text, "f".as_ref()).map_err(|error| format!("{error:#}"))
+    fn parse(text: &str) -> anyhow::Result<AccessFile> {
+        AccessFile::parse(text, "f".as_ref())
     }
 
     #[test]
@@ -179,7 +203,7 @@ mod tests {
             policy.caller(Principal::default(), None).count(&"a".parse().unwrap(), &["t"], "t")
         };
         let first = policy();
-        assert!(call(&first).is_ok() && call(&policy().after(Some(&first))).is_err());
+        assert!(call(&first).is_ok() && call(&policy().keeping_counts_of(&first)).is_err());
     }
 
     #[test]
@@ -190,7 +214,7 @@ mod tests {
             (&key.repeat(2), "f:4: an earlier key has the same `sha256`"),
             ("key = 'hunter2'", "f:1: invalid type: string, expected"),
         ] {
-            let error = parse(text).err().unwrap();
+            let error = format!("{:#}", parse(text).err().unwrap());
             assert!(error.starts_with(cause), "{error}");
         }
     }
