@@ -1,10 +1,10 @@
 //! A program that the node starts, with a clean environment and in a process group that cannot outlive the node.
 
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
-use std::{env, io};
 
 use crate::manifest::Program;
 use futures_util::FutureExt;
@@ -32,17 +32,8 @@ pub struct Exit {
     pub description: String,
 }
 
-pub fn name(program: &Program) -> String {
-    program.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 pub fn missing(program: &Program) -> Error {
-    Error::new(format!("`{}` cannot be found: install it, or give its path", name(program)))
-}
-
-pub fn exists(program: &Program) -> bool {
-    let path = program.env.get("PATH").map(Into::into).or_else(|| env::var_os("PATH")).unwrap_or_default();
-    env::split_paths(&path).any(|folder| folder.join(&program.program).is_file())
+    Error::new(format!("`{}` cannot be found: install it, or give its path", program.name()))
 }
 
 impl Child {
@@ -66,7 +57,7 @@ impl Child {
         scratch: Option<&Path>,
         output: &Output,
     ) -> Result<(Self, Option<ChildStdin>, Option<ChildStdout>)> {
-        let name = name(program);
+        let name = program.name();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if !program.cwd.is_dir() => Error::new("its `cwd` is not a folder"),
             io::ErrorKind::NotFound => missing(program),

@@ -3,16 +3,20 @@
 use serde_json::Value;
 use toml::de::DeTable;
 
-use super::{Problem, Severity};
+use super::Problem;
+use crate::text_file::LineIndex;
+
+const TOML_HINT: &str =
+    r#"write `key = "text"` or `key = ["a", "b"]`, with plain quotes and spaces, and each key once"#;
 
 /// The keys of one manifest, in no particular order.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<Field>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct Field {
     /// In lower case, with `-` for `_`.
     pub key: String,
     pub line: usize,
@@ -22,7 +26,7 @@ pub(super) struct Entry {
 impl Document {
     /// Adds a key. Its letter case, and `_` for `-`, make no difference.
     pub fn push(&mut self, key: &str, line: usize, value: Value) {
-        self.entries.push(Entry { key: key.to_lowercase().replace('_', "-"), line, value });
+        self.entries.push(Field { key: key.to_lowercase().replace('_', "-"), line, value });
     }
 
     /// Each key with its line and value.
@@ -32,22 +36,16 @@ impl Document {
 
     /// Parses TOML.
     pub fn from_toml(text: &str) -> Result<Self, Problem> {
-        let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-        let line_at = |offset: usize| breaks.partition_point(|&at| at < offset) + 1;
+        let lines = LineIndex::new(text);
         let invalid = |error: toml::de::Error| {
-            Problem {
-            severity: Severity::Error,
-            line: error.span().map_or(1, |span| line_at(span.start)),
-            message: format!("invalid TOML: {}", error.message()),
-            hint: r#"write `key = "text"` or `key = ["a", "b"]`, with plain quotes and spaces, and each key once"#
-                .to_owned(),
-        }
+            let line = error.span().map_or(1, |span| lines.line_at(span.start));
+            Problem::error(line, format!("invalid TOML: {}", error.message()), TOML_HINT)
         };
         let mut values: toml::Table = text.parse().map_err(invalid)?;
         let mut document = Self::default();
         for key in DeTable::parse(text).map_err(invalid)?.get_ref().keys() {
             let value = values.remove(key.get_ref().as_ref()).map_or(Value::Null, to_json);
-            document.push(key.get_ref(), line_at(key.span().start), value);
+            document.push(key.get_ref(), lines.line_at(key.span().start), value);
         }
         Ok(document)
     }

@@ -10,7 +10,7 @@ pub(super) struct Key {
     /// In TOML. The schema takes the key's type from it.
     pub example: &'static str,
     pub about: &'static str,
-    /// A public key is stored in the registry, so variables are not expanded in it.
+    /// The key's value is stored in the registry, so variables are not expanded in it.
     pub public: bool,
 }
 
@@ -102,7 +102,8 @@ impl Manifest {
     pub fn schema() -> Value {
         let mut schema = table_schema(KEYS, &["id", "type"]);
         schema["properties"]["type"]["enum"] = json!(["native", "mcp-bridge", "external"]);
-        let (mut tool, mut http) = (table_schema(TOOL_KEYS, &["name"]), table_schema(HTTP_KEYS, &["url"]));
+        let mut tool = table_schema(TOOL_KEYS, &["name"]);
+        let mut http = table_schema(HTTP_KEYS, &["url"]);
         http["properties"]["body"]["type"] = json!(["object", "array", "string"]);
         http["description"] = tool["properties"]["http"]["description"].take();
         tool["properties"]["http"] = http;

@@ -1,14 +1,16 @@
-//! The file that describes an addon: who it is, where its code is, and how it is run.
+//! The file that describes an addon: its identity, where its code is, and how it is run.
 
 mod document;
 mod expand;
 pub mod external;
 mod fields;
+mod flaw;
 mod keys;
 mod read;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -16,8 +18,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use document::Document;
-pub use expand::expand_text;
+pub use expand::{UnsetVariable, expand_text};
 pub use fields::nearest;
+pub use flaw::{Flaw, linked_constructor, missing_program};
 pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 pub use secrets::Secrets;
@@ -77,11 +80,11 @@ pub enum Source {
     Endpoint(String),
     /// An MCP server.
     Bridge(Bridge),
-    /// A program or service that knows nothing of MCP.
+    /// A program or service that does not speak MCP.
     External(external::External),
 }
 
-/// An MCP server, and what it is told.
+/// An MCP server, and the options for bridging it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bridge {
     /// How it is reached.
@@ -105,10 +108,10 @@ pub struct ClientCredentials {
     /// The authorization server's token endpoint.
     #[serde(alias = "token_url")]
     pub token_url: String,
-    /// Who asks.
+    /// The OAuth client's id.
     #[serde(alias = "client_id")]
     pub client_id: String,
-    /// Its password.
+    /// The OAuth client's secret.
     #[serde(alias = "client_secret")]
     pub client_secret: String,
     /// What to ask for, separated by spaces.
@@ -140,6 +143,22 @@ pub struct Program {
     pub env: BTreeMap<String, String>,
     /// Its working folder.
     pub cwd: PathBuf,
+}
+
+impl Program {
+    /// The program's file name, for messages.
+    pub fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Whether the program is a file, at its path or in the `PATH` that it would be started with.
+    pub fn exists(&self) -> bool {
+        let search_path = match self.env.get("PATH") {
+            Some(own) => own.into(),
+            None => std::env::var_os("PATH").unwrap_or_default(),
+        };
+        std::env::split_paths(&search_path).any(|folder| folder.join(&self.program).is_file())
+    }
 }
 
 /// Bounds on one instance.

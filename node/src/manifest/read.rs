@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::external::external;
-use super::fields::{Fields, count, duration, flag, positive, table, text, text_table, texts};
+use super::fields::Fields;
 use super::keys::KEYS;
-use super::{Bridge, Document, Limits, Manifest, Problem, Program, Server, Severity, Source};
+use super::value::{ValueError, count, duration, flag, positive, table, text, text_table, texts};
+use super::{
+    Bridge, ClientCredentials, Document, Limits, Manifest, Problem, Program, Server, Severity, Source,
+};
 use hivemesh_addon_sdk::{AddonId, Identity, Json, Kind};
 
-/// What a document says.
+/// The outcome of reading a document as a manifest.
 #[derive(Clone, Debug)]
 pub struct Reading {
-    /// Present if the public part is valid. That is enough to keep the addon's place and names.
+    /// Present if the public part is valid. That is enough to keep the addon's load order and reserved names.
     pub identity: Option<Identity>,
     /// Present if there are no errors.
     pub manifest: Option<Manifest>,
@@ -25,25 +28,35 @@ impl Manifest {
     /// Reads a manifest that lies in `folder`, with `lookup` for its variables.
     pub fn read(document: Document, folder: &Path, lookup: &dyn Fn(&str) -> Option<String>) -> Reading {
         let mut fields = Fields::new(KEYS, document, lookup);
-        let identity = identity(&mut fields).filter(|_| fields.problems.is_empty());
-        let manifest = identity.clone().and_then(|identity| manifest(identity, folder, &mut fields));
-        let manifest = manifest.filter(|_| fields.problems.iter().all(|it| it.severity == Severity::Warning));
-        fields.warn_of_the_rest(manifest.is_some());
+        let identity = match identity(&mut fields) {
+            Some(identity) if fields.problems.is_empty() => Some(identity),
+            _ => None,
+        };
+        let mut manifest = identity.clone().and_then(|identity| manifest(identity, folder, &mut fields));
+        if fields.problems.iter().any(|problem| problem.severity == Severity::Error) {
+            manifest = None;
+        }
+        fields.warn_of_unused_keys(manifest.is_some());
         fields.problems.sort_by_key(|problem| problem.line);
         Reading { identity, manifest, problems: fields.problems }
     }
 }
 
-fn id(value: Value) -> Result<AddonId, String> {
-    text(value)?.trim().parse().map_err(|error| format!("is wrong: {error}"))
+fn id(value: Value) -> Result<AddonId, ValueError> {
+    text(value)?.trim().parse().map_err(ValueError::InvalidId)
+}
+
+fn ids(value: Value) -> Result<Vec<AddonId>, ValueError> {
+    texts(value)?.into_iter().map(|text| id(text.into())).collect()
+}
+
+fn kind(value: Value) -> Result<Kind, ValueError> {
+    Kind::named(text(value)?.trim()).ok_or(ValueError::Expected("native, mcp-bridge or external"))
 }
 
 fn identity(fields: &mut Fields) -> Option<Identity> {
     let own_id = fields.require("id", id);
-    let kind = fields.require("type", |value| {
-        Kind::named(text(value)?.trim()).ok_or_else(|| "must be native, mcp-bridge or external".to_owned())
-    });
-    let ids = |value| texts(value)?.into_iter().map(|it| id(it.into())).collect();
+    let kind = fields.require("type", kind);
     Some(Identity {
         version: fields.take("version", text),
         description: fields.take("description", text),
@@ -82,33 +95,45 @@ fn source(kind: Kind, folder: &Path, fields: &mut Fields) -> Option<Source> {
     // Every hive-mcp manifest names a constructor, whatever its type.
     let is_linked = fields.has("init-ns")
         && !["command", "url", "tools", "openapi", "grpc"].iter().any(|key| fields.has(key));
-    match if is_linked { Kind::Native } else { kind } {
-        Kind::Native => match one_of(&["command", "endpoint", "init-ns"], fields)? {
-            "command" => program(folder, fields).map(Source::Process),
-            "endpoint" => fields.take("endpoint", text).map(|it| Source::Endpoint(address(it, folder))),
-            _ => {
-                let (namespace, function) = (fields.take("init-ns", text), fields.require("init-fn", text));
-                Some(Source::Linked { namespace: namespace?, function: function? })
-            }
-        },
-        Kind::McpBridge => {
-            let server = match one_of(&["command", "url"], fields)? {
-                "command" => Server::Stdio(program(folder, fields)?),
-                _ => Server::Http {
-                    headers: fields.take("headers", text_table).unwrap_or_default(),
-                    url: fields.take("url", text)?,
-                },
-            };
-            let (protocol, roots) =
-                (fields.take("protocol", text), fields.take("roots", flag).unwrap_or(false));
-            let shared = fields.take("sharing", sharing).unwrap_or(false);
-            let oauth =
-                matches!(server, Server::Http { .. }).then(|| fields.take("oauth", credentials)).flatten();
-            let validate = fields.take("validate", flag).unwrap_or(false);
-            Some(Source::Bridge(Bridge { server, protocol, roots, validate, shared, oauth }))
-        }
+    if is_linked {
+        return native(folder, fields);
+    }
+    match kind {
+        Kind::Native => native(folder, fields),
+        Kind::McpBridge => bridge(folder, fields).map(Source::Bridge),
         Kind::External => external(folder, fields).map(Source::External),
     }
+}
+
+fn native(folder: &Path, fields: &mut Fields) -> Option<Source> {
+    match one_of(&["command", "endpoint", "init-ns"], fields)? {
+        "command" => program(folder, fields).map(Source::Process),
+        "endpoint" => Some(Source::Endpoint(address(fields.take("endpoint", text)?, folder))),
+        _ => {
+            let namespace = fields.take("init-ns", text);
+            let function = fields.require("init-fn", text);
+            Some(Source::Linked { namespace: namespace?, function: function? })
+        }
+    }
+}
+
+fn bridge(folder: &Path, fields: &mut Fields) -> Option<Bridge> {
+    let server = match one_of(&["command", "url"], fields)? {
+        "command" => Server::Stdio(program(folder, fields)?),
+        _ => Server::Http {
+            headers: fields.take("headers", text_table).unwrap_or_default(),
+            url: fields.take("url", text)?,
+        },
+    };
+    let protocol = fields.take("protocol", text);
+    let roots = fields.take("roots", flag).unwrap_or(false);
+    let shared = fields.take("sharing", sharing).unwrap_or(false);
+    let oauth = match server {
+        Server::Http { .. } => fields.take("oauth", credentials),
+        Server::Stdio(_) => None,
+    };
+    let validate = fields.take("validate", flag).unwrap_or(false);
+    Some(Bridge { server, protocol, roots, validate, shared, oauth })
 }
 
 /// A gRPC address, with the path of a socket resolved.
@@ -119,17 +144,16 @@ pub(super) fn address(address: String, folder: &Path) -> String {
     }
 }
 
-fn sharing(value: Value) -> Result<bool, String> {
+fn sharing(value: Value) -> Result<bool, ValueError> {
     match text(value)?.trim().to_lowercase().as_str() {
         "shared" => Ok(true),
         "per-caller" => Ok(false),
-        _ => Err("must be per-caller or shared".to_owned()),
+        _ => Err(ValueError::Expected("per-caller or shared")),
     }
 }
 
-fn credentials(value: Value) -> Result<super::ClientCredentials, String> {
-    serde_json::from_value(text_table(value)?.into_iter().collect())
-        .map_err(|error| format!("is wrong: {error}"))
+fn credentials(value: Value) -> Result<ClientCredentials, ValueError> {
+    serde_json::from_value(text_table(value)?.into_iter().collect()).map_err(ValueError::InvalidTable)
 }
 
 /// The one of `keys` that the manifest has.
@@ -148,7 +172,7 @@ pub(super) fn one_of(keys: &[&'static str], fields: &mut Fields) -> Option<&'sta
 }
 
 /// A program with only its `env` and `cwd`.
-pub(super) fn surroundings(folder: &Path, fields: &mut Fields) -> Program {
+pub(super) fn program_environment(folder: &Path, fields: &mut Fields) -> Program {
     let env = fields.take("env", text_table).unwrap_or_default();
     let cwd = fields.take("cwd", text).map_or_else(|| folder.to_owned(), |cwd| folder.join(cwd));
     Program { program: PathBuf::new(), args: Vec::new(), env, cwd }
@@ -160,12 +184,17 @@ pub(super) fn resolved(program: &str, folder: &Path) -> PathBuf {
 }
 
 fn program(folder: &Path, fields: &mut Fields) -> Option<Program> {
-    let surroundings = surroundings(folder, fields);
-    let (program, args) = fields.take("command", |value| {
-        let mut words =
-            texts(value).map_err(|why| format!("{why}: the program, then each argument"))?.into_iter();
-        let program = words.next().filter(|program| !program.is_empty()).ok_or("must name a program")?;
-        Ok((program, words.collect()))
-    })?;
-    Some(Program { program: resolved(&program, folder), args, ..surroundings })
+    let environment = program_environment(folder, fields);
+    let mut words = fields.take("command", command_words)?;
+    let program = resolved(&words.remove(0), folder);
+    Some(Program { program, args: words, ..environment })
+}
+
+/// A program and its arguments. The list is never empty.
+fn command_words(value: Value) -> Result<Vec<String>, ValueError> {
+    let words = texts(value).map_err(|error| ValueError::InvalidCommand(error.into()))?;
+    if words.first().is_none_or(String::is_empty) {
+        return Err(ValueError::NoProgram);
+    }
+    Ok(words)
 }

@@ -13,7 +13,7 @@ use reqwest::{Client, Request, Response, Url};
 use super::cookies::Cookies;
 use super::error::RequestError;
 use super::oauth::Tokens;
-use crate::backend::Flaw;
+use crate::manifest::Flaw;
 use crate::manifest::Secrets;
 use crate::mcp::Message;
 use crate::memory::Intake;

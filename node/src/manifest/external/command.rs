@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::template::{Template, Templates};
-use crate::manifest::fields::{count, text, texts};
 use crate::manifest::read::resolved;
+use crate::manifest::value::{ValueError, count, text, texts};
 use crate::manifest::{Program, Severity};
 
 /// Programs that take code on their command line, with the letters of the options that bring it.
@@ -81,7 +81,7 @@ fn misleading_optional<'a>(args: &'a [Words], optional: &[String]) -> Option<&'a
 pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Program) -> Option<Command> {
     let groups = templates.fields.take_unexpanded("run", |value| match value {
         Value::Array(items) => items.into_iter().map(group).collect::<Result<Vec<_>, _>>(),
-        _ => Err("must be a list: the program, then each argument".to_owned()),
+        _ => Err(ValueError::Expected("a list: the program, then each argument")),
     })?;
     let mut args = Vec::new();
     for (when, words) in groups {
@@ -106,7 +106,7 @@ pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Progr
     let stdin = templates.fields.take_unexpanded("stdin", text).unwrap_or_default();
     let prints_json = templates.fields.take("output", |value| match &*text(value)?.to_lowercase() {
         kind @ ("text" | "json") => Ok(kind == "json"),
-        _ => Err("must be text or json".to_owned()),
+        _ => Err(ValueError::Expected("text or json")),
     });
     let codes = |value| texts(value)?.into_iter().map(|code| count(code.into())).collect();
     Some(Command {
@@ -118,12 +118,12 @@ pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Progr
     })
 }
 
-fn group(value: Value) -> Result<(Option<String>, Vec<String>), String> {
+fn group(value: Value) -> Result<(Option<String>, Vec<String>), ValueError> {
     match value {
         Value::Array(_) => Ok((None, texts(value)?)),
         Value::Object(mut members) => match (members.remove("when"), members.remove("add"), members.len()) {
             (Some(when), Some(words), 0) => Ok((Some(text(when)?), texts(words)?)),
-            _ => Err(r#"has a table that is not like { when = "all", add = ["--all"] }"#.to_owned()),
+            _ => Err(ValueError::InvalidWordGroup),
         },
         word => Ok((None, vec![text(word)?])),
     }

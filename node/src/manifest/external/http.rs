@@ -1,10 +1,10 @@
-//! A tool's `http`: a request, with places for a call's arguments.
+//! A tool's `http`: a request with placeholders for a call's arguments.
 
 use serde_json::Value;
 
 use super::template::{Template, Templates};
-use crate::manifest::fields::{table, text, text_table};
 use crate::manifest::keys::HTTP_KEYS;
+use crate::manifest::value::{ValueError, table, text, text_table};
 use hivemesh_addon_sdk::Json;
 
 /// A request that is sent once for each call.
@@ -16,7 +16,7 @@ pub struct HttpRequest {
     pub url: Template,
     /// A parameter is left out if an argument in it is absent.
     pub query: Vec<(String, Template)>,
-    /// So is a header.
+    /// A header is left out if an argument in it is absent.
     pub headers: Vec<(String, Template)>,
     /// What is sent.
     pub body: Option<Body>,
@@ -36,19 +36,17 @@ pub enum Body {
 }
 
 pub(super) fn read(templates: &mut Templates) -> Option<HttpRequest> {
-    let (members, parameters) = (templates.fields.take_unexpanded("http", table)?, templates.parameters);
+    let members = templates.fields.take_unexpanded("http", table)?;
+    let parameters = templates.parameters;
     templates.fields.within("http", "`http`", HTTP_KEYS, members, |fields| {
         let templates = &mut Templates { fields, parameters, optional: &[] };
         let body = match templates.fields.take_unexpanded("body", Ok) {
             Some(value) => Some(body(value, templates)?),
             None => None,
         };
-        let method = templates.fields.take("method", |value| {
-            let is_word = |it: &String| !it.is_empty() && it.bytes().all(|it| it.is_ascii_uppercase());
-            Some(text(value)?.to_uppercase()).filter(is_word).ok_or_else(|| "must be one word".to_owned())
-        });
+        let default_method = if body.is_some() { "POST" } else { "GET" };
         Some(HttpRequest {
-            method: method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.to_owned()),
+            method: templates.fields.take("method", method).unwrap_or_else(|| default_method.to_owned()),
             url: url(templates)?,
             query: pairs("query", templates)?,
             headers: pairs("headers", templates)?,
@@ -57,12 +55,22 @@ pub(super) fn read(templates: &mut Templates) -> Option<HttpRequest> {
     })
 }
 
+fn method(value: Value) -> Result<String, ValueError> {
+    let method = text(value)?.to_uppercase();
+    if method.is_empty() || !method.bytes().all(|byte| byte.is_ascii_uppercase()) {
+        return Err(ValueError::Expected("one word"));
+    }
+    Ok(method)
+}
+
 fn url(templates: &mut Templates) -> Option<Template> {
     templates.fields.expect("url");
     let url = templates.fields.take_unexpanded("url", text)?;
     let url = templates.read("url", &url)?;
-    let has_whole_host =
-        url.head().split_once("://").is_some_and(|(_, rest)| rest.find(['/', '?']) > Some(0));
+    let has_whole_host = match url.head().split_once("://") {
+        Some((_, rest)) => rest.find(['/', '?']).is_some_and(|host_length| host_length > 0),
+        None => false,
+    };
     if url.slots().next().is_some() && !has_whole_host {
         let message = "`url` lets an argument choose the host".to_owned();
         templates.fields.error("url", message, "put arguments after the `/` that follows the host");
@@ -80,10 +88,10 @@ fn body(value: Value, templates: &mut Templates) -> Option<Body> {
     Some(match value {
         Value::String(text) => Body::Text(templates.read("body", &text)?),
         Value::Array(items) => {
-            Body::List(items.into_iter().map(|it| body(it, templates)).collect::<Option<_>>()?)
+            Body::List(items.into_iter().map(|item| body(item, templates)).collect::<Option<_>>()?)
         }
         Value::Object(members) => {
-            let member = |(key, it)| Some((key, body(it, templates)?));
+            let member = |(key, member)| Some((key, body(member, templates)?));
             Body::Table(members.into_iter().map(member).collect::<Option<_>>()?)
         }
         other => Body::Plain(other.into()),

@@ -1,4 +1,4 @@
-//! Programs and services that know nothing of MCP: what a manifest says of them.
+//! The manifest of an external addon: a program or service that does not speak MCP.
 
 mod command;
 mod http;

@@ -7,12 +7,16 @@ use serde_json::{Map, Value, json};
 
 use super::template::Templates;
 use super::{Action, External, GrpcServer, Location, OpenApi, Service, Tool, command, http};
-use crate::manifest::fields::{Fields, flag, table, text, text_table, texts};
+use crate::manifest::Program;
+use crate::manifest::fields::Fields;
 use crate::manifest::keys::TOOL_KEYS;
-use crate::manifest::read::{address, one_of, surroundings};
+use crate::manifest::read::{address, one_of, program_environment};
+use crate::manifest::value::{ValueError, flag, table, text, text_table, texts};
 use hivemesh_addon_sdk::{Json, Object};
 
-const MAX_OUTPUT: usize = 1 << 20;
+const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
+const MAX_SIZE: u64 = 1 << 30;
+const MAX_TOOL_NAME: usize = 128;
 
 pub fn external(folder: &Path, fields: &mut Fields) -> Option<External> {
     let service = match one_of(&["tools", "openapi", "grpc"], fields)? {
@@ -36,59 +40,90 @@ pub fn external(folder: &Path, fields: &mut Fields) -> Option<External> {
     Some(External {
         service,
         headers: fields.take("headers", text_table).unwrap_or_default(),
-        max_output: fields.take("max-output", size).unwrap_or(MAX_OUTPUT),
+        max_output: fields.take("max-output", size).unwrap_or(DEFAULT_MAX_OUTPUT),
     })
 }
 
-fn size(value: Value) -> Result<usize, String> {
-    let bytes = text(value)?.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).ok();
-    let bytes = bytes.filter(|bytes| (1..=1 << 30).contains(bytes));
-    bytes.map(|bytes| bytes as usize).ok_or_else(|| "must be a size, at most 1GiB".to_owned())
+fn size(value: Value) -> Result<usize, ValueError> {
+    match text(value)?.parse::<bytesize::ByteSize>() {
+        Ok(size) if (1..=MAX_SIZE).contains(&size.as_u64()) => Ok(size.as_u64() as usize),
+        _ => Err(ValueError::Expected("a size, at most 1GiB")),
+    }
+}
+
+fn tool_tables(value: Value) -> Result<Vec<Map<String, Value>>, ValueError> {
+    match value {
+        Value::Array(items) => items.into_iter().map(table).collect(),
+        _ => Err(ValueError::Expected("a list of tables, each under [[tools]]")),
+    }
+}
+
+fn tool_name(value: Value) -> Result<String, ValueError> {
+    let name = text(value)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+    if !is_plain || !(1..=MAX_TOOL_NAME).contains(&name.len()) {
+        return Err(ValueError::Expected("up to 128 letters, digits, `_`, `-` and `.`"));
+    }
+    Ok(name)
 }
 
 fn tools(folder: &Path, fields: &mut Fields) -> Option<Vec<Tool>> {
-    let tables = fields.take_unexpanded("tools", |value| match value {
-        Value::Array(items) => items.into_iter().map(table).collect::<Result<Vec<_>, _>>(),
-        _ => Err("must be a list of tables, each under [[tools]]".to_owned()),
-    })?;
-    let (surroundings, mut names) = (surroundings(folder, fields), HashSet::new());
-    let mut read = |(members, place): (Map<String, Value>, usize)| {
-        let name =
-            members.get("name").and_then(Value::as_str).map_or_else(|| place.to_string(), String::from);
+    let tables = fields.take_unexpanded("tools", tool_tables)?;
+    let environment = program_environment(folder, fields);
+    let mut names = HashSet::new();
+    let mut tools = Vec::new();
+    // A bad tool does not end the loop, so that all mistakes are reported at once.
+    for (index, members) in tables.into_iter().enumerate() {
+        let name = match members.get("name").and_then(Value::as_str) {
+            Some(name) => name.to_owned(),
+            None => (index + 1).to_string(),
+        };
         if !names.insert(name.clone()) {
             fields.error("tools", format!("two tools are named {name}"), "give each its own name");
         }
-        fields.within("tools", &format!("tool {name}"), TOOL_KEYS, members, |fields| {
-            tool(fields, |templates| match one_of(&["run", "http"], templates.fields)? {
-                "run" => command::read(templates, folder, surroundings.clone()).map(Action::Run),
-                _ => http::read(templates).map(Action::Http),
-            })
-        })
-    };
-    // Every tool is read before any is given up on, so that all mistakes show at once.
-    tables.into_iter().zip(1..).map(&mut read).collect::<Vec<_>>().into_iter().collect()
+        let read_tool = |fields: &mut Fields| tool(fields, folder, &environment);
+        tools.push(fields.within("tools", &format!("tool {name}"), TOOL_KEYS, members, read_tool));
+    }
+    tools.into_iter().collect()
 }
 
-fn tool(fields: &mut Fields, action: impl FnOnce(&mut Templates) -> Option<Action>) -> Option<Tool> {
-    let name = fields.require("name", |value| {
-        let is_plain =
-            |name: &String| name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.".contains(&it));
-        let name = Some(text(value)?).filter(|name| (1..=128).contains(&name.len()) && is_plain(name));
-        name.ok_or_else(|| "must be up to 128 letters, digits, `_`, `-` and `.`".to_owned())
-    });
+/// What a tool's `input-schema` says about its top-level properties.
+#[derive(Default)]
+struct Parameters {
+    names: Vec<String>,
+    /// Those that are not required and have no default.
+    optional: Vec<String>,
+    defaults: Object,
+}
+
+impl Parameters {
+    fn of(schema: &Map<String, Value>) -> Self {
+        let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut parameters = Self::default();
+        for (name, property) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
+            parameters.names.push(name.clone());
+            if let Some(default) = property.get("default") {
+                parameters.defaults.set(name.clone(), Json::of(default));
+            } else if !required.contains(&json!(name)) {
+                parameters.optional.push(name.clone());
+            }
+        }
+        parameters
+    }
+}
+
+fn tool(fields: &mut Fields, folder: &Path, environment: &Program) -> Option<Tool> {
+    let name = fields.require("name", tool_name);
     let mut schema = fields.take("input-schema", table).unwrap_or_default();
     schema.entry("type").or_insert(json!("object"));
-    let properties = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    let parameters: Vec<_> = properties.keys().cloned().collect();
-    let defaults =
-        properties.iter().filter_map(|(name, it)| Some((name.clone(), Json::of(it.get("default")?))));
-    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    let is_optional =
-        |name: &&String| !required.contains(&json!(name)) && properties[*name].get("default").is_none();
-    let optional: Vec<_> = parameters.iter().filter(is_optional).cloned().collect();
-    let action = action(&mut Templates { fields, parameters: &parameters, optional: &optional })?;
+    let parameters = Parameters::of(&schema);
+    let templates = &mut Templates { fields, parameters: &parameters.names, optional: &parameters.optional };
+    let action = match one_of(&["run", "http"], templates.fields)? {
+        "run" => Action::Run(command::read(templates, folder, environment.clone())?),
+        _ => Action::Http(http::read(templates)?),
+    };
 
-    let is_safe = matches!(&action, Action::Http(request) if ["GET", "HEAD"].contains(&&*request.method));
+    let is_safe = matches!(&action, Action::Http(request) if matches!(&*request.method, "GET" | "HEAD"));
     let mut definition = Object::new().with("name", Json::of(&name));
     if let Some(description) = fields.take("description", text) {
         definition.set("description", Json::of(&description));
@@ -97,5 +132,5 @@ fn tool(fields: &mut Fields, action: impl FnOnce(&mut Templates) -> Option<Actio
     if fields.take("read-only", flag).unwrap_or(is_safe) {
         definition.set("annotations", json!({"readOnlyHint": true}));
     }
-    Some(Tool { name: name?, definition: definition.into(), defaults: defaults.collect(), action })
+    Some(Tool { name: name?, definition: definition.into(), defaults: parameters.defaults, action })
 }

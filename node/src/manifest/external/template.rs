@@ -3,7 +3,7 @@
 
 use crate::manifest::fields::Fields;
 
-/// A text with places for arguments. No piece is empty, and no two texts are adjacent.
+/// A text with placeholders for arguments. No piece is empty, and no two texts are adjacent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template(pub Vec<Piece>);
 
@@ -37,15 +37,19 @@ impl Template {
     }
 
     fn split(mut rest: &str) -> Self {
-        let (mut pieces, mut text) = (Vec::new(), String::new());
+        let mut pieces = Vec::new();
+        let mut text = String::new();
         while let Some((before, after)) = rest.split_once('{') {
             text.push_str(before);
             rest = after;
-            let escaped = after.strip_prefix('{').and_then(name).filter(|(_, after)| after.starts_with('}'));
+            let escaped =
+                after.strip_prefix('{').and_then(split_name).filter(|(_, after)| after.starts_with('}'));
             if let Some((name, after)) = escaped {
                 text.extend(["{", name, "}"]);
                 rest = &after[1..];
-            } else if let Some((name, after)) = name(after).filter(|_| !before.ends_with('$')) {
+            } else if !before.ends_with('$')
+                && let Some((name, after)) = split_name(after)
+            {
                 pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Slot(name.to_owned())]);
                 rest = after;
             } else {
@@ -57,10 +61,13 @@ impl Template {
     }
 }
 
-/// Splits `name}rest`.
-fn name(text: &str) -> Option<(&str, &str)> {
+/// Splits `name}rest` into the name and the rest.
+fn split_name(text: &str) -> Option<(&str, &str)> {
     let (name, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))?);
-    name.starts_with(|c: char| c.is_alphabetic() || c == '_').then_some((name, rest.strip_prefix('}')?))
+    if !name.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+        return None;
+    }
+    Some((name, rest.strip_prefix('}')?))
 }
 
 /// The keys of a table whose texts are templates.
@@ -87,6 +94,7 @@ impl Templates<'_, '_> {
         Some(template)
     }
 
+    /// Reports an error, and returns `None`, unless `name` is one of the tool's parameters.
     pub fn require(&mut self, key: &str, name: &String) -> Option<()> {
         if self.parameters.contains(name) {
             return Some(());
