@@ -8,11 +8,8 @@ use async_trait::async_trait;
 use hivemesh_addon_sdk::{
     Addon, Call, Definitions, Gateway, Health, Host, Identity, Json, Mesh, Method, Reach, Reply, Result,
 };
-use hivemesh_registry::Digest;
 
-/// The strictest clients accept only `[a-zA-Z0-9_-]{1,64}`.
-const LONGEST: usize = 64;
-const TAG: usize = 8;
+use super::tool_name;
 
 pub struct Prefixed {
     prefix: Arc<str>,
@@ -32,10 +29,10 @@ impl Prefixed {
 fn published(prefix: &str, name: &str) -> String {
     let plain = format!("{prefix}__{name}");
     let safe = plain.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    if safe == plain && safe.len() <= LONGEST {
+    if safe == plain && safe.len() <= tool_name::MAX_LENGTH {
         return safe;
     }
-    format!("{safe:.length$}_{:.TAG$}", Digest::of(plain.as_bytes()), length = LONGEST - TAG - 1)
+    tool_name::tagged(&safe, &plain)
 }
 
 /// The addon knows its tools by their own names, and what they shadow has the published ones.

@@ -1,6 +1,8 @@
-//! Programs and services that know nothing of MCP, as addons. Each kind is loaded into a set of tools at the start.
+//! Programs and services that do not speak MCP, as addons. Each kind is loaded into a set of tools at the start.
 
+mod check;
 mod command;
+mod error;
 mod grpc;
 mod http;
 mod openapi;
@@ -14,8 +16,10 @@ use crate::manifest::external::{self, Action, Service};
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Addon, Call, Definitions, Error, Host, Identity, Json, Method, Reply, Result};
 
-use self::toolset::{ToolEntry, ToolError, Toolset};
-use super::{Context, Flaw, Output, missing_program};
+pub use self::check::{flaw, flaws_in_files};
+use self::error::ToolError;
+use self::toolset::{ToolEntry, Toolset};
+use super::{Context, Output};
 use crate::manifest::Secrets;
 use crate::memory::Account;
 use crate::schema::Schema;
@@ -23,8 +27,8 @@ use crate::schema::Schema;
 /// For a read-only or idempotent call whose connection breaks.
 const MAX_TRIES: usize = 3;
 
-/// What all the tools of an addon heed.
-struct Terms {
+/// The settings and resources that all the tools of an addon share.
+struct ToolContext {
     identity: Identity,
     secrets: Secrets,
     max_output: usize,
@@ -33,7 +37,7 @@ struct Terms {
 
 pub struct External {
     settings: Arc<external::External>,
-    terms: Terms,
+    tool_context: ToolContext,
     output: Output,
     tools: Toolset,
 }
@@ -41,13 +45,14 @@ pub struct External {
 impl External {
     pub fn new(identity: Identity, settings: external::External, context: Context) -> Self {
         let secrets = context.output.secrets.clone();
-        let terms = Terms { identity, secrets, max_output: settings.max_output, results: context.results() };
-        Self { settings: settings.into(), terms, output: context.output, tools: Toolset::default() }
+        let tool_context =
+            ToolContext { identity, secrets, max_output: settings.max_output, results: context.results() };
+        Self { settings: settings.into(), tool_context, output: context.output, tools: Toolset::default() }
     }
 }
 
-impl Terms {
-    fn too_much(&self) -> String {
+impl ToolContext {
+    fn output_limit_message(&self) -> String {
         format!(
             "the output passed the addon's `max-output` of {}",
             bytesize::ByteSize(self.max_output as u64)
@@ -55,25 +60,27 @@ impl Terms {
     }
 }
 
-/// For work that would hold up the calls that share this thread.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+/// Runs work on the blocking pool, so that it does not hold up the calls that share this thread.
+async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
+/// The manifest's `[[tools]]`.
 fn declared(tools: &[external::Tool], settings: &external::External) -> Result<Toolset> {
-    let (mut toolset, mut senders) = (Toolset::default(), http::Senders::new(&settings.headers)?);
+    let mut toolset = Toolset::default();
+    let mut senders = http::Senders::new(&settings.headers)?;
     for tool in tools.iter().cloned() {
         match tool.action {
             Action::Run(command) => {
                 require_checkable(&tool.name, &tool.definition)?;
-                toolset.add(tool.name, tool.definition, tool.defaults, command::Run::new(command)?)
+                toolset.add(tool.name, tool.definition, tool.defaults, command::CommandTool::new(command)?)
             }
             Action::Http(request) => {
                 toolset.add(
                     tool.name,
                     tool.definition,
                     tool.defaults,
-                    http::Declared::new(request, &mut senders)?,
+                    http::HttpTool::new(request, &mut senders)?,
                 );
             }
         }
@@ -94,17 +101,19 @@ fn require_checkable(name: &str, definition: &Json) -> Result<()> {
 #[async_trait]
 impl Addon for External {
     fn identity(&self) -> Identity {
-        self.terms.identity.clone()
+        self.tool_context.identity.clone()
     }
 
     async fn initialize(&mut self, _: Host) -> Result<()> {
         let settings = self.settings.clone();
         self.tools = match self.settings.service.clone() {
-            Service::Tools(tools) => aside(move || declared(&tools, &settings)).await?,
+            Service::Tools(tools) => run_blocking(move || declared(&tools, &settings)).await?,
             Service::OpenApi(api) => openapi::load(api, settings.headers.clone()).await?,
             Service::Grpc(server) => grpc::load(server, &settings).await?,
         };
-        self.tools.skipped.iter().for_each(|why| self.output.add(why.as_bytes()));
+        for reason in &self.tools.skipped {
+            self.output.add(reason.as_bytes());
+        }
         Ok(())
     }
 
@@ -113,8 +122,11 @@ impl Addon for External {
     }
 
     async fn call(&self, call: Call) -> Result<Reply> {
-        let found = self.tools.get(&call.name).filter(|_| call.method == Method::CallTool);
-        let ToolEntry { tool, defaults, is_repeatable } = found.ok_or_else(|| call.unknown())?;
+        if call.method != Method::CallTool {
+            return Err(call.unknown());
+        }
+        let ToolEntry { tool, defaults, is_repeatable } =
+            self.tools.get(&call.name).ok_or_else(|| call.unknown())?;
         let mut arguments = call.arguments.as_ref().and_then(Json::object).unwrap_or_default();
         for (name, default) in defaults.iter() {
             if values::given(&arguments, &name).is_none() {
@@ -123,50 +135,11 @@ impl Addon for External {
         }
         let mut tries = 1;
         loop {
-            match tool.call(&arguments, &call, &self.terms).await {
+            match tool.call(&arguments, &call, &self.tool_context).await {
                 Ok(reply) => return Ok(reply),
                 Err(ToolError::ConnectionBroke(_)) if *is_repeatable && tries < MAX_TRIES => tries += 1,
-                Err(error) => return Ok(Reply::failure(error.message())),
+                Err(error) => return Ok(Reply::failure(error.to_string())),
             }
         }
     }
-}
-
-/// What can be known to be wrong without reading another file.
-pub fn flaw(settings: &external::External) -> Option<Flaw> {
-    let wrong = |key, error: Error| Flaw::error(key, error, "see docs/external.md");
-    let headers = http::header_map(&settings.headers).err().map(|error| wrong("headers", error));
-    headers.or_else(|| match &settings.service {
-        Service::Tools(tools) => {
-            let flaws = tools.iter().filter_map(|tool| match &tool.action {
-                Action::Run(command) => {
-                    missing_program(&command.program).map(|it| Flaw { key: "tools", ..it })
-                }
-                Action::Http(request) => {
-                    http::Declared::origin(request).err().map(|error| wrong("tools", error))
-                }
-            });
-            flaws.min_by_key(|flaw| flaw.severity as u8)
-        }
-        Service::OpenApi(api) => {
-            http::parse_url("base-url", api.base_url.as_ref()?).err().map(|it| wrong("base-url", it))
-        }
-        Service::Grpc(server) => {
-            hivemesh_addon_sdk::grpc::endpoint(&server.address).err().map(|it| wrong("grpc", it))
-        }
-    })
-}
-
-/// Loads the description that the addon has on disk, if it has one, and says what is left out and why.
-pub fn rehearse(settings: &external::External) -> Option<(&'static str, Result<Vec<String>>)> {
-    let (key, tools) = match &settings.service {
-        Service::Tools(tools) => {
-            let mut commands = tools.iter().filter(|tool| matches!(tool.action, Action::Run(_)));
-            let checked = commands.try_for_each(|tool| require_checkable(&tool.name, &tool.definition));
-            return Some(("tools", checked.map(|()| Vec::new())));
-        }
-        Service::OpenApi(api) => ("openapi", openapi::load_file(api, &settings.headers)?),
-        Service::Grpc(server) => ("descriptor-set", grpc::load_file(server, settings)?),
-    };
-    Some((key, tools.map(|tools| tools.skipped)))
 }

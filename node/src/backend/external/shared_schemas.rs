@@ -6,17 +6,19 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use hivemesh_addon_sdk::{Json, Object, Value, json};
 
 /// Bytes of `$defs` in one schema.
-const BUDGET: usize = 32 << 10;
+const MAX_DEFS_SIZE: usize = 32 << 10;
 
 /// A schema, and the names that it refers to.
-pub struct Linked {
+pub struct LinkedSchema {
     pub schema: Json,
     pub links: Vec<String>,
 }
 
-/// Each is made once, however many tools use it.
+/// Caches each schema by name, so that it is converted once however many tools use it.
 #[derive(Default)]
-pub struct SharedSchemas(HashMap<String, Linked>);
+pub struct SharedSchemas {
+    by_name: HashMap<String, LinkedSchema>,
+}
 
 /// A schema that refers to `name`, which it adds to `links`.
 pub fn link(name: &str, links: &mut Vec<String>) -> Value {
@@ -25,31 +27,37 @@ pub fn link(name: &str, links: &mut Vec<String>) -> Value {
 }
 
 impl SharedSchemas {
-    /// `root` with the `$defs` that `links` lead to.
-    pub fn complete(
+    /// `root` with the `$defs` that `links` lead to, breadth first. `make` converts a schema that is not cached.
+    pub fn complete<E>(
         &mut self,
         root: Object,
         links: Vec<String>,
-        mut make: impl FnMut(&str) -> Result<Linked, String>,
-    ) -> Result<Json, String> {
-        let (mut queue, mut seen) = (VecDeque::from(links), HashSet::new());
-        let (mut definitions, mut size) = (Vec::new(), 0);
+        mut make: impl FnMut(&str) -> Result<LinkedSchema, E>,
+    ) -> Result<Json, E> {
+        let mut queue = VecDeque::from(links);
+        let mut seen = HashSet::new();
+        let mut definitions = Vec::new();
+        let mut size = 0;
         while let Some(name) = queue.pop_front() {
             if !seen.insert(name.clone()) {
                 continue;
-            } else if size >= BUDGET {
+            }
+            if size >= MAX_DEFS_SIZE {
                 definitions.push((name, Json::EMPTY_OBJECT));
                 continue;
-            } else if !self.0.contains_key(&name) {
-                self.0.insert(name.clone(), make(&name)?);
             }
-            let Linked { schema, links } = &self.0[&name];
+            if !self.by_name.contains_key(&name) {
+                self.by_name.insert(name.clone(), make(&name)?);
+            }
+            let LinkedSchema { schema, links } = &self.by_name[&name];
             size += schema.as_bytes().len();
             queue.extend(links.iter().cloned());
             definitions.push((name, schema.clone()));
         }
-        Ok(if definitions.is_empty() { root } else { root.with("$defs", Object::from_iter(definitions)) }
-            .into())
+        if definitions.is_empty() {
+            return Ok(root.into());
+        }
+        Ok(root.with("$defs", Object::from_iter(definitions)).into())
     }
 }
 
@@ -62,14 +70,14 @@ mod tests {
         let make = |name: &str| {
             let mut links = Vec::new();
             let properties = ["l", "r"].map(|side| (side, link(&format!("{name}{side}"), &mut links)));
-            Ok(Linked {
+            Ok::<_, ()>(LinkedSchema {
                 schema: json!({"type": "object", "properties": Value::from_iter(properties)}).into(),
                 links,
             })
         };
         let root = Object::new().with("$ref", json!("#/$defs/x"));
         let schema = SharedSchemas::default().complete(root, vec!["x".into()], make).unwrap();
-        assert!(schema.as_bytes().len() < 2 * BUDGET);
+        assert!(schema.as_bytes().len() < 2 * MAX_DEFS_SIZE);
         assert!(!jsonschema::is_valid(&schema.parse().unwrap(), &json!({"l": {"r": 1}})));
     }
 }

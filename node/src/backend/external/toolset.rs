@@ -1,57 +1,29 @@
 //! The tools of one external addon, and the names that generated ones get.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::Path;
 
 use crate::manifest::nearest;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
-use hivemesh_registry::Digest;
 
-use super::Terms;
-use crate::mcp;
+use super::ToolContext;
+use super::error::ToolError;
+use crate::backend::tool_name;
+use crate::{mcp, text_file};
 
-/// The strictest clients accept only `[a-zA-Z0-9_-]{1,64}`.
-const LONGEST_NAME: usize = 64;
-pub const LARGEST_DESCRIPTION: usize = 64 << 20;
+/// For an OpenAPI document, a descriptor set, or an answer of gRPC reflection.
+pub const MAX_DESCRIPTION_SIZE: usize = 64 << 20;
 
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
     /// An error is shown to the caller as the tool's failure, so it holds no address or secret.
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError>;
-}
-
-#[derive(Debug)]
-pub enum ToolError {
-    Failed(String),
-    /// The request may have arrived, and its answer is lost.
-    ConnectionBroke(String),
-}
-
-impl From<String> for ToolError {
-    fn from(message: String) -> Self {
-        Self::Failed(message)
-    }
-}
-
-impl ToolError {
-    pub fn message(self) -> String {
-        let (Self::Failed(message) | Self::ConnectionBroke(message)) = self;
-        message
-    }
-
-    pub fn map(self, change: impl FnOnce(String) -> String) -> Self {
-        match self {
-            Self::Failed(message) => Self::Failed(change(message)),
-            Self::ConnectionBroke(message) => Self::ConnectionBroke(change(message)),
-        }
-    }
+    async fn call(&self, arguments: &Object, call: &Call, context: &ToolContext) -> Result<Reply, ToolError>;
 }
 
 pub struct ToolEntry {
     pub tool: Box<dyn Tool>,
-    /// Of its arguments.
+    /// The default values of its arguments.
     pub defaults: Object,
     /// It is marked read-only or idempotent.
     pub is_repeatable: bool,
@@ -75,8 +47,8 @@ impl Toolset {
     /// Adds a tool whose `definition` has no name yet. A name that is too long or taken is tagged by `origin`.
     pub fn generate(&mut self, wanted: &str, origin: &str, definition: Object, tool: impl Tool) {
         let mut name = plain_name(wanted);
-        if name.is_empty() || name.len() > LONGEST_NAME || self.tools.contains_key(&name) {
-            name = format!("{name:.55}_{:.8}", Digest::of(origin.as_bytes()));
+        if name.is_empty() || name.len() > tool_name::MAX_LENGTH || self.tools.contains_key(&name) {
+            name = tool_name::tagged(&name, origin);
         }
         let rest = definition.iter().map(|(key, value)| (key.into_owned(), value.clone()));
         let definition: Object = [("name".to_owned(), Json::of(&name))].into_iter().chain(rest).collect();
@@ -99,7 +71,7 @@ pub fn plain_name(text: &str) -> String {
 }
 
 /// Fails if the manifest's `key` has a name that is not among `known`: a typing mistake would hide tools in silence.
-pub fn all_known<'a>(
+pub fn require_known<'a>(
     key: &str,
     wanted: impl IntoIterator<Item = &'a String>,
     known: &[String],
@@ -115,15 +87,6 @@ pub fn all_known<'a>(
 
 /// The file that describes a service.
 pub fn read_description(key: &str, path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        let file = std::fs::File::open(path)?;
-        let mut bytes = Vec::with_capacity(LARGEST_DESCRIPTION.min(file.metadata()?.len() as usize));
-        file.take(LARGEST_DESCRIPTION as u64 + 1).read_to_end(&mut bytes)?;
-        if bytes.len() > LARGEST_DESCRIPTION { Err(std::io::Error::other(too_large())) } else { Ok(bytes) }
-    };
-    read().map_err(|error| Error::new(format!("its `{key}` cannot be read: {error}")))
-}
-
-pub fn too_large() -> String {
-    format!("it is larger than {} MiB", LARGEST_DESCRIPTION >> 20)
+    text_file::read_bytes(path, MAX_DESCRIPTION_SIZE as u64)
+        .map_err(|error| Error::new(format!("its `{key}` cannot be read: {error}")))
 }

@@ -1,7 +1,5 @@
 //! Arguments as text, and output as a result. JSON stays text throughout, so numbers of any size survive.
 
-use std::borrow::Cow;
-
 use crate::manifest::external::{Piece, Template};
 use hivemesh_addon_sdk::{Call, Json, Object, Reply};
 
@@ -12,7 +10,15 @@ pub fn given<'a>(arguments: &'a Object, name: &str) -> Option<&'a Json> {
 
 /// A string's content, or the JSON of anything else. JSON Schema takes `2.0` for an integer, and programs do not.
 pub fn text(value: &Json) -> String {
-    value.string().map_or_else(|| value.to_string().trim_end_matches(".0").to_owned(), Cow::into_owned)
+    match value.string() {
+        Some(text) => text.into_owned(),
+        None => value.to_string().trim_end_matches(".0").to_owned(),
+    }
+}
+
+/// Whether `object` has the member `key` with the value `true`.
+pub fn is_true(object: &Object, key: &str) -> bool {
+    object.get(key).is_some_and(|value| value.as_bytes() == b"true")
 }
 
 /// A list's items, or else the value alone.
@@ -22,17 +28,11 @@ pub fn items(value: &Json) -> Vec<Json> {
 
 /// The template as a value, unless an argument in it is absent. A lone argument keeps its type.
 pub fn filled(template: &Template, arguments: &Object) -> Option<Json> {
-    match &template.0[..] {
-        [Piece::Slot(name)] => given(arguments, name).cloned(),
-        _ => {
-            template.fill(|name| given(arguments, name).map(text).ok_or(())).ok().map(|text| Json::of(&text))
-        }
+    if let [Piece::Slot(name)] = &template.0[..] {
+        return given(arguments, name).cloned();
     }
-}
-
-/// Why a call is refused that leaves out an argument whose place a later value would take.
-pub fn would_shift(absent: &str) -> String {
-    format!("`{absent}` must be given, because a later value would take its place")
+    let filled = template.fill(|name| given(arguments, name).map(text).ok_or(())).ok()?;
+    Some(Json::of(&filled))
 }
 
 /// Clients of older revisions take only an object as structured content.
@@ -42,7 +42,8 @@ pub fn structured(value: Json) -> Reply {
 
 /// The W3C trace headers of a call.
 pub fn trace(call: &Call) -> impl Iterator<Item = (&'static str, &str)> {
-    let both = call.trace.iter().flat_map(|it| [("traceparent", &*it.parent), ("tracestate", &*it.state)]);
+    let both =
+        call.trace.iter().flat_map(|trace| [("traceparent", &*trace.parent), ("tracestate", &*trace.state)]);
     both.filter(|(_, value)| !value.is_empty())
 }
 

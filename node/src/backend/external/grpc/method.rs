@@ -8,33 +8,37 @@ use prost_reflect::{DynamicMessage, MethodDescriptor, SerializeOptions};
 use tokio::time::Instant;
 use tonic::{Request, Streaming};
 
-use super::schema::{VALUE, special};
-use super::wire::{Wire, failure};
-use crate::backend::external::toolset::{Tool, ToolError};
-use crate::backend::external::{Terms, values};
+use super::client::{RawClient, tool_error};
+use super::schema::{VALUE, well_known_schema};
+use crate::backend::external::error::{ArgumentError, ToolError};
+use crate::backend::external::toolset::Tool;
+use crate::backend::external::{ToolContext, values};
 
 pub struct Method {
     descriptor: MethodDescriptor,
     path: PathAndQuery,
-    wire: Wire,
+    client: RawClient,
 }
 
 impl Method {
     /// `label` is `SERVICE/METHOD`.
-    pub fn new(descriptor: MethodDescriptor, label: &str, wire: Wire) -> Result<Self> {
-        Ok(Self { descriptor, path: format!("/{label}").parse()?, wire })
+    pub fn new(descriptor: MethodDescriptor, label: &str, client: RawClient) -> Result<Self> {
+        Ok(Self { descriptor, path: format!("/{label}").parse()?, client })
     }
 
-    fn request(&self, arguments: &Object, call: &Call) -> Result<Request<Bytes>, String> {
+    fn request(&self, arguments: &Object, call: &Call) -> Result<Request<Bytes>, ArgumentError> {
         let input = self.descriptor.input();
-        let value = special(&input).and(arguments.get(VALUE).cloned()).unwrap_or_else(|| arguments.to_json());
+        let value = match arguments.get(VALUE) {
+            Some(value) if well_known_schema(&input).is_some() => value.clone(),
+            _ => arguments.to_json(),
+        };
         let message =
             DynamicMessage::deserialize(input, &mut serde_json::Deserializer::from_slice(value.as_bytes()));
-        let mut request =
-            self.wire.request(&message.map_err(|error| format!("the arguments are invalid: {error}"))?);
-        for (name, value) in values::trace(call).filter_map(|(name, value)| Some((name, value.parse().ok()?)))
-        {
-            request.metadata_mut().insert(name, value);
+        let mut request = self.client.request(&message.map_err(ArgumentError::InvalidProtobuf)?);
+        for (name, value) in values::trace(call) {
+            if let Ok(value) = value.parse() {
+                request.metadata_mut().insert(name, value);
+            }
         }
         if let Some(deadline) = call.deadline {
             request.set_timeout(deadline.saturating_duration_since(Instant::now()));
@@ -44,37 +48,48 @@ impl Method {
 
     /// Fields at their defaults are written out: to a reader, a missing count is not a count of 0.
     async fn next(&self, answers: &mut Streaming<Bytes>) -> Result<Option<Json>, ToolError> {
-        let Some(bytes) = answers.message().await.map_err(failure)? else { return Ok(None) };
+        let Some(bytes) = answers.message().await.map_err(tool_error)? else { return Ok(None) };
         let unreadable =
             |error: &dyn std::error::Error| ToolError::Failed(format!("the answer cannot be read: {error}"));
         let message =
             DynamicMessage::decode(self.descriptor.output(), bytes).map_err(|error| unreadable(&error))?;
-        let (mut text, options) = (Vec::new(), SerializeOptions::new().skip_default_fields(false));
+        let mut text = Vec::new();
+        let options = SerializeOptions::new().skip_default_fields(false);
         let written = message.serialize_with_options(&mut serde_json::Serializer::new(&mut text), &options);
         written.and_then(|()| Json::from_text(text)).map(Some).map_err(|error| unreadable(&error))
     }
 
-    async fn answer(&self, request: Request<Bytes>, call: &Call, terms: &Terms) -> Result<Json, ToolError> {
-        let limit = terms.max_output;
+    async fn answer(
+        &self,
+        request: Request<Bytes>,
+        call: &Call,
+        context: &ToolContext,
+    ) -> Result<Json, ToolError> {
+        let limit = context.max_output;
         let mut answers = self
-            .wire
-            .send(self.path.clone(), request, limit, terms.results.clone())
+            .client
+            .send(self.path.clone(), request, limit, context.results.clone())
             .await
-            .map_err(failure)?;
+            .map_err(tool_error)?;
         if !self.descriptor.is_server_streaming() {
-            let answer =
-                self.next(&mut answers).await?.ok_or_else(|| "the server sent no answer".to_owned())?;
+            let Some(answer) = self.next(&mut answers).await? else {
+                return Err(ToolError::Failed("the server sent no answer".to_owned()));
+            };
             // The status comes after the message.
-            answers.trailers().await.map_err(failure)?;
-            let is_special = special(&self.descriptor.output()).is_some();
-            return Ok(if is_special { Object::new().with(VALUE, answer).into() } else { answer });
+            answers.trailers().await.map_err(tool_error)?;
+            let is_well_known = well_known_schema(&self.descriptor.output()).is_some();
+            return Ok(if is_well_known { Object::new().with(VALUE, answer).into() } else { answer });
         }
-        let (mut messages, mut size) = (Vec::new(), 0);
-        while let Some(message) = self
-            .next(&mut answers)
-            .await
-            .map_err(|error| error.map(|why| format!("{why} (after {} messages)", messages.len())))?
-        {
+        let mut messages = Vec::new();
+        let mut size = 0;
+        loop {
+            let message = match self.next(&mut answers).await {
+                Ok(Some(message)) => message,
+                Ok(None) => break,
+                Err(error) => {
+                    return Err(error.map_message(|why| format!("{why} (after {} messages)", messages.len())));
+                }
+            };
             size += message.as_bytes().len() + 1;
             if size > limit {
                 break;
@@ -93,8 +108,8 @@ impl Method {
 
 #[async_trait]
 impl Tool for Method {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
-        let answer = self.answer(self.request(arguments, call)?, call, terms).await;
-        answer.map(values::structured).map_err(|error| error.map(|why| terms.secrets.scrub(&why)))
+    async fn call(&self, arguments: &Object, call: &Call, context: &ToolContext) -> Result<Reply, ToolError> {
+        let answer = self.answer(self.request(arguments, call)?, call, context).await;
+        answer.map(values::structured).map_err(|error| error.map_message(|why| context.secrets.scrub(&why)))
     }
 }

@@ -1,39 +1,46 @@
-//! Protobuf messages as JSON Schemas, by protobuf's JSON mapping.
+//! Protobuf messages as JSON MessageSchemas, by protobuf's JSON mapping.
 
 use hivemesh_addon_sdk::{Json, Value, json};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
-use crate::backend::external::shared_schemas::{Linked, SharedSchemas, link};
+use crate::backend::external::shared_schemas::{LinkedSchema, SharedSchemas, link};
 
-/// Holds a message whose JSON need not be an object, since arguments and results must be.
+/// The key that wraps a message whose JSON need not be an object. Arguments and results must be objects.
 pub const VALUE: &str = "value";
 
-#[derive(Default)]
-pub struct Schemas(SharedSchemas);
+#[derive(Debug, thiserror::Error)]
+#[error("the message {0} is not described")]
+pub struct UndescribedMessage(String);
 
-impl Schemas {
+#[derive(Default)]
+pub struct MessageSchemas {
+    shared: SharedSchemas,
+}
+
+impl MessageSchemas {
     /// The schema of a method's input or output.
-    pub fn of(&mut self, message: &MessageDescriptor, is_stream: bool) -> Result<Json, String> {
+    pub fn of(&mut self, message: &MessageDescriptor, is_stream: bool) -> Result<Json, UndescribedMessage> {
         let mut links = Vec::new();
         let root = if is_stream {
             let messages =
                 json!({"type": "array", "items": of_kind(&Kind::Message(message.clone()), &mut links)});
             json!({"type": "object", "properties": {"messages": messages, "truncated": {"type": "boolean"}}})
-        } else if let Some(schema) = special(message) {
+        } else if let Some(schema) = well_known_schema(message) {
             json!({"type": "object", "properties": {VALUE: schema}, "required": [VALUE]})
         } else {
             of_message(message, &mut links)
         };
-        self.0.complete(Json::from(root).object().unwrap_or_default(), links, |name| {
-            let (message, mut links) = (message.parent_pool().get_message_by_name(name), Vec::new());
-            let message = message.ok_or_else(|| format!("the message {name} is not described"))?;
-            Ok(Linked { schema: of_message(&message, &mut links).into(), links })
+        self.shared.complete(Json::from(root).object().unwrap_or_default(), links, |name| {
+            let message = message.parent_pool().get_message_by_name(name);
+            let message = message.ok_or_else(|| UndescribedMessage(name.to_owned()))?;
+            let mut links = Vec::new();
+            Ok(LinkedSchema { schema: of_message(&message, &mut links).into(), links })
         })
     }
 }
 
 /// The schema of one of protobuf's own types that has a JSON form of its own.
-pub fn special(message: &MessageDescriptor) -> Option<Value> {
+pub fn well_known_schema(message: &MessageDescriptor) -> Option<Value> {
     Some(match message.full_name().strip_prefix("google.protobuf.")? {
         "Timestamp" => json!({"type": "string", "format": "date-time"}),
         "Duration" => json!({"type": "string", "description": "Seconds, such as \"1.5s\""}),
@@ -64,7 +71,7 @@ fn of_field(field: &FieldDescriptor, links: &mut Vec<String>) -> Value {
         kind => of_kind(&kind, links),
     };
     if let Some(choice) = field.containing_oneof().filter(|choice| choice.fields().len() > 1) {
-        let names: Vec<_> = choice.fields().map(|it| it.json_name().to_owned()).collect();
+        let names: Vec<_> = choice.fields().map(|member| member.json_name().to_owned()).collect();
         schema["description"] = format!("At most one of {}", names.join(", ")).into();
     }
     schema
@@ -87,9 +94,11 @@ fn of_kind(kind: &Kind, links: &mut Vec<String>) -> Value {
         Kind::Enum(choices) if choices.full_name() == "google.protobuf.NullValue" => json!({"type": "null"}),
         // A newer server may send a number that has no name here.
         Kind::Enum(choices) => {
-            let names: Vec<_> = choices.values().map(|it| it.name().to_owned()).collect();
+            let names: Vec<_> = choices.values().map(|choice| choice.name().to_owned()).collect();
             json!({"anyOf": [{"type": "string", "enum": names}, {"type": "integer"}]})
         }
-        Kind::Message(message) => special(message).unwrap_or_else(|| link(message.full_name(), links)),
+        Kind::Message(message) => {
+            well_known_schema(message).unwrap_or_else(|| link(message.full_name(), links))
+        }
     }
 }

@@ -4,8 +4,10 @@ use base64::prelude::*;
 use hivemesh_addon_sdk::Json;
 
 use super::Request;
+use crate::backend::external::error::ArgumentError;
 use crate::backend::external::values::{items, text};
 use crate::net::percent_encoded;
+use crate::private::nonce;
 
 /// How a value is written, the most useful first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +33,7 @@ impl Format {
             media if media.ends_with("/json") || media.ends_with("+json") => Self::Json,
             media
                 if media.starts_with("text/")
-                    || ["xml", "yaml", "ndjson"].iter().any(|it| media.ends_with(it)) =>
+                    || ["xml", "yaml", "ndjson"].iter().any(|suffix| media.ends_with(suffix)) =>
             {
                 Self::Text
             }
@@ -49,22 +51,22 @@ pub fn pairs(name: &str, value: &Json) -> Vec<String> {
 }
 
 /// The members of a form that are set.
-pub fn fields(value: &Json) -> Result<Vec<(String, Json)>, String> {
-    let members = value.object().ok_or("the body of a form must be an object")?;
+pub fn fields(value: &Json) -> Result<Vec<(String, Json)>, ArgumentError> {
+    let members = value.object().ok_or(ArgumentError::FormNotObject)?;
     Ok(members
         .iter()
-        .filter(|(_, it)| !it.is_null())
-        .map(|(name, it)| (name.into_owned(), it.clone()))
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.into_owned(), value.clone()))
         .collect())
 }
 
-fn decoded(value: &Json) -> Result<Vec<u8>, String> {
-    BASE64_STANDARD.decode(text(value)).map_err(|_| "a file must be given in base64".to_owned())
+fn decoded(value: &Json) -> Result<Vec<u8>, ArgumentError> {
+    BASE64_STANDARD.decode(text(value)).map_err(|_| ArgumentError::NotBase64)
 }
 
 impl Request {
     /// `files` are the fields of a multipart form that hold bytes.
-    pub fn body(&mut self, media: &str, value: &Json, files: &[String]) -> Result<(), String> {
+    pub fn body(&mut self, media: &str, value: &Json, files: &[String]) -> Result<(), ArgumentError> {
         self.header("content-type", media)?;
         self.body = Some(match Format::of(media) {
             Format::Json => value.as_bytes().to_vec(),
@@ -80,30 +82,26 @@ impl Request {
         Ok(())
     }
 
-    fn multipart(&mut self, value: &Json, files: &[String]) -> Result<Vec<u8>, String> {
-        let mut random = [0; 18];
+    fn multipart(&mut self, value: &Json, files: &[String]) -> Result<Vec<u8>, ArgumentError> {
         // A caller who could guess it could add parts.
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| "the system has no random numbers")?;
-        let (boundary, mut body) = (BASE64_URL_SAFE.encode(random), Vec::new());
+        let boundary = format!("{:032x}", nonce());
+        let mut body = Vec::new();
         self.header("content-type", &format!("multipart/form-data; boundary={boundary}"))?;
         for (name, value) in fields(value)? {
             let quoted =
                 name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A").replace('\\', "%5C");
             for item in items(&value) {
-                let (more, content) = match files.contains(&name) {
-                    true => (
-                        format!("; filename=\"{quoted}\"\r\nContent-Type: application/octet-stream"),
-                        decoded(&item)?,
-                    ),
-                    false if item.is_object() => {
-                        ("\r\nContent-Type: application/json".to_owned(), text(&item).into())
+                let mut head = format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{quoted}\"");
+                let content = if files.contains(&name) {
+                    head += &format!("; filename=\"{quoted}\"\r\nContent-Type: application/octet-stream");
+                    decoded(&item)?
+                } else {
+                    if item.is_object() {
+                        head += "\r\nContent-Type: application/json";
                     }
-                    false => (String::new(), text(&item).into()),
+                    text(&item).into_bytes()
                 };
-                let head = format!(
-                    "--{boundary}\r\nContent-Disposition: form-data; name=\"{quoted}\"{more}\r\n\r\n"
-                );
-                body.extend([head.as_bytes(), &content, b"\r\n"].concat());
+                body.extend([head.as_bytes(), b"\r\n\r\n", &content, b"\r\n"].concat());
             }
         }
         body.extend(format!("--{boundary}--\r\n").bytes());

@@ -10,17 +10,18 @@ use http::Method;
 use reqwest::Url;
 
 use super::{Request, Sender, Senders, body, in_path, parse_url};
-use crate::backend::external::Terms;
-use crate::backend::external::toolset::{Tool, ToolError};
-use crate::backend::external::values::{filled, given, text, would_shift};
+use crate::backend::external::ToolContext;
+use crate::backend::external::error::{ArgumentError, ToolError};
+use crate::backend::external::toolset::Tool;
+use crate::backend::external::values::{filled, given, text};
 
-pub struct Declared {
+pub struct HttpTool {
     template: HttpRequest,
     method: Method,
     sender: Arc<Sender>,
 }
 
-impl Declared {
+impl HttpTool {
     pub fn origin(template: &HttpRequest) -> Result<Url> {
         parse_url("url", template.url.head())
     }
@@ -28,21 +29,20 @@ impl Declared {
     pub fn new(template: HttpRequest, senders: &mut Senders) -> Result<Self> {
         Ok(Self {
             method: template.method.parse()?,
-            sender: senders.to(&Self::origin(&template)?)?,
+            sender: senders.for_url(&Self::origin(&template)?)?,
             template,
         })
     }
 
-    fn url(&self, arguments: &Object) -> Result<String, String> {
+    fn url(&self, arguments: &Object) -> Result<String, ArgumentError> {
         let mut url = String::new();
         for piece in &self.template.url.0 {
             url += &match piece {
                 Piece::Text(text) => text.clone(),
                 Piece::Slot(name) => {
-                    let value = percent_encoded(&text(
-                        given(arguments, name).ok_or_else(|| format!("`{name}` is missing"))?,
-                    ));
-                    if url.contains('?') { value } else { in_path(name, value)? }
+                    let value = given(arguments, name).ok_or_else(|| ArgumentError::Missing(name.clone()))?;
+                    let encoded = percent_encoded(&text(value));
+                    if url.contains('?') { encoded } else { in_path(name, encoded)? }
                 }
             };
         }
@@ -51,41 +51,49 @@ impl Declared {
 }
 
 #[async_trait]
-impl Tool for Declared {
-    async fn call(&self, arguments: &Object, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
+impl Tool for HttpTool {
+    async fn call(&self, arguments: &Object, call: &Call, context: &ToolContext) -> Result<Reply, ToolError> {
         let mut request = Request::new(self.method.clone(), &self.url(arguments)?)?;
         for (name, template) in &self.template.query {
-            request.query(filled(template, arguments).iter().flat_map(|value| body::pairs(name, value)));
+            if let Some(value) = filled(template, arguments) {
+                request.query(body::pairs(name, &value));
+            }
         }
         for (name, template) in &self.template.headers {
-            filled(template, arguments).map_or(Ok(()), |value| request.header(name, &text(&value)))?;
+            if let Some(value) = filled(template, arguments) {
+                request.header(name, &text(&value))?;
+            }
         }
         if let Some(body) = &self.template.body
             && let Some(value) = filled_body(body, arguments)?
         {
-            let media =
-                [&self.sender.headers, &request.headers].into_iter().find_map(|it| it.get("content-type"));
-            let media = media.and_then(|it| it.to_str().ok()).map(String::from);
+            let media = [&self.sender.headers, &request.headers]
+                .into_iter()
+                .find_map(|headers| headers.get("content-type"));
+            let media = media.and_then(|value| value.to_str().ok()).map(String::from);
             request.body(media.as_deref().unwrap_or("application/json"), &value, &[])?;
         }
-        self.sender.answer(request, call, terms).await
+        self.sender.answer(request, call, context).await
     }
 }
 
 /// What has an absent argument in it is left out, unless that would move a later item of a list.
-fn filled_body(body: &Body, arguments: &Object) -> Result<Option<Json>, String> {
+fn filled_body(body: &Body, arguments: &Object) -> Result<Option<Json>, ArgumentError> {
     Ok(match body {
         Body::Text(template) => filled(template, arguments),
         Body::List(items) => {
-            let (mut values, mut absent) = (Vec::new(), None);
+            let mut values = Vec::new();
+            let mut first_absent: Option<&str> = None;
             for item in items {
-                match (filled_body(item, arguments)?, item, absent) {
-                    (Some(_), _, Some(name)) => return Err(would_shift(name)),
-                    (Some(value), ..) => values.push(value),
-                    (None, Body::Text(template), None) => {
-                        absent = template.slots().find(|name| given(arguments, name).is_none())
+                if let Some(value) = filled_body(item, arguments)? {
+                    if let Some(name) = first_absent {
+                        return Err(ArgumentError::WouldShift(name.to_owned()));
                     }
-                    (None, ..) => {}
+                    values.push(value);
+                } else if first_absent.is_none()
+                    && let Body::Text(template) = item
+                {
+                    first_absent = template.slots().find(|name| given(arguments, name).is_none());
                 }
             }
             Some(Json::array_of(&values))

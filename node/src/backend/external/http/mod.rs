@@ -6,7 +6,7 @@ mod request;
 mod response;
 mod sender;
 
-pub use declared::Declared;
+pub use declared::HttpTool;
 pub use request::{Request, in_path, parse_url};
-pub use response::unreachable;
+pub use response::transport_error;
 pub use sender::{Sender, Senders, header_map};

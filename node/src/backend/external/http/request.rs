@@ -5,6 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
+use crate::backend::external::error::ArgumentError;
+
 pub struct Request {
     pub method: Method,
     pub url: Url,
@@ -17,31 +19,37 @@ pub fn parse_url(key: &str, text: &str) -> Result<Url> {
     url.ok_or_else(|| Error::new(format!("`{key}` is not a URL that starts with http:// or https://")))
 }
 
-/// Lets an encoded value into a path. An empty one would name the collection instead of its member.
-pub fn in_path(name: &str, encoded: String) -> Result<String, String> {
-    if encoded.is_empty() { Err(format!("`{name}` must not be empty")) } else { Ok(encoded) }
+/// Checks an encoded value for use in a path. An empty one would name the collection instead of its member.
+pub fn in_path(name: &str, encoded: String) -> Result<String, ArgumentError> {
+    if encoded.is_empty() {
+        return Err(ArgumentError::EmptyPathSegment(name.to_owned()));
+    }
+    Ok(encoded)
 }
 
 impl Request {
-    /// `url` has its values encoded. Servers differ on `%2F` and `;`, so no reading of it may have a `.` or `..`.
-    pub fn new(method: Method, url: &str) -> Result<Self, String> {
+    /// `url` has its values encoded. Servers differ on `%2F` and `;`, so a `.` or `..` segment is refused even if
+    /// only decoding or dropping parameters would reveal it.
+    pub fn new(method: Method, url: &str) -> Result<Self, ArgumentError> {
         let path = percent_decode_str(url.split('?').next().unwrap_or_default()).decode_utf8_lossy();
         if path.split(['/', '\\']).any(|part| matches!(part.split(';').next(), Some("." | ".."))) {
-            return Err("a value in the path must not be `.` or `..`, or have such a part".to_owned());
+            return Err(ArgumentError::DotSegment);
         }
-        let url = Url::parse(url).map_err(|error| format!("the values make no URL: {error}"))?;
+        let url = Url::parse(url).map_err(ArgumentError::InvalidUrl)?;
         Ok(Self { method, url, headers: HeaderMap::new(), body: None })
     }
 
     /// Adds `name=value` pairs that are already encoded.
     pub fn query(&mut self, pairs: impl IntoIterator<Item = String>) {
         let all: Vec<_> = self.url.query().map(String::from).into_iter().chain(pairs).collect();
-        self.url.set_query(Some(&*all.join("&")).filter(|query| !query.is_empty()));
+        let query = all.join("&");
+        self.url.set_query(if query.is_empty() { None } else { Some(&query) });
     }
 
-    pub fn header(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        let (name, value) = header.ok_or_else(|| format!("the header {name} must be one line of text"))?;
+    pub fn header(&mut self, name: &str, value: &str) -> Result<(), ArgumentError> {
+        let invalid = || ArgumentError::InvalidHeader(name.to_owned());
+        let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+        let name = HeaderName::try_from(name).map_err(|_| invalid())?;
         self.headers.insert(name, value);
         Ok(())
     }
@@ -60,7 +68,7 @@ mod tests {
         #[test]
         fn a_value_in_a_path_stays_one_segment_on_the_same_host(value in r"([./\\?#@:a\t]|%2e){1,5}") {
             if let Ok(Request { url, .. }) = Request::new(Method::GET, &format!("http://host/a/{}/b", percent_encoded(&value))) {
-                let segments = url.path_segments().unwrap().map(|it| percent_decode_str(it).decode_utf8_lossy());
+                let segments = url.path_segments().unwrap().map(|segment| percent_decode_str(segment).decode_utf8_lossy());
                 prop_assert_eq!(segments.collect::<Vec<_>>(), ["a", &value, "b"]);
                 prop_assert_eq!((url.host_str(), url.query(), url.fragment()), (Some("host"), None, None));
             } else {

@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, Url};
 
 use super::{Request, response};
-use crate::backend::external::toolset::ToolError;
-use crate::backend::external::{Terms, values};
+use crate::backend::external::error::ToolError;
+use crate::backend::external::{ToolContext, values};
 use crate::net::http_client;
 
 /// An addon's senders, so that its tools share connections.
@@ -39,16 +39,16 @@ impl Senders {
     }
 
     /// Blocks while the system's authorities are loaded.
-    pub fn to(&mut self, url: &Url) -> Result<Arc<Sender>> {
-        let key = url.origin().ascii_serialization();
-        if !self.by_origin.contains_key(&key) {
-            let client = http_client::confined(url, |_| true).referer(false);
-            self.by_origin.insert(
-                key.clone(),
-                Arc::new(Sender { client: client.build()?, headers: self.headers.clone() }),
-            );
+    /// The sender for the URL's origin. Creating one blocks while the system's root certificates are loaded.
+    pub fn for_url(&mut self, url: &Url) -> Result<Arc<Sender>> {
+        let origin = url.origin().ascii_serialization();
+        if let Some(sender) = self.by_origin.get(&origin) {
+            return Ok(sender.clone());
         }
-        Ok(self.by_origin[&key].clone())
+        let client = http_client::confined(url, |_| true).referer(false).build()?;
+        let sender = Arc::new(Sender { client, headers: self.headers.clone() });
+        self.by_origin.insert(origin, sender.clone());
+        Ok(sender)
     }
 }
 
@@ -63,14 +63,26 @@ impl Sender {
             None if is_empty_write => request.header("content-length", 0),
             None => request,
         };
-        request.send().await.map_err(response::unreachable)
+        request.send().await.map_err(response::transport_error)
     }
 
-    pub async fn answer(&self, mut request: Request, call: &Call, terms: &Terms) -> Result<Reply, ToolError> {
-        values::trace(call).try_for_each(|(name, value)| request.header(name, value))?;
+    /// Sends the request of a call, and turns the response into the call's result.
+    pub async fn answer(
+        &self,
+        mut request: Request,
+        call: &Call,
+        context: &ToolContext,
+    ) -> Result<Reply, ToolError> {
+        for (name, value) in values::trace(call) {
+            request.header(name, value)?;
+        }
         let host = request.url.authority().rsplit('@').next().unwrap_or_default().to_owned();
-        let outcome = async { response::reply(self.send(request).await?, terms).await }.await;
-        // A server's complaint may quote the request.
-        outcome.map_err(|error| error.map(|why| terms.secrets.scrub(&why).replace(&host, "[hidden]")))
+        let outcome = match self.send(request).await {
+            Ok(response) => response::reply(response, context).await,
+            Err(error) => Err(error),
+        };
+        // A server's error message may quote the request.
+        outcome
+            .map_err(|error| error.map_message(|why| context.secrets.scrub(&why).replace(&host, "[hidden]")))
     }
 }

@@ -1,22 +1,26 @@
 //! From an operation in a document to a tool: its definition, and the plan for its requests.
 
+use std::collections::HashMap;
+
 use crate::manifest::external::OpenApi;
 use hivemesh_addon_sdk::{Json, Object, Result, Value, json};
 use reqwest::Url;
 
 use super::document::Document;
-use super::operation::{BODY, Body, In, Operation, Parameter};
-use super::schema::Schemas;
+use super::error::DescribeError;
+use super::operation::{BODY, Operation, Parameter, ParameterLocation, RequestBody};
+use super::schema::ToolSchemas;
 use super::security::Credentials;
 use super::server;
 use super::style::Style;
 use crate::backend::external::http::body::Format;
 use crate::backend::external::http::{Senders, parse_url};
 use crate::backend::external::toolset::plain_name;
+use crate::backend::external::values::is_true;
 
-const LONGEST_DESCRIPTION: usize = 1000;
+const MAX_DESCRIPTION_LENGTH: usize = 1000;
 /// Headers that frame or authorize a request are not the caller's to set.
-const NOT_PARAMETERS: &[&str] = &[
+const RESERVED_HEADERS: &[&str] = &[
     "accept",
     "authorization",
     "connection",
@@ -27,12 +31,21 @@ const NOT_PARAMETERS: &[&str] = &[
     "transfer-encoding",
 ];
 
-pub struct Place<'a> {
+/// An operation as the document has it.
+pub struct OperationSpec<'a> {
     pub method: &'a str,
     pub path: &'a str,
     /// What the operations of this path share.
     pub item: &'a Object,
+    /// The operation's own object.
     pub members: &'a Object,
+}
+
+/// A parameter as the document has it.
+struct ParameterSpec {
+    name: String,
+    location: ParameterLocation,
+    declaration: Object,
 }
 
 pub struct Describer<'a> {
@@ -40,25 +53,25 @@ pub struct Describer<'a> {
     source: Option<&'a Url>,
     base: Option<Url>,
     credentials: Credentials,
-    schemas: Schemas<'a>,
+    schemas: ToolSchemas<'a>,
     senders: Senders,
 }
 
-/// A tool's input schema in the making.
+/// The parts of a tool's input schema, while they are collected.
 #[derive(Default)]
-struct Input {
+struct InputSchema {
     properties: Object,
     required: Vec<String>,
     links: Vec<String>,
 }
 
-impl Input {
+impl InputSchema {
     fn add(&mut self, argument: &str, mut schema: Value, declaration: &Object, is_required: bool) {
         if let Some(description) = declaration.string("description") {
             schema["description"] = description.into();
         }
         self.properties.set(argument.to_owned(), schema);
-        if is_required || declaration.get("required").is_some_and(|it| it.as_bytes() == b"true") {
+        if is_required || is_true(declaration, "required") {
             self.required.push(argument.to_owned());
         }
     }
@@ -72,31 +85,42 @@ impl<'a> Describer<'a> {
         senders: Senders,
     ) -> Result<Self> {
         let base = api.base_url.as_ref().map(|url| parse_url("base-url", url)).transpose()?;
-        let (credentials, schemas) = (Credentials::new(document, api)?, Schemas::new(document));
+        let credentials = Credentials::new(document, api)?;
+        let schemas = ToolSchemas::new(document);
         Ok(Self { document, source, base, credentials, schemas, senders })
     }
 
-    /// An error says why the operation cannot be a tool.
-    pub fn describe(&mut self, place: &Place) -> Result<(Object, Operation), String> {
-        let Place { method, path, item, members } = *place;
+    /// The tool's definition, without a name, and the plan for its requests.
+    pub fn describe(&mut self, spec: &OperationSpec) -> Result<(Object, Operation), DescribeError> {
+        let OperationSpec { method, path, item, members } = *spec;
         if !path.starts_with('/') {
-            return Err("its path does not begin with `/`".to_owned());
-        } else if method == "TRACE" {
-            return Err("TRACE would show the request's credentials to the caller".to_owned());
+            return Err(DescribeError::RelativePath);
         }
-        let declared = || server::declared([members, item, &self.document.top], self.source);
-        let base = self.base.clone().map_or_else(declared, Ok)?;
+        if method == "TRACE" {
+            return Err(DescribeError::TraceMethod);
+        }
+        let base = match &self.base {
+            Some(base) => base.clone(),
+            None => server::declared([members, item, &self.document.top], self.source)?,
+        };
         let credentials =
-            self.credentials.meeting(members.get("security").or(self.document.top.get("security")));
+            self.credentials.for_requirements(members.get("security").or(self.document.top.get("security")));
 
-        let mut input = Input::default();
-        let body = members.get("requestBody").map(|body| self.body(body, &mut input)).transpose()?.flatten();
+        let mut input = InputSchema::default();
+        let body = match members.get("requestBody") {
+            Some(declaration) => self.body(declaration, &mut input)?,
+            None => None,
+        };
         let mut parameters = Vec::new();
-        for (name, place, declaration) in self.declarations(place)? {
-            let is_credential =
-                credentials.iter().any(|it| it.place == place && it.name.eq_ignore_ascii_case(&name));
-            if !(is_credential || (place == In::Header && NOT_PARAMETERS.contains(&&*name.to_lowercase()))) {
-                parameters.push(self.parameter(name, place, &declaration, &mut input)?);
+        for parameter in self.parameter_specs(spec)? {
+            let is_credential = credentials.iter().any(|credential| {
+                credential.location == parameter.location
+                    && credential.name.eq_ignore_ascii_case(&parameter.name)
+            });
+            let is_reserved = parameter.location == ParameterLocation::Header
+                && RESERVED_HEADERS.contains(&&*parameter.name.to_lowercase());
+            if !is_credential && !is_reserved {
+                parameters.push(self.parameter(parameter, &mut input)?);
             }
         }
         let root = Object::new()
@@ -105,33 +129,41 @@ impl<'a> Describer<'a> {
             .with("required", json!(input.required))
             .with("additionalProperties", json!(false));
         let definition = Object::new()
-            .with("description", Json::of(&description(place)))
+            .with("description", Json::of(&description(spec)))
             .with("inputSchema", self.schemas.complete(root, input.links)?)
             .with("annotations", hints(method));
-        let sender = self.senders.to(&base).map_err(|error| error.message)?;
-        let method = method.parse().map_err(|_| "its method is unknown")?;
+        let sender = self.senders.for_url(&base).map_err(DescribeError::Client)?;
+        let method = method.parse().map_err(|_| DescribeError::UnknownMethod)?;
         let path = path.split('#').next().unwrap_or_default().to_owned();
         Ok((definition, Operation { method, base, path, parameters, body, credentials, sender }))
     }
 
     /// The operation's parameters, then its path's, then any that only the path's text mentions.
-    fn declarations(&self, place: &Place) -> Result<Vec<(String, In, Object)>, String> {
-        let in_path: Vec<_> =
-            place.path.split('{').skip(1).filter_map(|it| Some(it.split_once('}')?.0)).collect();
+    fn parameter_specs(&self, spec: &OperationSpec) -> Result<Vec<ParameterSpec>, DescribeError> {
+        let in_path: Vec<_> = spec
+            .path
+            .split('{')
+            .skip(1)
+            .filter_map(|part| part.split_once('}'))
+            .map(|(name, _)| name)
+            .collect();
         let implied = in_path
             .iter()
             .map(|name| json!({"name": name, "in": "path", "schema": {"type": "string"}}).into());
-        let declared = [place.members, place.item].into_iter().filter_map(|it| it.get("parameters")?.array());
-        let mut found: Vec<(String, In, Object)> = Vec::new();
+        let declared =
+            [spec.members, spec.item].into_iter().filter_map(|scope| scope.get("parameters")?.array());
+        let mut found: Vec<ParameterSpec> = Vec::new();
         for declaration in declared.flatten().chain(implied) {
             let declaration = self.document.resolved(&declaration)?;
-            let name = declaration.string("name").ok_or("a parameter has no name")?.into_owned();
-            let place = declaration.string("in").and_then(|it| In::named(&it));
-            let place =
-                place.ok_or_else(|| format!("`{name}` is not in the path, query, headers or cookies"))?;
-            let is_used = place != In::Path || in_path.contains(&&*name);
-            if is_used && found.iter().all(|other| (&other.0, other.1) != (&name, place)) {
-                found.push((name, place, declaration));
+            let name = declaration.string("name").ok_or(DescribeError::UnnamedParameter)?.into_owned();
+            let Some(location) = declaration.string("in").and_then(|word| ParameterLocation::named(&word))
+            else {
+                return Err(DescribeError::UnknownLocation(name));
+            };
+            let is_used = location != ParameterLocation::Path || in_path.contains(&&*name);
+            let is_overridden = found.iter().any(|other| other.name == name && other.location == location);
+            if is_used && !is_overridden {
+                found.push(ParameterSpec { name, location, declaration });
             }
         }
         Ok(found)
@@ -139,11 +171,10 @@ impl<'a> Describer<'a> {
 
     fn parameter(
         &mut self,
-        name: String,
-        place: In,
-        declaration: &Object,
-        input: &mut Input,
-    ) -> Result<Parameter, String> {
+        spec: ParameterSpec,
+        input: &mut InputSchema,
+    ) -> Result<Parameter, DescribeError> {
+        let ParameterSpec { name, location, ref declaration } = spec;
         let content = best_content(declaration);
         let schema = content.as_ref().map_or(declaration, |(_, content)| content).get("schema");
         let mut argument = format!("{:.50}", plain_name(&name));
@@ -151,18 +182,23 @@ impl<'a> Describer<'a> {
             argument = format!("{argument}_{}", declaration.string("in").unwrap_or_default());
         }
         let schema = self.schemas.convert(schema, &mut input.links)?;
-        input.add(&argument, schema, declaration, place == In::Path);
-        let style = Style::of(declaration, matches!(place, In::Query | In::Cookie))?;
+        input.add(&argument, schema, declaration, location == ParameterLocation::Path);
+        let style =
+            Style::of(declaration, matches!(location, ParameterLocation::Query | ParameterLocation::Cookie))?;
         let is_json = content.is_some_and(|(media, _)| Format::of(&media) == Format::Json);
-        Ok(Parameter { argument, name, place, style, is_json })
+        Ok(Parameter { argument, name, location, style, is_json })
     }
 
-    fn body(&mut self, declaration: &Json, input: &mut Input) -> Result<Option<Body>, String> {
+    fn body(
+        &mut self,
+        declaration: &Json,
+        input: &mut InputSchema,
+    ) -> Result<Option<RequestBody>, DescribeError> {
         let declaration = self.document.resolved(declaration)?;
         let Some((media, content)) = best_content(&declaration) else { return Ok(None) };
         let schema = match Format::of(&media) {
             Format::Binary if media.starts_with("multipart/") => {
-                return Err(format!("a body of {media} is not supported"));
+                return Err(DescribeError::UnsupportedBody(media));
             }
             Format::Binary => {
                 json!({"type": "string", "contentEncoding": "base64", "contentMediaType": media})
@@ -173,11 +209,14 @@ impl<'a> Describer<'a> {
         input.add(BODY, schema, &declaration, false);
         let files = if Format::of(&media) == Format::Multipart { self.files(&content) } else { Vec::new() };
         let encodings = content.get("encoding").and_then(Json::object).unwrap_or_default();
-        let styled = encodings.iter().filter_map(|(name, it)| {
-            let encoding = it.object().filter(|it| it.get("style").or(it.get("explode")).is_some())?;
-            Some(Style::of(&encoding, true).map(|style| (name.into_owned(), style)))
-        });
-        Ok(Some(Body { media, files, styles: styled.collect::<Result<_, _>>()? }))
+        let mut styles = HashMap::new();
+        for (name, encoding) in encodings.iter() {
+            let encoding = encoding.object().unwrap_or_default();
+            if encoding.get("style").is_some() || encoding.get("explode").is_some() {
+                styles.insert(name.into_owned(), Style::of(&encoding, true)?);
+            }
+        }
+        Ok(Some(RequestBody { media, files, styles }))
     }
 
     /// The fields of a form that hold bytes, or lists of them.
@@ -191,7 +230,10 @@ impl<'a> Describer<'a> {
         for properties in parts.filter_map(|part| part.get("properties")?.object()) {
             for (name, schema) in properties.iter() {
                 let schema = self.document.resolved(schema).unwrap_or_default();
-                files.extend(is_file(&inside(&schema, "items").unwrap_or(schema)).then(|| name.into_owned()));
+                let item_schema = inside(&schema, "items").unwrap_or(schema);
+                if is_file(&item_schema) {
+                    files.push(name.into_owned());
+                }
             }
         }
         files
@@ -201,29 +243,37 @@ impl<'a> Describer<'a> {
 /// The media type that suits a tool best, and what is declared for it.
 fn best_content(declaration: &Object) -> Option<(String, Object)> {
     let content = declaration.get("content")?.object()?;
-    let concrete = content.iter().map(|(media, it)| {
-        let it = it.object().unwrap_or_default();
-        let is_bytes = it.get("schema").and_then(Json::object).is_none_or(|it| it.get("format").is_some());
+    let concrete = content.iter().map(|(media, declared)| {
+        let declared = declared.object().unwrap_or_default();
+        let schema = declared.get("schema").and_then(Json::object);
+        let is_bytes = schema.is_none_or(|schema| schema.get("format").is_some());
         let media = match &*media {
             "*/*" | "application/*" | "application/*+json" if !is_bytes => "application/json",
             "text/*" => "text/plain",
             range if range.contains('*') => "application/octet-stream",
             media => media,
         };
-        (media.to_owned(), it)
+        (media.to_owned(), declared)
     });
+    // Within a format, plain `application/json` comes first.
     concrete.min_by_key(|(media, _)| (Format::of(media), media != "application/json"))
 }
 
-fn description(place: &Place) -> String {
-    let is_deprecated = place.members.get("deprecated").is_some_and(|it| it.as_bytes() == b"true");
-    let texts =
-        ["summary", "description"].map(|key| place.members.string(key).filter(|it| !it.trim().is_empty()));
-    let mut parts: Vec<_> =
-        is_deprecated.then(|| "Deprecated.".into()).into_iter().chain(texts.into_iter().flatten()).collect();
+fn description(spec: &OperationSpec) -> String {
+    let mut parts = Vec::new();
+    if is_true(spec.members, "deprecated") {
+        parts.push("Deprecated.".into());
+    }
+    for key in ["summary", "description"] {
+        if let Some(text) = spec.members.string(key)
+            && !text.trim().is_empty()
+        {
+            parts.push(text);
+        }
+    }
     parts.dedup();
-    let text = if parts.is_empty() { format!("{} {}", place.method, place.path) } else { parts.join("\n\n") };
-    let end = text.floor_char_boundary(LONGEST_DESCRIPTION);
+    let text = if parts.is_empty() { format!("{} {}", spec.method, spec.path) } else { parts.join("\n\n") };
+    let end = text.floor_char_boundary(MAX_DESCRIPTION_LENGTH);
     format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }
 

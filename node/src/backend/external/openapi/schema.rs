@@ -1,5 +1,5 @@
-//! OpenAPI's schemas as JSON Schema 2020-12 for a tool's input. A result may accept more than its original, since the
-//! server has the last word, but never less.
+//! OpenAPI's schemas as JSON Schema 2020-12 for a tool's input. A converted schema may accept more than its original,
+//! because the server validates too, but never less.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,12 +9,14 @@ use jsonschema::json::JsonText;
 use serde_json::Map;
 
 use super::document::Document;
-use crate::backend::external::shared_schemas::{Linked, SharedSchemas, link};
+use super::error::DescribeError;
+use crate::backend::external::shared_schemas::{LinkedSchema, SharedSchemas, link};
 use crate::backend::external::toolset::plain_name;
+use crate::backend::external::values::is_true;
 
 const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
 
-pub struct Schemas<'a> {
+pub struct ToolSchemas<'a> {
     converter: Converter<'a>,
     shared: SharedSchemas,
 }
@@ -25,7 +27,7 @@ struct Converter<'a> {
     references: HashMap<String, String>,
 }
 
-impl<'a> Schemas<'a> {
+impl<'a> ToolSchemas<'a> {
     pub fn new(document: &'a Document) -> Self {
         Self {
             converter: Converter { document, references: HashMap::new() },
@@ -33,25 +35,31 @@ impl<'a> Schemas<'a> {
         }
     }
 
-    pub fn convert(&mut self, schema: Option<&Json>, links: &mut Vec<String>) -> Result<Value, String> {
-        self.converter.text(schema.unwrap_or(&Json::EMPTY_OBJECT), links)
+    pub fn convert(
+        &mut self,
+        schema: Option<&Json>,
+        links: &mut Vec<String>,
+    ) -> Result<Value, DescribeError> {
+        self.converter.convert_json(schema.unwrap_or(&Json::EMPTY_OBJECT), links)
     }
 
-    pub fn complete(&mut self, root: Object, links: Vec<String>) -> Result<Json, String> {
+    pub fn complete(&mut self, root: Object, links: Vec<String>) -> Result<Json, DescribeError> {
         let converter = &mut self.converter;
         self.shared.complete(root, links, |name| {
-            let (original, mut links) = (converter.document.at(&converter.references[name])?, Vec::new());
-            Ok(Linked { schema: converter.text(&original, &mut links)?.into(), links })
+            let original = converter.document.at(&converter.references[name])?;
+            let mut links = Vec::new();
+            Ok(LinkedSchema { schema: converter.convert_json(&original, &mut links)?.into(), links })
         })
     }
 }
 
 impl Converter<'_> {
-    fn text(&mut self, schema: &Json, links: &mut Vec<String>) -> Result<Value, String> {
-        let schema = schema.parse().map_err(|error| format!("a schema cannot be read: {error}"))?;
+    fn convert_json(&mut self, schema: &Json, links: &mut Vec<String>) -> Result<Value, DescribeError> {
+        let schema = schema.parse().map_err(DescribeError::UnreadableSchema)?;
         Ok(self.convert(schema, links))
     }
 
+    /// The name in `$defs` for a reference.
     fn name(&mut self, reference: &str) -> String {
         let mut name = plain_name(reference.rsplit('/').next().unwrap_or_default());
         if name.is_empty() || self.references.get(&name).is_some_and(|other| other != reference) {
@@ -62,13 +70,13 @@ impl Converter<'_> {
     }
 
     fn is_read_only(&self, schema: &Value) -> bool {
-        let target = schema["$ref"].as_str().and_then(|it| self.document.at(it).ok()?.object());
-        schema["readOnly"] == true
-            || target.is_some_and(|it| it.get("readOnly").is_some_and(|it| it.as_bytes() == b"true"))
+        let target = schema["$ref"].as_str().and_then(|reference| self.document.at(reference).ok()?.object());
+        schema["readOnly"] == true || target.is_some_and(|target| is_true(&target, "readOnly"))
     }
 
     /// Keeps the keywords that help to make a value, where they are well formed. `oneOf` becomes `anyOf`, because
-    /// its branches often overlap. `not` and `if` go, because a looser schema inside them is a stricter one.
+    /// its branches often overlap. `not` and `if` are dropped, because loosening a schema inside them can make the
+    /// whole stricter.
     fn convert(&mut self, schema: Value, links: &mut Vec<String>) -> Value {
         let Value::Object(mut from) = schema else { return json!({}) };
         let mut to = Map::new();
@@ -85,17 +93,22 @@ impl Converter<'_> {
             let value = match (key.as_str(), value) {
                 ("$ref", Value::String(reference)) => link(&self.name(&reference), links)["$ref"].take(),
                 ("properties", Value::Object(properties)) => {
-                    let (theirs, ours): (Vec<_>, Vec<_>) =
-                        properties.into_iter().partition(|(_, it)| self.is_read_only(it));
-                    read_only.extend(theirs.into_iter().map(|(name, _)| Value::from(name)));
-                    ours.into_iter().map(|(name, it)| (name, self.convert(it, links))).collect()
+                    let mut writable = Map::new();
+                    for (name, property) in properties {
+                        if self.is_read_only(&property) {
+                            read_only.push(Value::from(name));
+                        } else {
+                            writable.insert(name, self.convert(property, links));
+                        }
+                    }
+                    writable.into()
                 }
                 ("additionalProperties", _) if is_open => continue,
                 ("items" | "additionalProperties", schema @ Value::Object(_)) => self.convert(schema, links),
                 ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(schemas))
                     if !schemas.is_empty() =>
                 {
-                    schemas.into_iter().map(|it| self.convert(it, links)).collect()
+                    schemas.into_iter().map(|branch| self.convert(branch, links)).collect()
                 }
                 (key, value) if is_kept(key, &value) => value,
                 _ => continue,
@@ -115,7 +128,7 @@ impl Converter<'_> {
 }
 
 fn is_kept(key: &str, value: &Value) -> bool {
-    let is_type = |it: &Value| TYPES.iter().any(|name| it == name);
+    let is_type = |kind: &Value| TYPES.iter().any(|name| kind == name);
     match key {
         "type" => is_type(value) || value.as_array().is_some_and(|all| all.iter().all(is_type)),
         "description" | "title" | "format" | "contentEncoding" | "contentMediaType" => value.is_string(),

@@ -7,54 +7,70 @@ use base64::prelude::*;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
 use super::document::Document;
-use super::operation::In;
-use crate::backend::external::toolset::all_known;
+use super::operation::ParameterLocation;
+use crate::backend::external::toolset::require_known;
 
 #[derive(Clone)]
 pub struct Credential {
-    pub place: In,
+    pub location: ParameterLocation,
     pub name: String,
     pub value: String,
 }
 
-/// By the names of their schemes.
-pub struct Credentials(HashMap<String, Credential>);
+/// The manifest's credentials, by the names of their security schemes.
+pub struct Credentials {
+    by_scheme: HashMap<String, Credential>,
+}
 
 impl Credentials {
     pub fn new(document: &Document, api: &OpenApi) -> Result<Self> {
-        let schemes =
-            document.at("#/components/securitySchemes").ok().and_then(|it| it.object()).unwrap_or_default();
+        let schemes = document
+            .at("#/components/securitySchemes")
+            .ok()
+            .and_then(|schemes| schemes.object())
+            .unwrap_or_default();
         let names: Vec<_> = schemes.iter().map(|(name, _)| name.into_owned()).collect();
-        all_known("credentials", api.credentials.keys(), &names)?;
-        let credential = |(name, secret): (&String, &String)| {
-            let scheme = schemes.get(name).and_then(|it| document.resolved(it).ok()).unwrap_or_default();
-            let unusable =
-                || Error::new(format!("the security scheme `{name}` is not supported: use `headers`"));
-            Ok((name.clone(), Credential::new(&scheme, secret.trim()).ok_or_else(unusable)?))
-        };
-        api.credentials.iter().map(credential).collect::<Result<_>>().map(Self)
+        require_known("credentials", api.credentials.keys(), &names)?;
+        let mut by_scheme = HashMap::new();
+        for (name, secret) in &api.credentials {
+            let scheme =
+                schemes.get(name).and_then(|scheme| document.resolved(scheme).ok()).unwrap_or_default();
+            let Some(credential) = Credential::new(&scheme, secret.trim()) else {
+                return Err(Error::new(format!(
+                    "the security scheme `{name}` is not supported: use `headers`"
+                )));
+            };
+            by_scheme.insert(name.clone(), credential);
+        }
+        Ok(Self { by_scheme })
     }
 
-    /// Those for the first of an operation's alternatives that can be met.
-    pub fn meeting(&self, requirements: Option<&Json>) -> Vec<Credential> {
+    /// The credentials for the first of an operation's security requirements that the manifest can meet.
+    pub fn for_requirements(&self, requirements: Option<&Json>) -> Vec<Credential> {
         let alternatives = requirements.and_then(Json::array).unwrap_or_default();
-        let mut alternatives = alternatives.iter().filter_map(Json::object).filter(|it| !it.is_empty());
-        let met =
-            alternatives.find_map(|all| all.iter().map(|(name, _)| self.0.get(&*name).cloned()).collect());
-        met.unwrap_or_default()
+        for requirement in alternatives.iter().filter_map(Json::object) {
+            let met: Option<Vec<_>> =
+                requirement.iter().map(|(name, _)| self.by_scheme.get(&*name).cloned()).collect();
+            // An empty requirement only says that credentials are optional.
+            if let Some(credentials) = met
+                && !credentials.is_empty()
+            {
+                return credentials;
+            }
+        }
+        Vec::new()
     }
 }
 
 impl Credential {
     fn new(scheme: &Object, secret: &str) -> Option<Self> {
-        let value = match (
-            &*scheme.string("type")?,
-            scheme.string("scheme").map(|it| it.to_lowercase()).as_deref(),
-        ) {
+        let http_scheme = scheme.string("scheme").map(|name| name.to_lowercase());
+        let value = match (&*scheme.string("type")?, http_scheme.as_deref()) {
             ("apiKey", _) => {
-                let place = In::named(&scheme.string("in")?).filter(|place| *place != In::Path)?;
+                let location = ParameterLocation::named(&scheme.string("in")?)
+                    .filter(|location| *location != ParameterLocation::Path)?;
                 return Some(Self {
-                    place,
+                    location,
                     name: scheme.string("name")?.into_owned(),
                     value: secret.to_owned(),
                 });
@@ -63,6 +79,6 @@ impl Credential {
             ("http", Some("bearer")) | ("oauth2" | "openIdConnect", _) => format!("Bearer {secret}"),
             _ => return None,
         };
-        Some(Self { place: In::Header, name: "authorization".to_owned(), value })
+        Some(Self { location: ParameterLocation::Header, name: "authorization".to_owned(), value })
     }
 }

@@ -3,10 +3,11 @@
 use hivemesh_addon_sdk::{Json, Object, Value};
 use reqwest::Url;
 
+use super::error::DescribeError;
 use crate::backend::external::http::parse_url;
 
 /// The first server of the first of `scopes` that has any. `source` is where the document came from.
-pub fn declared(scopes: [&Object; 3], source: Option<&Url>) -> Result<Url, String> {
+pub fn declared(scopes: [&Object; 3], source: Option<&Url>) -> Result<Url, DescribeError> {
     let first = |scope: &Object| scope.get("servers").and_then(Json::array)?.first()?.parse::<Value>().ok();
     let server = scopes.into_iter().find_map(first).unwrap_or_default();
     let mut url = server["url"].as_str().unwrap_or("/").to_owned();
@@ -17,7 +18,9 @@ pub fn declared(scopes: [&Object; 3], source: Option<&Url>) -> Result<Url, Strin
             &default.as_str().map_or_else(|| default.to_string(), String::from),
         );
     }
-    let absolute = Url::options().base_url(source).parse(&url).ok().filter(|_| !url.contains('{'));
-    let usable = absolute.and_then(|url| parse_url("servers", url.as_str()).ok());
-    usable.ok_or_else(|| "the document names no whole HTTP address for it: give a `base-url`".to_owned())
+    if url.contains('{') {
+        return Err(DescribeError::NoServer);
+    }
+    let absolute = Url::options().base_url(source).parse(&url).map_err(|_| DescribeError::NoServer)?;
+    parse_url("servers", absolute.as_str()).map_err(|_| DescribeError::NoServer)
 }

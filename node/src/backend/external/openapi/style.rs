@@ -2,10 +2,11 @@
 
 use hivemesh_addon_sdk::{Json, Object};
 
-use crate::backend::external::values::text;
+use super::error::DescribeError;
+use crate::backend::external::values::{items, text};
 use crate::net::percent_encoded;
 
-const DEEPEST_OBJECT: usize = 8;
+const MAX_OBJECT_DEPTH: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -23,20 +24,24 @@ pub struct Style {
     explodes: bool,
 }
 
-/// A value taken apart: each item's text, with its key if it is a member of an object.
-fn parts(value: &Json, encode: fn(&str) -> String) -> Vec<(Option<String>, String)> {
-    match (value.object(), value.array()) {
-        (Some(members), _) => {
-            members.iter().map(|(key, it)| (Some(encode(&key)), encode(&text(it)))).collect()
-        }
-        (_, Some(items)) => items.iter().map(|it| (None, encode(&text(it)))).collect(),
-        _ => vec![(None, encode(&text(value)))],
+/// An item of a list, a member of an object, or a whole value of any other type. Both texts are encoded.
+struct Part {
+    /// Only a member of an object has one.
+    key: Option<String>,
+    text: String,
+}
+
+fn parts(value: &Json, encode: fn(&str) -> String) -> Vec<Part> {
+    let part = |key: Option<&str>, value: &Json| Part { key: key.map(encode), text: encode(&text(value)) };
+    match value.object() {
+        Some(members) => members.iter().map(|(key, member)| part(Some(&key), member)).collect(),
+        None => items(value).iter().map(|item| part(None, item)).collect(),
     }
 }
 
 impl Style {
     /// The style that a parameter or an `encoding` declares. `is_pair` tells which is the default.
-    pub fn of(declaration: &Object, is_pair: bool) -> Result<Self, String> {
+    pub fn of(declaration: &Object, is_pair: bool) -> Result<Self, DescribeError> {
         let kind = match (declaration.string("style").as_deref(), is_pair) {
             (None | Some("simple"), false) => Kind::Simple,
             (Some("label"), false) => Kind::Label,
@@ -46,18 +51,18 @@ impl Style {
             (Some("pipeDelimited"), true) => Kind::Form("%7C"),
             (Some("deepObject"), true) => Kind::DeepObject,
             (Some(other), _) => {
-                return Err(format!("the style `{other}` is not defined for such a parameter"));
+                return Err(DescribeError::UnknownStyle(other.to_owned()));
             }
         };
         let explodes =
-            declaration.get("explode").map_or(kind == Kind::Form(","), |it| it.as_bytes() == b"true");
+            declaration.get("explode").map_or(kind == Kind::Form(","), |flag| flag.as_bytes() == b"true");
         Ok(Self { kind, explodes })
     }
 
     fn joined(self, value: &Json, encode: fn(&str) -> String, between: &str) -> String {
-        let part = |(key, item): (Option<String>, String)| match key {
-            Some(key) => [key, item].join(if self.explodes { "=" } else { between }),
-            None => item,
+        let part = |Part { key, text }| match key {
+            Some(key) => [key, text].join(if self.explodes { "=" } else { between }),
+            None => text,
         };
         parts(value, encode).into_iter().map(part).collect::<Vec<_>>().join(between)
     }
@@ -84,9 +89,7 @@ impl Style {
         match self.kind {
             Kind::DeepObject => deep_pairs(&name, value, 0),
             _ if self.explodes => {
-                let pair = |(key, item): (Option<String>, String)| {
-                    format!("{}={item}", key.as_ref().unwrap_or(&name))
-                };
+                let pair = |Part { key, text }| format!("{}={text}", key.as_ref().unwrap_or(&name));
                 parts(value, percent_encoded).into_iter().map(pair).collect()
             }
             Kind::Form(between) => vec![format!("{name}={}", self.joined(value, percent_encoded, between))],
@@ -101,11 +104,11 @@ fn deep_pairs(name: &str, value: &Json, depth: usize) -> Vec<String> {
         deep_pairs(&format!("{name}%5B{}%5D", percent_encoded(key)), item, depth + 1)
     };
     match (value.object(), value.array()) {
-        (Some(members), _) if depth < DEEPEST_OBJECT => {
-            members.iter().flat_map(|(key, it)| inner(&key, it)).collect()
+        (Some(members), _) if depth < MAX_OBJECT_DEPTH => {
+            members.iter().flat_map(|(key, member)| inner(&key, member)).collect()
         }
-        (_, Some(items)) if depth < DEEPEST_OBJECT => {
-            items.iter().enumerate().flat_map(|(place, it)| inner(&place.to_string(), it)).collect()
+        (_, Some(items)) if depth < MAX_OBJECT_DEPTH => {
+            items.iter().enumerate().flat_map(|(index, item)| inner(&index.to_string(), item)).collect()
         }
         _ => vec![format!("{name}={}", percent_encoded(&text(value)))],
     }

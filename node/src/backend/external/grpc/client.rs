@@ -1,4 +1,4 @@
-//! Calls whose messages are bytes. On the wire, a unary call is a stream of one.
+//! A gRPC client whose messages are bytes. On the wire, a unary call is a stream of one message.
 
 use std::collections::BTreeMap;
 
@@ -11,18 +11,18 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 
+use crate::backend::external::error::ToolError;
 use crate::backend::external::http::header_map;
-use crate::backend::external::toolset::ToolError;
 use crate::memory::Account;
 use crate::memory::grpc::waiting_for_room;
 
 #[derive(Clone)]
-pub struct Wire {
+pub struct RawClient {
     channel: Channel,
     metadata: MetadataMap,
 }
 
-impl Wire {
+impl RawClient {
     pub fn new(channel: Channel, headers: &BTreeMap<String, String>) -> Result<Self> {
         Ok(Self { channel, metadata: MetadataMap::from_headers(header_map(headers)?) })
     }
@@ -42,11 +42,11 @@ impl Wire {
         let mut client = tonic::client::Grpc::new(waiting_for_room(self.channel.clone(), results))
             .max_decoding_message_size(limit);
         client.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        Ok(client.server_streaming(request, path, Verbatim).await?.into_inner())
+        Ok(client.server_streaming(request, path, BytesCodec).await?.into_inner())
     }
 }
 
-pub fn failure(status: Status) -> ToolError {
+pub fn tool_error(status: Status) -> ToolError {
     // A status that the server has sent has no cause.
     let has_broken = std::error::Error::source(&status).is_some()
         && status_error(status.clone()).delivery == Delivery::Lost;
@@ -61,9 +61,9 @@ pub fn describe(status: Status) -> String {
     format!("gRPC status {:?}: {}", status.code(), status_error(status))
 }
 
-struct Verbatim;
+struct BytesCodec;
 
-impl Codec for Verbatim {
+impl Codec for BytesCodec {
     type Encode = Bytes;
     type Decode = Bytes;
     type Encoder = Self;
@@ -78,7 +78,7 @@ impl Codec for Verbatim {
     }
 }
 
-impl Encoder for Verbatim {
+impl Encoder for BytesCodec {
     type Item = Bytes;
     type Error = Status;
 
@@ -88,7 +88,7 @@ impl Encoder for Verbatim {
     }
 }
 
-impl Decoder for Verbatim {
+impl Decoder for BytesCodec {
     type Item = Bytes;
     type Error = Status;
 
