@@ -13,62 +13,81 @@ use super::locate;
 use crate::private;
 use crate::text_file::MAX_FILE_SIZE;
 
-pub const MOST_ENTRIES: usize = 200_000;
-pub const DEEPEST: usize = 64;
-pub const LARGEST_UNPACKED: u64 = 1 << 30;
+const MAX_ENTRIES: usize = 200_000;
+const MAX_DEPTH: usize = 64;
+const MAX_UNPACKED_SIZE: u64 = 1 << 30;
 
-pub struct Archive(ZipArchive<BufReader<fs::File>>);
+pub struct Archive {
+    zip: ZipArchive<BufReader<fs::File>>,
+}
+
+/// A manifest inside an archive.
+pub struct ArchivedManifest {
+    /// Relative to the archive's root.
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+}
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self> {
         let zip = ZipArchive::new(BufReader::new(fs::File::open(path)?))?;
-        ensure!(zip.len() <= MOST_ENTRIES, "it has more than {MOST_ENTRIES} entries");
-        Ok(Self(zip))
+        ensure!(zip.len() <= MAX_ENTRIES, "it has more than {MAX_ENTRIES} entries");
+        Ok(Self { zip })
     }
 
-    /// Each manifest's name and bytes. Together they may be as large as one loose manifest.
-    pub fn manifests(&mut self) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let names = self.0.file_names().filter_map(Result::ok);
+    /// Every manifest, by name. Together they may be as large as one manifest outside an archive.
+    pub fn manifests(&mut self) -> Result<Vec<ArchivedManifest>> {
+        let names = self.zip.file_names().filter_map(Result::ok);
         let mut names: Vec<_> = names.filter(|name| is_manifest(name)).map(String::from).collect();
         names.sort();
-        let (mut manifests, mut room) = (Vec::new(), MAX_FILE_SIZE);
+        let mut manifests = Vec::new();
+        let mut remaining = MAX_FILE_SIZE;
         for name in names {
-            let (entry, mut bytes) = (self.0.by_name(&name)?, Vec::new());
-            let inside = place(&name)?;
-            let size = entry.take(room + 1).read_to_end(&mut bytes)? as u64;
-            ensure!(size <= room, "its manifests are larger than {} MiB", MAX_FILE_SIZE >> 20);
-            room -= size;
-            manifests.push((inside, bytes));
+            let entry = self.zip.by_name(&name)?;
+            let path = relative_path(&name)?;
+            let mut bytes = Vec::new();
+            let size = entry.take(remaining + 1).read_to_end(&mut bytes)? as u64;
+            ensure!(size <= remaining, "its manifests are larger than {} MiB", MAX_FILE_SIZE >> 20);
+            remaining -= size;
+            manifests.push(ArchivedManifest { path, bytes });
         }
         Ok(manifests)
     }
 
-    /// A folder in `parent` that is named for the archive's content. It appears whole or not at all.
+    /// Unpacks atomically into a folder in `parent` that is named for the archive's content, and returns it.
     pub fn unpack(&mut self, parent: &Path) -> Result<PathBuf> {
-        let (mut listing, mut total) = (String::new(), 0u64);
-        for index in 0..self.0.len() {
-            let entry = self.0.by_index_raw(index)?;
+        let mut listing = String::new();
+        let mut total = 0u64;
+        for index in 0..self.zip.len() {
+            let entry = self.zip.by_index_raw(index)?;
             let name = entry.name()?;
             ensure!(!entry.is_symlink(), "{name:?} is a link");
-            listing.push_str(&format!("{:?} {} {}\n", place(&name)?, entry.size(), entry.crc32()));
+            listing.push_str(&format!("{:?} {} {}\n", relative_path(&name)?, entry.size(), entry.crc32()));
             total = total.saturating_add(entry.size());
         }
-        ensure!(total <= LARGEST_UNPACKED, "it unpacks to more than {} GiB", LARGEST_UNPACKED >> 30);
+        ensure!(total <= MAX_UNPACKED_SIZE, "it unpacks to more than {} GiB", MAX_UNPACKED_SIZE >> 30);
         let folder = parent.join(Digest::of(listing.as_bytes()).as_str());
         if !folder.is_dir() {
             private::create_folder(parent)?;
             let draft = tempfile::tempdir_in(parent)?;
-            (0..self.0.len()).try_for_each(|index| self.write(index, draft.path()))?;
+            for index in 0..self.zip.len() {
+                self.write(index, draft.path())?;
+            }
             // Another node that shares the state folder may have been quicker.
-            fs::rename(draft.path(), &folder).or_else(|error| folder.is_dir().then_some(()).ok_or(error))?;
+            if let Err(error) = fs::rename(draft.path(), &folder)
+                && !folder.is_dir()
+            {
+                return Err(error.into());
+            }
         }
         Ok(folder)
     }
 
     fn write(&mut self, index: usize, root: &Path) -> Result<()> {
-        let entry = self.0.by_index(index)?;
-        let (name, size) = (entry.name()?.into_owned(), entry.size());
-        let path = root.join(place(&name)?);
+        let entry = self.zip.by_index(index)?;
+        let name = entry.name()?.into_owned();
+        let size = entry.size();
+        let path = root.join(relative_path(&name)?);
         if entry.is_dir() {
             return private::create_folder(&path);
         }
@@ -86,10 +105,10 @@ fn parts(name: &str) -> Vec<&str> {
     name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect()
 }
 
-fn place(name: &str) -> Result<PathBuf> {
+fn relative_path(name: &str) -> Result<PathBuf> {
     let parts = parts(name);
     ensure!(!name.starts_with(['/', '\\']) && !parts.contains(&".."), "{name:?} lies outside the archive");
-    ensure!(parts.len() <= DEEPEST, "its folders nest deeper than {DEEPEST} levels");
+    ensure!(parts.len() <= MAX_DEPTH, "its folders nest deeper than {MAX_DEPTH} levels");
     Ok(parts.into_iter().collect())
 }
 

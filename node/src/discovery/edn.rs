@@ -1,10 +1,10 @@
 //! hive-mcp's manifests: one EDN map, whose keys under `:addon/` are a manifest's keys.
-//! Keywords and symbols become texts, sets become lists, and a tag gives way to its value.
+//! Keywords and symbols become texts, sets become lists, and tags are dropped.
 
 use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::Value;
 
-pub const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 const HINT: &str = r#"a manifest is one map, such as {:addon/id "acme.search" :addon/type :native}"#;
 
 type Parsed<T> = Result<T, Problem>;
@@ -18,10 +18,19 @@ pub fn document(text: &str) -> Parsed<Document> {
         return Err(reader.invalid("there is more after the map"));
     }
     let mut document = Document::default();
-    for (key, line, value) in entries.into_iter().filter(|(_, _, value)| !value.is_null()) {
-        document.push(key.to_lowercase().strip_prefix("addon/").unwrap_or(&key), line, value);
+    for MapEntry { key, line, value } in entries {
+        if !value.is_null() {
+            document.push(key.to_lowercase().strip_prefix("addon/").unwrap_or(&key), line, value);
+        }
     }
     Ok(document)
+}
+
+struct MapEntry {
+    key: String,
+    /// The key's line.
+    line: usize,
+    value: Value,
 }
 
 struct Reader<'a> {
@@ -36,8 +45,8 @@ impl<'a> Reader<'a> {
     }
 
     fn advance(&mut self, length: usize) -> &'a str {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(length);
+        let (taken, rest) = self.rest.split_at(length);
+        self.rest = rest;
         self.line += taken.matches('\n').count();
         taken
     }
@@ -46,8 +55,13 @@ impl<'a> Reader<'a> {
         self.advance(self.rest.find(is_end).unwrap_or(self.rest.len()))
     }
 
+    /// Consumes `text` if it comes next.
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.starts_with(text) && !self.advance(text.len()).is_empty()
+        if !self.rest.starts_with(text) {
+            return false;
+        }
+        self.advance(text.len());
+        true
     }
 
     fn token(&mut self) -> &'a str {
@@ -69,8 +83,8 @@ impl<'a> Reader<'a> {
     }
 
     fn value(&mut self) -> Parsed<Value> {
-        if self.depth == DEEPEST {
-            return Err(self.invalid(&format!("it nests deeper than {DEEPEST} levels")));
+        if self.depth == MAX_DEPTH {
+            return Err(self.invalid(&format!("it nests deeper than {MAX_DEPTH} levels")));
         }
         self.depth += 1;
         let value = self.skip().and_then(|()| self.form());
@@ -81,7 +95,7 @@ impl<'a> Reader<'a> {
     fn form(&mut self) -> Parsed<Value> {
         if self.rest.starts_with('{') || self.rest.starts_with("#:") {
             let mut members = serde_json::Map::new();
-            for (key, line, value) in self.map()? {
+            for MapEntry { key, line, value } in self.map()? {
                 if members.insert(key, value).is_some() {
                     return Err(invalid(line, "a key is given twice"));
                 }
@@ -124,7 +138,8 @@ impl<'a> Reader<'a> {
 
     /// The values up to `close`, each with its line.
     fn items(&mut self, close: &str) -> Parsed<Vec<(usize, Value)>> {
-        let (opened, mut items) = (self.line, Vec::new());
+        let opened = self.line;
+        let mut items = Vec::new();
         loop {
             self.skip()?;
             if self.eat(close) {
@@ -137,24 +152,30 @@ impl<'a> Reader<'a> {
     }
 
     /// `{...}`, or `#:namespace{...}`, which puts its plain keys in that namespace.
-    fn map(&mut self) -> Parsed<Vec<(String, usize, Value)>> {
-        let namespace = self.eat("#:").then(|| self.token());
+    fn map(&mut self) -> Parsed<Vec<MapEntry>> {
+        let namespace = if self.eat("#:") { Some(self.token()) } else { None };
         self.until(|c| !c.is_whitespace());
         if !self.eat("{") {
             return Err(self.invalid("a map must begin here"));
         }
-        let (mut items, mut entries) = (self.items("}")?.into_iter(), Vec::new());
+        let mut items = self.items("}")?.into_iter();
+        let mut entries = Vec::new();
         while let Some((line, key)) = items.next() {
             let (_, value) = items.next().ok_or_else(|| invalid(line, "a key in this map has no value"))?;
             let key = key.as_str().map_or_else(|| key.to_string(), String::from);
-            let qualified = namespace.filter(|_| !key.contains('/')).map(|it| format!("{it}/{key}"));
-            entries.push((qualified.unwrap_or(key), line, value));
+            let key = match namespace {
+                Some(namespace) if !key.contains('/') => format!("{namespace}/{key}"),
+                _ => key,
+            };
+            entries.push(MapEntry { key, line, value });
         }
         Ok(entries)
     }
 
     fn string(&mut self) -> Parsed<String> {
-        let (opened, mut units) = (self.line, Vec::new());
+        let opened = self.line;
+        // UTF-16, because a pair of `\u` escapes can make one character.
+        let mut units = Vec::new();
         loop {
             units.extend(self.until(|c| c == '"' || c == '\\').replace("\r\n", "\n").encode_utf16());
             if self.eat("\"") {
@@ -170,7 +191,8 @@ impl<'a> Reader<'a> {
                 Some(b't') => (2, Some(0x09)),
                 Some(b'b') => (2, Some(0x08)),
                 Some(b'f') => (2, Some(0x0c)),
-                other => (2, other.filter(|it| b"\"\\".contains(it)).map(|&it| it.into())),
+                Some(&byte @ (b'"' | b'\\')) => (2, Some(byte.into())),
+                _ => (2, None),
             };
             units.push(unit.ok_or_else(|| self.invalid("an escape is unknown: write \\\\ for a backslash"))?);
             self.advance(length);
@@ -188,7 +210,8 @@ impl<'a> Reader<'a> {
             ("u", hex) => u32::from_str_radix(hex, 16).ok().and_then(char::from_u32),
             _ => None,
         };
-        character.map(|it| it.to_string().into()).ok_or_else(|| self.invalid("a character is unknown"))
+        let character = character.ok_or_else(|| self.invalid("a character is unknown"))?;
+        Ok(character.to_string().into())
     }
 }
 

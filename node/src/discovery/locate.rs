@@ -1,6 +1,5 @@
 //! Which files under a PATH are manifests.
 
-use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,8 +11,12 @@ use super::{Inventory, Problem};
 pub const PROJECT_FILE: &str = "addon.toml";
 pub const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];
 
-pub struct File {
+/// A file that may describe addons.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ManifestFile {
     pub path: PathBuf,
+    /// `path` with its links resolved.
+    pub real_path: PathBuf,
     /// The same on every node that has this file, wherever its PATH is.
     pub name: String,
     /// What the manifest's relative paths start from.
@@ -50,7 +53,8 @@ pub fn is_document(path: &Path) -> bool {
     matches!(Format::of(path), Some(Format::Toml | Format::Edn))
 }
 
-pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<File> {
+/// The files under one PATH. The folders to watch, and any that cannot be read, are noted in `inventory`.
+pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<ManifestFile> {
     let mut search = Search { root: path, inventory, files: Vec::new() };
     search.watch_around(path);
     match fs::metadata(path) {
@@ -68,7 +72,7 @@ pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<File> {
 struct Search<'a> {
     root: &'a Path,
     inventory: &'a mut Inventory,
-    files: Vec<File>,
+    files: Vec<ManifestFile>,
 }
 
 impl Search<'_> {
@@ -86,49 +90,64 @@ impl Search<'_> {
     /// Adds the manifests of an addon project, if `folder` is one.
     fn project(&mut self, folder: &Path) -> bool {
         let is_project_file =
-            |path: &PathBuf| path.file_name().is_some_and(|it| it.eq_ignore_ascii_case(PROJECT_FILE));
+            |path: &PathBuf| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(PROJECT_FILE));
         let mut manifests: Vec<_> = self.entries(folder).into_iter().filter(is_project_file).collect();
         let mut is_project = !manifests.is_empty();
-        for inner in
-            PROJECT_FOLDERS.map(|inner| folder.join(inner)).into_iter().filter(|inner| inner.is_dir())
-        {
-            manifests.extend(self.entries(&inner).into_iter().filter(|path| is_document(path)));
-            is_project = true;
+        for inner in PROJECT_FOLDERS.map(|inner| folder.join(inner)) {
+            if inner.is_dir() {
+                manifests.extend(self.entries(&inner).into_iter().filter(|path| is_document(path)));
+                is_project = true;
+            }
         }
-        manifests.iter().for_each(|path| self.add(path));
+        for path in &manifests {
+            self.add(path);
+        }
         is_project
     }
 
     /// Sorted, and without the hidden files that editors and Kubernetes leave.
     fn entries(&mut self, folder: &Path) -> Vec<PathBuf> {
-        self.inventory.folders.extend(folder.canonicalize());
+        self.watch(folder);
         let listing =
             fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> =
-            listing.inspect_err(|error| self.failed(folder, error)).unwrap_or_default();
-        paths.retain(|path| {
-            !path.file_name().map(OsStr::as_encoded_bytes).is_some_and(|it| it.starts_with(b"."))
-        });
+        let mut paths: Vec<PathBuf> = match listing {
+            Ok(paths) => paths,
+            Err(error) => {
+                self.failed(folder, &error);
+                return Vec::new();
+            }
+        };
+        paths.retain(|path| !is_hidden(path));
         paths.sort();
         paths
     }
 
     fn add(&mut self, path: &Path) {
         self.watch_around(path);
-        let inside = path.strip_prefix(self.root).ok().filter(|inside| !inside.as_os_str().is_empty());
-        let name = inside
-            .map(Path::as_os_str)
-            .or(path.file_name())
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        self.files.push(File { path: path.to_owned(), name, folder: parent(path) });
+        let name = match path.strip_prefix(self.root) {
+            Ok(relative) if !relative.as_os_str().is_empty() => relative.as_os_str(),
+            _ => path.file_name().unwrap_or_default(),
+        };
+        self.files.push(ManifestFile {
+            path: path.to_owned(),
+            real_path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            name: name.to_string_lossy().into_owned(),
+            folder: parent(path),
+        });
     }
 
     /// Files and links are replaced more often than written, so their folders are what is watched.
     fn watch_around(&mut self, path: &Path) {
-        let target = path.canonicalize().ok().map(|target| parent(&target));
-        self.inventory.folders.extend(parent(path).canonicalize().into_iter().chain(target));
+        self.watch(&parent(path));
+        if let Ok(target) = path.canonicalize() {
+            self.watch(&parent(&target));
+        }
+    }
+
+    fn watch(&mut self, folder: &Path) {
+        if let Ok(folder) = folder.canonicalize() {
+            self.inventory.folders.insert(folder);
+        }
     }
 
     fn failed(&mut self, path: &Path, error: &io::Error) {
@@ -141,6 +160,10 @@ impl Search<'_> {
             hint,
         ));
     }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 fn parent(path: &Path) -> PathBuf {

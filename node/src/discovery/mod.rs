@@ -1,24 +1,30 @@
 //! From paths to manifests: finds the files, reads them, and follows their changes.
+//!
+//! ```text
+//! watch -> scan -> locate -> parse (cached by file, until its `inputs` change) -> static checks -> Inventory
+//! ```
 
 mod archive;
 mod edn;
+mod folder_watcher;
+mod inputs;
 mod locate;
+mod parse;
 mod problem;
-mod read;
 mod redact;
 mod saves;
+mod scan;
 mod server_list;
 #[cfg(test)]
 mod tests;
 mod this_node;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::manifest::Manifest;
-use crate::manifest::Severity;
+use crate::manifest::{Flaw, Manifest, Severity};
 use hivemesh_addon_sdk::{AddonId, Identity};
 use hivemesh_registry::Unreadable;
 pub use problem::Problem;
@@ -27,13 +33,16 @@ pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;
 
+/// The static checks of a manifest that need a backend. The caller supplies them.
+pub type BackendCheck = fn(&Manifest) -> Option<Flaw>;
+
 /// An addon that this node can offer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offering {
     pub identity: Arc<Identity>,
     /// The manifest's file, named without its folder. `None` for an addon that joined by itself.
     pub file: Option<String>,
-    /// The manifest, or why it cannot run here. Either way the addon keeps its place and its names.
+    /// The manifest, or why it cannot run here. Either way the addon keeps its load order and reserved names.
     pub manifest: Result<Arc<Manifest>, String>,
 }
 
@@ -44,19 +53,19 @@ pub struct Inventory {
     pub offerings: Vec<Offering>,
     pub unreadable: Unreadable,
     pub problems: Vec<Problem>,
-    /// Where a change can alter all this.
+    /// The folders to watch for changes.
     folders: BTreeSet<PathBuf>,
-    sources: HashMap<AddonId, Source>,
+    locations: HashMap<AddonId, ManifestLocation>,
 }
 
 /// Where an addon's manifest is, and the line of each of its keys.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Source {
+struct ManifestLocation {
     path: PathBuf,
     lines: HashMap<String, usize>,
 }
 
-impl Source {
+impl ManifestLocation {
     fn problem(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
         let problem = Problem::new(Severity::Error, &self.path, message, hint);
         Problem { line: self.lines.get(key).copied(), addon: Some(addon.clone()), ..problem }
@@ -66,39 +75,20 @@ impl Source {
 impl Inventory {
     /// An error at a key of an addon's manifest.
     pub fn problem_at(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
-        self.sources.get(addon).unwrap_or(&Source::default()).problem(addon, key, message, hint)
+        self.locations.get(addon).unwrap_or(&ManifestLocation::default()).problem(addon, key, message, hint)
     }
 }
 
 /// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
-pub fn scan(paths: &[PathBuf]) -> Inventory {
-    scan_after(paths, &HashMap::new())
+pub fn scan(paths: &[PathBuf], backend_check: BackendCheck) -> Inventory {
+    scan::Scanner::new(paths.to_vec(), backend_check).scan(&HashMap::new())
 }
 
-/// Of two files with one id, the one that had it `before` keeps it, and otherwise the first.
-fn scan_after(paths: &[PathBuf], before: &HashMap<AddonId, Source>) -> Inventory {
-    let (mut inventory, mut seen, mut found) = (Inventory::default(), BTreeSet::new(), Vec::new());
-    for (place, path) in paths.iter().enumerate() {
-        for file in locate::files(path, &mut inventory) {
-            if seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())) {
-                found.extend(read::offerings(&file, &mut inventory).into_iter().map(|it| (place, it)));
-            }
-        }
-    }
-    found.sort_by_key(|(_, (it, source))| {
-        before.get(&it.identity.id).is_none_or(|old| old.path != source.path)
+/// Publishes `inventory`, and wakes the receivers only if it differs from the last one.
+fn publish(sender: &tokio::sync::watch::Sender<Inventory>, inventory: Inventory) {
+    sender.send_if_modified(|current| {
+        let has_changed = *current != inventory;
+        *current = inventory;
+        has_changed
     });
-    let mut kept = BTreeMap::new();
-    for (place, (offering, source)) in found {
-        let id = offering.identity.id.clone();
-        if let Some(other) = inventory.sources.get(&id) {
-            let message = format!("the id {id} is already used by {}", other.path.display());
-            inventory.problems.push(source.problem(&id, "id", message, "give each addon its own id".into()));
-        } else {
-            inventory.sources.insert(id.clone(), source);
-            kept.insert((place, id), offering);
-        }
-    }
-    inventory.problems.sort_by(|a, b| a.file.cmp(&b.file));
-    Inventory { offerings: kept.into_values().collect(), ..inventory }
 }

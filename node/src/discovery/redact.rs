@@ -1,4 +1,4 @@
-//! The reason why a manifest is invalid is stored in the registry, where no text of its private keys may be.
+//! Removes private text from the reason why a manifest is invalid, because that reason is stored in the registry.
 
 use crate::manifest::{self, Document};
 use hivemesh_addon_sdk::Value;

@@ -12,8 +12,8 @@ use reqwest::Url;
 use crate::net::http_client::is_loopback;
 use crate::private;
 
-/// Names the server lists whose entries have led to this process.
-pub const LISTS_ABOVE: &str = "HIVEMESH_LISTS_ABOVE";
+/// The variable that holds a digest of each server list whose entries have led to this process.
+pub const PARENT_LISTS: &str = "HIVEMESH_LISTS_ABOVE";
 
 /// Unset under `check`, where there is no node.
 static THIS: OnceLock<ThisNode> = OnceLock::new();
@@ -24,10 +24,11 @@ pub struct ThisNode {
 }
 
 impl ThisNode {
-    /// Fails if one of `paths` is a server list whose own entry, by any wrapper, has started this process.
-    pub fn will_serve(self, paths: &[PathBuf]) -> Result<()> {
-        let above = env::var(LISTS_ABOVE).unwrap_or_default();
-        if let Some(list) = paths.iter().find(|path| above.contains(mark(path).as_str())) {
+    /// Records the node's settings for this process. Fails if one of `paths` is a server list whose own entry has
+    /// started this process, directly or through a wrapper.
+    pub fn install(self, paths: &[PathBuf]) -> Result<()> {
+        let parents = env::var(PARENT_LISTS).unwrap_or_default();
+        if let Some(list) = paths.iter().find(|path| parents.contains(path_digest(path).as_str())) {
             bail!(
                 "an entry of {} has started hivemesh itself on that list: disable the entry",
                 list.display()
@@ -38,19 +39,23 @@ impl ThisNode {
     }
 }
 
-fn mark(list: &Path) -> Digest {
+fn path_digest(list: &Path) -> Digest {
     Digest::of(list.canonicalize().as_deref().unwrap_or(list).as_os_str().as_encoded_bytes())
 }
 
-/// The value of [`LISTS_ABOVE`] for the servers of `list`.
-pub fn lists_down_to(list: &Path) -> String {
-    format!("{}{}", env::var(LISTS_ABOVE).unwrap_or_default(), mark(list))
+/// The value of [`PARENT_LISTS`] for the servers of `list`.
+pub fn parent_lists_with(list: &Path) -> String {
+    format!("{}{}", env::var(PARENT_LISTS).unwrap_or_default(), path_digest(list))
 }
 
 /// Where archives are unpacked, if this process is a node.
-pub fn archives() -> Option<Result<PathBuf>> {
-    let state = THIS.get()?.state_dir.clone().map_or_else(private::state_home, Ok);
-    Some(state.and_then(|folder| Ok(std::path::absolute(folder.join("archives"))?)))
+pub fn archive_folder() -> Result<Option<PathBuf>> {
+    let Some(node) = THIS.get() else { return Ok(None) };
+    let state_dir = match &node.state_dir {
+        Some(folder) => folder.clone(),
+        None => private::state_home()?,
+    };
+    Ok(Some(std::path::absolute(state_dir.join("archives"))?))
 }
 
 /// Whether a command, or a URL, plainly leads to hivemesh.
@@ -61,8 +66,8 @@ pub fn is_named_by(words: impl Iterator<Item = String>) -> bool {
         host.trim_matches(['[', ']']) == listen.ip().to_string()
             || (is_local && is_loopback(host) && !host.starts_with("127."))
     };
-    words.enumerate().any(|(place, word)| match Url::parse(&word) {
+    words.enumerate().any(|(index, word)| match Url::parse(&word) {
         Ok(url) => url.port() == Some(listen.port()) && url.host_str().is_some_and(is_here),
-        Err(_) => place == 0 && Path::new(&word).file_stem().is_some_and(|name| name == "hivemesh"),
+        Err(_) => index == 0 && Path::new(&word).file_stem().is_some_and(|name| name == "hivemesh"),
     })
 }

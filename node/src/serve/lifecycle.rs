@@ -63,7 +63,7 @@ impl Node {
         };
         self.web.api.registry.get_or_init(|| registry.clone());
 
-        let (mut inventory, follow_files) = discovery::watch(self.place.paths.clone());
+        let (mut inventory, follow_files) = discovery::watch(self.place.paths.clone(), crate::backend::flaw);
         if self.settings.dev.is_some() {
             inventory = discovery::counting_saves(inventory, self.place.paths.clone());
         }

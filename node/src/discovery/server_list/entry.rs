@@ -1,18 +1,20 @@
 //! One entry of a server list, as a manifest's keys.
 
+use std::io;
 use std::path::Path;
 
-use crate::manifest::{Document, Problem, Severity, expand_text, nearest};
+use crate::manifest::{Document, Problem, Severity, UnsetVariable, expand_text, nearest};
 use hivemesh_addon_sdk::{Value, json};
 use serde_json::Map;
 
+use super::ListedServer;
 use super::variables::{Variables, literal};
+use crate::discovery::inputs::Inputs;
 use crate::discovery::this_node;
-use crate::text_file::read_text;
 
-const READ: &[&str] = &["command", "args", "env", "envfile", "cwd", "url", "headers", "disabled"];
+const KNOWN_KEYS: &[&str] = &["command", "args", "env", "envfile", "cwd", "url", "headers", "disabled"];
 /// Keys that mean something only to a client. The transport is detected.
-const PASSED_OVER: &[&str] = &[
+const IGNORED_KEYS: &[&str] = &[
     "type",
     "transport",
     "transporttype",
@@ -24,21 +26,28 @@ const PASSED_OVER: &[&str] = &[
     "name",
 ];
 
-pub struct Entry<'a> {
+#[derive(Debug, thiserror::Error)]
+enum ReadEnvFileError {
+    #[error(transparent)]
+    Expand(#[from] UnsetVariable),
+    #[error(transparent)]
+    Read(#[from] io::Error),
+}
+
+pub struct EntryReader<'a> {
     pub name: &'a str,
     pub line: usize,
+    /// The path of the server list.
+    pub list: &'a Path,
     pub variables: &'a Variables<'a>,
+    pub inputs: &'a mut Inputs,
     pub problems: Vec<Problem>,
 }
 
-impl Entry<'_> {
-    pub fn read(mut self, id: String, value: Value, list: &Path) -> (Option<Document>, Vec<Problem>) {
-        let document = self.keys(id, value, list).map(|keys| {
-            let mut document = Document::default();
-            keys.into_iter().for_each(|(key, value)| document.push(key, self.line, value));
-            document
-        });
-        (document, self.problems)
+impl EntryReader<'_> {
+    pub fn read(mut self, id: String, value: Value) -> ListedServer {
+        let document = self.document(id, value);
+        ListedServer { document, problems: self.problems }
     }
 
     fn report(&mut self, severity: Severity, what: &str, hint: &str) {
@@ -46,74 +55,98 @@ impl Entry<'_> {
         self.problems.push(Problem { severity, ..problem });
     }
 
-    fn keys(&mut self, id: String, value: Value, list: &Path) -> Option<Vec<(&'static str, Value)>> {
+    /// `None` if the entry is left out.
+    fn document(&mut self, id: String, value: Value) -> Option<Document> {
         let Value::Object(members) = value else {
             self.report(Severity::Warning, "is not an object", "it is left out");
             return None;
         };
         let set = members.into_iter().filter(|(_, value)| !value.is_null());
         let mut members: Map<_, _> = set.map(|(key, value)| (key.to_lowercase(), value)).collect();
-        let mut says = |key, word: &str| {
-            members.remove(key).is_some_and(|it| it.to_string().trim_matches('"').eq_ignore_ascii_case(word))
-        };
-        if says("disabled", "true") || says("enabled", "false") {
+        if take_flag(&mut members, "disabled") == Some(true)
+            || take_flag(&mut members, "enabled") == Some(false)
+        {
             return None;
         }
 
+        let mut document = Document::default();
         let prefix = literal(if self.name.is_empty() { &id } else { self.name });
-        let mut keys = vec![("id", id.into()), ("type", json!("mcp-bridge")), ("prefix", prefix.into())];
-        keys.extend(
-            ["description", "version"].into_iter().filter_map(|key| Some((key, members.remove(key)?))),
-        );
+        document.push("id", self.line, id.into());
+        document.push("type", self.line, json!("mcp-bridge"));
+        document.push("prefix", self.line, prefix.into());
+        for key in ["description", "version"] {
+            if let Some(value) = members.remove(key) {
+                document.push(key, self.line, value);
+            }
+        }
+
         let mut take = |key: &str| members.remove(key).map(|value| self.variables.rewrite(value));
         let url = ["url", "serverurl", "httpurl"].into_iter().find_map(&mut take);
-        let [command, args, cwd, env, env_file, headers] =
-            ["command", "args", "cwd", "env", "envfile", "headers"].map(take);
-        let command = command.filter(|it| it != "").map(|command| self.command(command, args));
+        let command = take("command");
+        let args = take("args");
+        let cwd = take("cwd");
+        let env = take("env");
+        let env_file = take("envfile");
+        let headers = take("headers");
+
+        let command = command.filter(|command| command != "").map(|command| self.command(command, args));
         let words = command.iter().filter_map(Value::as_array).flatten().chain(&url);
-        if this_node::is_named_by(words.filter_map(Value::as_str).map(|it| expanded(it).unwrap_or_default()))
-        {
+        let words = words.filter_map(Value::as_str).map(|word| expanded(word).unwrap_or_default());
+        if this_node::is_named_by(words) {
             self.report(Severity::Warning, "is hivemesh itself", "it is left out, or it would start a loop");
             return None;
         }
-        match command {
-            Some(command) => {
-                keys.extend([("command", command), ("env", self.environment(env, env_file, list))]);
-                keys.extend(cwd.map(|cwd| ("cwd", cwd)));
+        if let Some(command) = command {
+            document.push("command", self.line, command);
+            document.push("env", self.line, self.environment(env, env_file));
+            if let Some(cwd) = cwd {
+                document.push("cwd", self.line, cwd);
             }
-            None => keys.extend(headers.map(|headers| ("headers", headers))),
+        } else if let Some(headers) = headers {
+            document.push("headers", self.line, headers);
         }
-        keys.extend(url.filter(|it| it != "").map(|url| ("url", url)));
+        if let Some(url) = url
+            && url != ""
+        {
+            document.push("url", self.line, url);
+        }
 
-        for key in members.keys().filter(|key| !PASSED_OVER.contains(&key.as_str())) {
-            let hint = nearest(key, READ.iter().copied()).map(|near| format!("did you mean `{near}`?"));
-            let hint = hint.as_deref().unwrap_or("it is ignored");
-            self.report(Severity::Warning, &format!("has the unknown key `{key}`"), hint);
+        for key in members.keys().filter(|key| !IGNORED_KEYS.contains(&key.as_str())) {
+            let hint = match nearest(key, KNOWN_KEYS.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "it is ignored".to_owned(),
+            };
+            self.report(Severity::Warning, &format!("has the unknown key `{key}`"), &hint);
         }
-        Some(keys)
+        Some(document)
     }
 
-    /// Cursor also takes a whole command line as `command`.
-    fn command(&self, command: Value, args: Option<Value>) -> Value {
-        let args =
-            args.map(|args| args.as_array().cloned().unwrap_or_else(|| vec![args])).unwrap_or_default();
+    /// The program and its arguments as one list. Cursor also takes a whole command line as `command`.
+    fn command(&mut self, command: Value, args: Option<Value>) -> Value {
+        let args = match args {
+            Some(Value::Array(args)) => args,
+            Some(single) => vec![single],
+            None => Vec::new(),
+        };
         let Some(line) = command.as_str().map(str::trim) else { return json!([command]) };
-        let line =
-            line.strip_prefix("~/").map_or_else(|| line.to_owned(), |rest| format!("${{HOME}}/{rest}"));
-        let is_file = expanded(&line).is_ok_and(|path| self.variables.workspace.join(path).is_file());
-        match shlex::split(&line).filter(|_| args.is_empty() && !is_file) {
-            Some(words) => words.into(),
-            None => [line.into()].into_iter().chain(args).collect::<Vec<Value>>().into(),
+        let line = match line.strip_prefix("~/") {
+            Some(rest) => format!("${{HOME}}/{rest}"),
+            None => line.to_owned(),
+        };
+        if args.is_empty()
+            && !expanded(&line).is_ok_and(|path| self.inputs.is_file(self.variables.workspace.join(path)))
+            && let Some(words) = shlex::split(&line)
+        {
+            return words.into();
         }
+        std::iter::once(Value::from(line)).chain(args).collect()
     }
 
-    /// `env` over the lines of `envFile`, and the mark by which a node that this list starts knows it.
-    fn environment(&mut self, env: Option<Value>, file: Option<Value>, list: &Path) -> Value {
+    /// The variables of `envFile`, then `env`, then the one that lets a node detect that this list started it.
+    fn environment(&mut self, env: Option<Value>, file: Option<Value>) -> Value {
         let mut all = Map::new();
         if let Some(name) = file.as_ref().and_then(Value::as_str) {
-            let path = expanded(name).map_err(|name| format!("the variable {name} is not set"));
-            let read = |path| read_text(&self.variables.workspace.join(path)).map_err(|it| it.to_string());
-            match path.and_then(read) {
+            match self.read_env_file(name) {
                 Ok(text) => all.extend(text.lines().filter_map(assignment)),
                 Err(why) => {
                     let what = format!("has an `envFile` that cannot be read: {why}");
@@ -126,21 +159,44 @@ impl Entry<'_> {
             Some(malformed) => return malformed,
             None => {}
         }
-        all.insert(this_node::LISTS_ABOVE.to_owned(), this_node::lists_down_to(list).into());
+        all.insert(this_node::PARENT_LISTS.to_owned(), this_node::parent_lists_with(self.list).into());
         all.into()
+    }
+
+    fn read_env_file(&mut self, name: &str) -> Result<String, ReadEnvFileError> {
+        let path = self.variables.workspace.join(expanded(name)?);
+        Ok(self.inputs.read_text(&path)?)
     }
 }
 
-fn expanded(text: &str) -> Result<String, String> {
+/// Removes a member, and reads it as a boolean that may be in quotes and in any letter case.
+fn take_flag(members: &mut Map<String, Value>, key: &str) -> Option<bool> {
+    members.remove(key)?.to_string().trim_matches('"').to_ascii_lowercase().parse().ok()
+}
+
+fn expanded(text: &str) -> Result<String, UnsetVariable> {
     expand_text(text, &|name| std::env::var(name).ok(), &mut Vec::new())
 }
 
 /// A line of a `.env` file.
 fn assignment(line: &str) -> Option<(String, Value)> {
     let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-    let value = value.trim();
-    let quoted = ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.rsplit_once(quote));
-    let value =
-        quoted.or(value.split_once(" #").map(|(it, rest)| (it.trim_end(), rest))).map_or(value, |it| it.0);
-    (!name.starts_with('#')).then(|| (name.trim().to_owned(), literal(value).into()))
+    if name.starts_with('#') {
+        return None;
+    }
+    Some((name.trim().to_owned(), literal(without_quotes_or_comment(value.trim())).into()))
+}
+
+fn without_quotes_or_comment(value: &str) -> &str {
+    for quote in ['"', '\''] {
+        if let Some(rest) = value.strip_prefix(quote)
+            && let Some((quoted, _)) = rest.rsplit_once(quote)
+        {
+            return quoted;
+        }
+    }
+    match value.split_once(" #") {
+        Some((before_comment, _)) => before_comment.trim_end(),
+        None => value,
+    }
 }

@@ -4,7 +4,7 @@ mod entry;
 mod variables;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::{AddonId, Value};
@@ -12,19 +12,27 @@ use hivemesh_registry::Digest;
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 
-use self::entry::Entry;
+use self::entry::EntryReader;
 use self::variables::Variables;
+use super::inputs::Inputs;
+use super::locate::ManifestFile;
+use crate::text_file::LineIndex;
 
 const HINT: &str = r#"a server list looks like {"mcpServers": {"NAME": {"command": "npx", "args": []}}}"#;
 
 pub struct ServerList {
     /// The project that the list belongs to, where its servers run.
     pub workspace: PathBuf,
-    /// Each entry's manifest, unless it is left out, and what is wrong with the entry.
-    pub servers: Vec<(Option<Document>, Vec<Problem>)>,
+    pub servers: Vec<ListedServer>,
 }
 
-pub fn read(text: &str, path: &Path, folder: &Path) -> Result<ServerList, Problem> {
+pub struct ListedServer {
+    /// The entry as a manifest, unless it is left out.
+    pub document: Option<Document>,
+    pub problems: Vec<Problem>,
+}
+
+pub fn read(text: &str, file: &ManifestFile, inputs: &mut Inputs) -> Result<ServerList, Problem> {
     let tree =
         jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default()).map_err(|error| {
             Problem::error(error.line_display(), format!("invalid JSON: {}", error.kind()), HINT)
@@ -39,29 +47,48 @@ pub fn read(text: &str, path: &Path, folder: &Path) -> Result<ServerList, Proble
         return Err(no_list());
     }
 
-    let is_settings = folder.ends_with(".vscode") || folder.ends_with(".cursor");
-    let workspace = folder.parent().filter(|_| is_settings).unwrap_or(folder).to_owned();
-    let inputs = top.take("inputs").map(|it| Value::from(it.value)).unwrap_or_default();
-    let variables = Variables { workspace: &workspace, inputs: &inputs };
-    let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-    // Of a repeated name the last counts, as it does for the clients.
-    let entries: BTreeMap<_, _> = (lists.into_iter().flat_map(|list| list.properties))
-        .map(|it| (breaks.partition_point(|&at| at < it.start()) + 1, it))
-        .map(|(line, it)| (it.name.into_string(), (line, it.value)))
-        .collect();
-    let mut uses = HashMap::<_, usize>::new();
-    entries.keys().for_each(|name| *uses.entry(slug(name)).or_default() += 1);
+    let is_settings = file.folder.ends_with(".vscode") || file.folder.ends_with(".cursor");
+    let workspace = match file.folder.parent() {
+        Some(project) if is_settings => project.to_owned(),
+        _ => file.folder.clone(),
+    };
+    let prompts = top.take("inputs").map(|property| Value::from(property.value)).unwrap_or_default();
+    let variables = Variables { workspace: &workspace, inputs: &prompts };
 
-    let servers = entries.into_iter().map(|(name, (line, value))| {
-        let id = match slug(&name) {
-            slug if slug == name || (!slug.is_empty() && uses[&slug] == 1) => slug,
-            slug => format!("{slug:.100}-{:.8}", Digest::of(name.as_bytes())),
+    let lines = LineIndex::new(text);
+    // Of a repeated name the last counts, as it does for the clients.
+    let mut entries = BTreeMap::new();
+    for property in lists.into_iter().flat_map(|list| list.properties) {
+        let line = lines.line_at(property.start());
+        entries.insert(property.name.into_string(), (line, property.value));
+    }
+    let mut slug_counts = HashMap::new();
+    for name in entries.keys() {
+        *slug_counts.entry(slug(name)).or_default() += 1;
+    }
+
+    let mut servers = Vec::new();
+    for (name, (line, value)) in entries {
+        let reader = EntryReader {
+            name: &name,
+            line,
+            list: &file.path,
+            variables: &variables,
+            inputs,
+            problems: Vec::new(),
         };
-        let id = if id.is_empty() || id.starts_with('-') { format!("server{id}") } else { id };
-        Entry { name: &name, line, variables: &variables, problems: Vec::new() }.read(id, value.into(), path)
-    });
-    let servers = servers.collect();
+        servers.push(reader.read(addon_id(&name, &slug_counts), value.into()));
+    }
     Ok(ServerList { workspace, servers })
+}
+
+/// The name's slug. A digest of the name is added if the slug is empty or another name has it too.
+fn addon_id(name: &str, slug_counts: &HashMap<String, usize>) -> String {
+    let mut id = slug(name);
+    if id != name && (id.is_empty() || slug_counts[&id] > 1) {
+        id = format!("{id:.100}-{:.8}", Digest::of(name.as_bytes()));
+    }
+    if id.is_empty() || id.starts_with('-') { format!("server{id}") } else { id }
 }
 
 /// As much of a name as an id can hold.

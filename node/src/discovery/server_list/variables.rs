@@ -40,7 +40,12 @@ impl Variables<'_> {
     }
 
     fn variable(&self, inside: &str) -> String {
-        match inside.split_once(':').filter(|(_, name)| !name.starts_with('-')).unwrap_or((inside, "")) {
+        let (kind, argument) = match inside.split_once(':') {
+            // `:-` begins a default, not an argument.
+            Some((kind, argument)) if !argument.starts_with('-') => (kind, argument),
+            _ => (inside, ""),
+        };
+        match (kind, argument) {
             ("workspaceFolder" | "workspaceRoot", _) => literal(&self.workspace.to_string_lossy()),
             ("workspaceFolderBasename", _) => {
                 literal(&self.workspace.file_name().unwrap_or_default().to_string_lossy())
@@ -50,7 +55,8 @@ impl Variables<'_> {
             ("env", name) => format!("${{{name}}}"),
             ("input", id) => {
                 let input = self.inputs.as_array().into_iter().flatten().find(|input| input["id"] == id);
-                let default = input.and_then(|input| input["default"].as_str()).map(|it| format!(":-{it}"));
+                let default =
+                    input.and_then(|input| input["default"].as_str()).map(|default| format!(":-{default}"));
                 let name = id.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
                 format!("${{INPUT_{name}{}}}", default.unwrap_or_default())
             }

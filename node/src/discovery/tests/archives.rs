@@ -7,7 +7,7 @@ use zip::write::SimpleFileOptions;
 use super::*;
 use crate::discovery::archive::Archive;
 
-fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
+pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, content) in entries {
         writer.start_file(*name, SimpleFileOptions::default()).unwrap();
@@ -34,9 +34,10 @@ fn the_manifests_of_a_jar_or_a_zipped_folder_count_and_a_bad_one_spoils_no_other
 
 #[test]
 fn an_archive_past_a_limit_or_with_a_way_out_is_refused() {
-    let (root, good) = (tempfile::tempdir().unwrap(), manifest("a"));
+    let root = tempfile::tempdir().unwrap();
+    let good = manifest("a");
     let mut huge = zip(&[("addon.toml", &good), ("data", "")]);
-    let directory_entry = huge.windows(4).rposition(|it| it == b"PK\x01\x02").unwrap();
+    let directory_entry = huge.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap();
     huge[directory_entry + 24..][..4].copy_from_slice(&(2u32 << 30).to_le_bytes());
     let mut linked = ZipWriter::new_append(Cursor::new(zip(&[("addon.toml", &good)]))).unwrap();
     linked.add_symlink("out", "..", SimpleFileOptions::default()).unwrap();
@@ -72,7 +73,8 @@ proptest! {
 
     #[test]
     fn a_damaged_archive_never_gives_another_manifest(at: prop::sample::Index, flip in 1..=255u8) {
-        let (root, mut archive) = (tempfile::tempdir().unwrap(), zip(&[("addon.toml", &manifest("whole"))]));
+        let root = tempfile::tempdir().unwrap();
+        let mut archive = zip(&[("addon.toml", &manifest("whole"))]);
         *at.get_mut(&mut archive) ^= flip;
         let inventory = scan_file(root.path(), "a.zip", archive);
         prop_assert!(matches!(ids(&inventory)[..], [] | ["whole"]));

@@ -57,10 +57,11 @@ fn printed(value: &Value, gap: &str) -> String {
     match value {
         Value::Null => "nil".to_owned(),
         Value::Array(items) => {
-            format!("[{}]", items.iter().map(|it| printed(it, gap) + gap).collect::<String>())
+            format!("[{}]", items.iter().map(|item| printed(item, gap) + gap).collect::<String>())
         }
         Value::Object(members) => {
-            let members = members.iter().map(|(key, it)| format!(":{key}{gap}{}{gap}", printed(it, gap)));
+            let members =
+                members.iter().map(|(key, member)| format!(":{key}{gap}{}{gap}", printed(member, gap)));
             format!("{{{}}}", members.collect::<String>())
         }
         other => other.to_string(),
@@ -77,7 +78,7 @@ fn values() -> impl Strategy<Value = Value> {
     leaf.prop_recursive(4, 32, 4, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::btree_map("[a-z][a-z/-]{0,4}", inner, 0..4).prop_map(|it| json!(it)),
+            prop::collection::btree_map("[a-z][a-z/-]{0,4}", inner, 0..4).prop_map(|members| json!(members)),
         ]
     })
 }

@@ -1,11 +1,17 @@
 mod archives;
+mod caching;
 mod edn_manifests;
 mod server_lists;
 
 use std::fs;
 use std::path::Path;
 
+use super::scan::Scanner;
 use super::*;
+
+fn scan(paths: &[PathBuf]) -> Inventory {
+    super::scan(paths, |_| None)
+}
 
 fn write(root: &Path, name: &str, content: impl AsRef<[u8]>) {
     let path = root.join(name);
@@ -47,7 +53,7 @@ fn a_copy_does_not_take_the_id_of_the_file_that_has_it() {
     write(root.path(), "b.toml", manifest("b"));
     let before = scan(&paths);
     write(root.path(), "a.toml", manifest("b"));
-    let after = scan_after(&paths, &before.sources);
+    let after = Scanner::new(paths.to_vec(), |_| None).scan(&before.locations);
     assert!(after.offerings == before.offerings && after.problems[0].file.ends_with("a.toml"), "{after:?}");
 }
 
@@ -67,7 +73,7 @@ fn bad_files_are_reported_by_line_and_spoil_no_other() {
         "d.toml: cannot be read: line 2 is not UTF-8",
     ];
     assert!(
-        problems.len() == 3 && problems.iter().zip(expected).all(|(problem, it)| problem.contains(it)),
+        problems.len() == 3 && problems.iter().zip(expected).all(|(problem, text)| problem.contains(text)),
         "{problems:?}"
     );
     assert_eq!(inventory.unreadable.files, ["c.toml", "d.toml"].map(String::from).into());

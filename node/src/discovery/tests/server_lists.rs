@@ -3,14 +3,14 @@ use hivemesh_addon_sdk::json;
 
 use super::*;
 
-fn server(inventory: &Inventory, place: usize) -> Server {
-    let source = inventory.offerings[place].manifest.as_ref().unwrap().source.clone();
+fn server(inventory: &Inventory, index: usize) -> Server {
+    let source = inventory.offerings[index].manifest.as_ref().unwrap().source.clone();
     let Source::Bridge(Bridge { server, .. }) = source else { panic!("{source:?}") };
     server
 }
 
-fn program(inventory: &Inventory, place: usize) -> Program {
-    let Server::Stdio(program) = server(inventory, place) else { panic!() };
+pub fn program(inventory: &Inventory, index: usize) -> Program {
+    let Server::Stdio(program) = server(inventory, index) else { panic!() };
     program
 }
 
@@ -50,7 +50,8 @@ fn the_clients_variables_and_env_files_are_understood() {
         },
     });
     let inventory = scan_file(root.path(), "app/.vscode/mcp.json", list.to_string());
-    let (program, workspace) = (program(&inventory, 0), root.path().join("app"));
+    let program = program(&inventory, 0);
+    let workspace = root.path().join("app");
     let path = std::env::var("PATH").unwrap();
     assert_eq!(program.args, [workspace.join("x").to_str().unwrap(), "app", &path, "given", "c"]);
     assert_eq!(["A", "B", "C"].map(|name| &*program.env[name]), ["1 # ${B}", "2", "3"]);
@@ -65,8 +66,10 @@ fn any_name_gives_an_id_of_its_own_and_is_the_prefix() {
     let servers: serde_json::Value = names.iter().map(|name| (*name, json!({"command": "sh"}))).collect();
     let inventory = scan_file(root.path(), "mcp.json", json!({"mcpServers": servers}).to_string());
     assert_eq!(inventory.problems, []);
-    let prefixes =
-        inventory.offerings.iter().map(|it| it.manifest.as_ref().unwrap().prefix.as_deref().unwrap());
+    let prefixes = inventory
+        .offerings
+        .iter()
+        .map(|offering| offering.manifest.as_ref().unwrap().prefix.as_deref().unwrap());
     assert_eq!(prefixes.collect::<BTreeSet<_>>(), names.into());
     assert!(["My-Server", "a-b", "io-github-x"].iter().all(|id| ids(&inventory).contains(id)));
 }

@@ -1,0 +1,202 @@
+//! From one file to the addons that it describes.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use hivemesh_addon_sdk::Identity;
+use tempfile::TempDir;
+
+use super::archive::{Archive, ArchivedManifest};
+use super::inputs::Inputs;
+use super::locate::{Format, ManifestFile};
+use super::redact::PrivateText;
+use super::{ManifestLocation, Problem, edn, server_list, this_node};
+use crate::manifest::{self, Document, Manifest, Reading, Severity};
+use crate::text_file::decode;
+
+/// The keys that can name a file beside the manifest.
+const KEYS_NAMING_FILES: &[&str] = &["command", "tools", "openapi", "descriptor-set"];
+
+#[derive(Default)]
+pub struct ParsedFile {
+    pub items: Vec<ParsedItem>,
+    pub inputs: Inputs,
+    /// Where an archive was unpacked, if this process is not a node. It is deleted on drop.
+    scratch: Option<TempDir>,
+}
+
+/// One manifest of a file, or one entry of a server list.
+pub enum ParsedItem {
+    Addon(ParsedAddon),
+    /// It is not known which addon it describes.
+    Unreadable(Vec<Problem>),
+    /// An entry of a server list that is left out.
+    Skipped(Vec<Problem>),
+}
+
+pub struct ParsedAddon {
+    pub identity: Arc<Identity>,
+    /// `None` if the manifest has errors.
+    pub manifest: Option<Arc<Manifest>>,
+    pub problems: Vec<manifest::Problem>,
+    pub origin: Origin,
+    pub location: ManifestLocation,
+    pub private_text: PrivateText,
+}
+
+/// The file that a manifest is in.
+#[derive(Clone)]
+pub struct Origin {
+    path: PathBuf,
+    /// The manifest's own path, if the file is an archive.
+    in_archive: Option<PathBuf>,
+}
+
+impl Origin {
+    /// Adds the file to a problem that has only a line.
+    pub fn locate(&self, problem: manifest::Problem) -> Problem {
+        let message = match &self.in_archive {
+            Some(inner) => format!("in {}: {}", inner.display(), problem.message),
+            None => problem.message,
+        };
+        Problem {
+            line: Some(problem.line),
+            ..Problem::new(problem.severity, &self.path, message, problem.hint)
+        }
+    }
+
+    fn locate_all(&self, problems: Vec<manifest::Problem>) -> Vec<Problem> {
+        problems.into_iter().map(|problem| self.locate(problem)).collect()
+    }
+}
+
+pub fn parse(file: &ManifestFile) -> ParsedFile {
+    let format = Format::of(&file.path).unwrap_or(Format::Toml);
+    let origin = Origin { path: file.path.clone(), in_archive: None };
+    let mut parser = FileParser { file, format, origin, parsed: ParsedFile::default() };
+    let outcome = match format {
+        Format::Toml | Format::Edn => parser.single_manifest(),
+        Format::ServerList => parser.server_list(),
+        Format::Archive => parser.archive(),
+    };
+    let mut parsed = parser.parsed;
+    if let Err(error) = outcome {
+        let hint = match format {
+            Format::Archive => "see Archives in docs/existing-files.md",
+            _ => "a manifest is UTF-8 text",
+        };
+        let problem = Problem::new(Severity::Error, &file.path, format!("cannot be read: {error:#}"), hint);
+        parsed.items.push(ParsedItem::Unreadable(vec![problem]));
+        // The cause may be temporary, such as a full disk.
+        parsed.inputs.invalidate();
+    }
+    parsed
+}
+
+fn parse_document(path: &Path, text: &str) -> Result<Document, manifest::Problem> {
+    if Format::of(path) == Some(Format::Edn) { edn::document(text) } else { Document::from_toml(text) }
+}
+
+fn parse_archived(archived: &ArchivedManifest) -> Result<Document, manifest::Problem> {
+    match decode(&archived.bytes) {
+        Ok(text) => parse_document(&archived.path, &text),
+        Err(error) => Err(manifest::Problem::error(1, error.to_string(), "save it as UTF-8")),
+    }
+}
+
+fn names_files(document: &Document) -> bool {
+    document.iter().any(|(key, _, _)| KEYS_NAMING_FILES.contains(&key))
+}
+
+struct FileParser<'a> {
+    file: &'a ManifestFile,
+    format: Format,
+    /// Of the manifest that is being parsed.
+    origin: Origin,
+    parsed: ParsedFile,
+}
+
+impl FileParser<'_> {
+    fn single_manifest(&mut self) -> Result<()> {
+        let text = self.parsed.inputs.read_text(&self.file.path)?;
+        match parse_document(&self.file.path, &text) {
+            Ok(document) => self.add_manifest(document, Vec::new(), &self.file.folder),
+            Err(problem) => self.add_unreadable(vec![problem]),
+        }
+        Ok(())
+    }
+
+    fn server_list(&mut self) -> Result<()> {
+        let text = self.parsed.inputs.read_text(&self.file.path)?;
+        let list = match server_list::read(&text, self.file, &mut self.parsed.inputs) {
+            Ok(list) => list,
+            Err(problem) => {
+                self.add_unreadable(vec![problem]);
+                return Ok(());
+            }
+        };
+        for server in list.servers {
+            match server.document {
+                Some(document) => self.add_manifest(document, server.problems, &list.workspace),
+                None => self.parsed.items.push(ParsedItem::Skipped(self.origin.locate_all(server.problems))),
+            }
+        }
+        Ok(())
+    }
+
+    fn archive(&mut self) -> Result<()> {
+        self.parsed.inputs.add_archive(&self.file.path);
+        let mut archive = Archive::open(&self.file.path)?;
+        let manifests = archive.manifests()?;
+        let documents: Vec<_> = manifests.iter().map(parse_archived).collect();
+        let needs_files = documents.iter().flatten().any(names_files);
+        let root = if needs_files { self.unpack(&mut archive)? } else { self.file.folder.clone() };
+        for (archived, document) in manifests.into_iter().zip(documents) {
+            let path = root.join(&archived.path);
+            self.origin.in_archive = Some(archived.path);
+            match document {
+                Ok(document) => self.add_manifest(document, Vec::new(), path.parent().unwrap_or(&root)),
+                Err(problem) => self.add_unreadable(vec![problem]),
+            }
+        }
+        Ok(())
+    }
+
+    fn unpack(&mut self, archive: &mut Archive) -> Result<PathBuf> {
+        let parent = match this_node::archive_folder()? {
+            Some(folder) => folder,
+            None => self.parsed.scratch.insert(tempfile::tempdir()?).path().to_owned(),
+        };
+        let folder = archive.unpack(&parent)?;
+        self.parsed.inputs.add_folder(&folder);
+        Ok(folder)
+    }
+
+    fn add_unreadable(&mut self, problems: Vec<manifest::Problem>) {
+        self.parsed.items.push(ParsedItem::Unreadable(self.origin.locate_all(problems)));
+    }
+
+    /// `problems` are those that were found before the document was made.
+    fn add_manifest(&mut self, document: Document, mut problems: Vec<manifest::Problem>, folder: &Path) {
+        let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
+        let private_text = PrivateText::of(&document);
+        let Reading { identity, manifest, problems: more_problems } =
+            Manifest::read(document, folder, &|name| env::var(name).ok());
+        problems.extend(more_problems);
+        let Some(identity) = identity else {
+            self.add_unreadable(problems);
+            return;
+        };
+        let listed = self.format == Format::ServerList;
+        self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
+            identity: Arc::new(identity),
+            manifest: manifest.map(|manifest| Arc::new(Manifest { listed, ..manifest })),
+            problems,
+            origin: self.origin.clone(),
+            location: ManifestLocation { path: self.file.path.clone(), lines },
+            private_text,
+        }));
+    }
+}
