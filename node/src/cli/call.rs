@@ -11,7 +11,9 @@ use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
 use super::client::{Client, Connection};
-use super::print::{self, Progress};
+use super::exit_code;
+use super::print;
+use super::progress::Progress;
 use crate::admin::report::Tools;
 use crate::mcp::headers::{self, Mirrored};
 use crate::mcp::lines::Line;
@@ -42,28 +44,30 @@ impl Call {
             .unwrap_or(Json::EMPTY_OBJECT);
         let arguments = match arguments(&self.arguments, &schema.parse().unwrap_or_default()) {
             Ok(arguments) => arguments,
-            Err(mistake) => {
-                eprintln!("error: {}", print::plain(&format!("{mistake:#}")));
-                return Ok(ExitCode::from(2));
+            Err(error) => {
+                print::error(&error);
+                return Ok(ExitCode::from(exit_code::USAGE));
             }
         };
         let progress = RefCell::default();
         let result = tokio::select! {
             result = self.send(&client, arguments, &schema, &progress) => result?,
-            never = self.count_seconds(&progress) => never,
+            never = self.show_elapsed_time(&progress) => never,
         };
         drop(progress);
         if result.string("resultType").as_deref() == Some("input_required") {
             bail!("{} has questions for its client; call it from an MCP client", self.tool);
         }
-        match self.connection.json {
-            true => print::raw(result.to_json()),
-            false => print_content(&result),
+        if self.connection.json {
+            print::raw(result.to_json());
+        } else {
+            print_content(&result);
         }
-        Ok(ExitCode::from(u8::from(hivemesh_addon_sdk::Reply::Complete(result).is_failure())))
+        Ok(exit_code::failure_if(hivemesh_addon_sdk::Reply::Complete(result).is_failure()))
     }
 
-    async fn count_seconds<T>(&self, progress: &RefCell<Progress>) -> T {
+    /// Shows the elapsed time each second. It never returns.
+    async fn show_elapsed_time<T>(&self, progress: &RefCell<Progress>) -> T {
         let began = Instant::now();
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -91,27 +95,31 @@ impl Call {
         ];
         let mut all: HeaderMap =
             fixed.into_iter().map(|(name, value)| (name, headers::encode(value))).collect();
-        Mirrored::all_in(schema)
-            .unwrap_or_default()
-            .iter()
-            .for_each(|mark| mark.write(Some(&arguments), &mut all));
-        let about = json!({meta::VERSION: Revision::MODERN.as_str(), meta::CAPABILITIES: {}, meta::PROGRESS_TOKEN: 1, meta::LOG_LEVEL: "info"});
+        for mirrored in Mirrored::all_in(schema).unwrap_or_default().iter() {
+            mirrored.write(Some(&arguments), &mut all);
+        }
+        let request_meta = json!({
+            meta::VERSION: Revision::MODERN.as_str(),
+            meta::CAPABILITIES: {},
+            meta::PROGRESS_TOKEN: 1,
+            meta::LOG_LEVEL: "info",
+        });
         let params = Object::new()
             .with("name", Json::of(&self.tool))
             .with("arguments", arguments)
-            .with("_meta", about);
+            .with("_meta", request_meta);
         let response = client
             .send(client.post("mcp").headers(all).body(mcp::request(&Json::of(&1), METHOD, &params)))
             .await?;
 
         if !sse::is_stream(&response) {
-            return show(Line::Whole(response.bytes().await?), progress).context("the answer is not MCP")?;
+            return handle_message(Line::Whole(response.bytes().await?), progress)
+                .context("the answer is not MCP")?;
         }
         let mut events = EventStream::new(response, Intake::new(Account::unlimited()));
         loop {
-            if let Some(outcome) =
-                show(events.next().await.context("the node hung up without an answer")?.data, progress)
-            {
+            let event = events.next().await.context("the node hung up without an answer")?;
+            if let Some(outcome) = handle_message(event.data, progress) {
                 return outcome;
             }
         }
@@ -119,7 +127,7 @@ impl Call {
 }
 
 /// Prints a notification, or returns the outcome.
-fn show(message: Line, progress: &RefCell<Progress>) -> Option<Result<Object>> {
+fn handle_message(message: Line, progress: &RefCell<Progress>) -> Option<Result<Object>> {
     let Line::Whole(text) = message else { return None };
     let params: Value = match Message::parse(&text).ok()? {
         Message::Response { outcome, .. } => return Some(outcome.map_err(|error| anyhow!(error.message))),
@@ -127,7 +135,9 @@ fn show(message: Line, progress: &RefCell<Progress>) -> Option<Result<Object>> {
             params.to_json().parse().ok()?
         }
     };
-    let text = |key: &str| params.get(key).map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+    let text = |key: &str| {
+        params.get(key).map(|value| value.as_str().map_or_else(|| value.to_string(), String::from))
+    };
     let note = match (text("progress"), text("total")) {
         (Some(done), Some(total)) => {
             format!("progress: {done} of {total} {}", text("message").unwrap_or_default())
@@ -157,7 +167,9 @@ fn print_content(result: &Object) {
             _ => print::line(block.to_json()),
         }
     }
-    if let Some(content) = result.get("structuredContent").filter(|_| blocks.is_empty()) {
+    if blocks.is_empty()
+        && let Some(content) = result.get("structuredContent")
+    {
         print::line(content);
     }
 }
@@ -180,8 +192,11 @@ fn arguments(words: &[String], schema: &Value) -> Result<Json> {
         if members.get(key).is_some() {
             bail!("`{key}` is given twice; for a list, write {key}='[\"a\", \"b\"]'");
         }
-        let typed = Json::from_text(text.to_owned()).ok().filter(|_| !takes_text(&schema["properties"][key]));
-        members.set(key.to_owned(), typed.unwrap_or_else(|| Json::of(text)));
+        let value = match Json::from_text(text.to_owned()) {
+            Ok(json) if !takes_text(&schema["properties"][key]) => json,
+            _ => Json::of(text),
+        };
+        members.set(key.to_owned(), value);
     }
     Ok(members.into())
 }
@@ -191,7 +206,7 @@ fn takes_text(schema: &Value) -> bool {
     let among =
         |key: &str, test: fn(&Value) -> bool| schema[key].as_array().is_some_and(|all| all.iter().any(test));
     schema["type"] == "string"
-        || among("type", |it| it == "string")
+        || among("type", |kind| kind == "string")
         || among("enum", Value::is_string)
         || among("anyOf", takes_text)
         || among("oneOf", takes_text)

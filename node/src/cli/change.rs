@@ -6,6 +6,7 @@ use hivemesh_addon_sdk::AddonId;
 
 use super::client::Connection;
 use super::print::{self, joined};
+use super::table;
 use crate::admin::api::Edit;
 use crate::admin::preview::{NewOwner, Preview};
 
@@ -33,10 +34,10 @@ pub struct Remove {
 
 impl Promote {
     pub async fn run(self) -> Result<()> {
-        self.make("promote", false).await
+        self.submit("promote", false).await
     }
 
-    async fn make(self, verb: &str, force: bool) -> Result<()> {
+    async fn submit(self, verb: &str, force: bool) -> Result<()> {
         let client = self.connection.open().await?;
         let edit = |dry_run| Edit { addon: self.addon.clone(), dry_run, force };
         if self.connection.json {
@@ -60,7 +61,7 @@ impl Promote {
 
 impl Remove {
     pub async fn run(self) -> Result<()> {
-        self.change.make("remove", self.force).await
+        self.change.submit("remove", self.force).await
     }
 }
 
@@ -69,9 +70,11 @@ pub fn print_owners(owners: &[NewOwner]) {
         |owner: &Option<AddonId>| owner.as_ref().map_or_else(|| "(nobody)".to_owned(), ToString::to_string);
     match owners {
         [] => print::line("No name changes owner."),
-        _ => print::table(
+        _ => table::print(
             ["KIND", "NAME", "FROM", "TO"],
-            owners.iter().map(|it| [it.kind.clone(), it.name.to_string(), name(&it.from), name(&it.to)]),
+            owners.iter().map(|owner| {
+                [owner.kind.clone(), owner.name.to_string(), name(&owner.from), name(&owner.to)]
+            }),
         ),
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::change::print_owners;
 use super::client::Connection;
+use super::exit_code;
 use super::print::{self, joined};
 use crate::admin::preview::{Change, NewOwner, Preview};
 use crate::admin::report::Status;
@@ -55,30 +56,32 @@ struct Changes {
 
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
-        let inventory = discovery::scan(&self.paths);
-        let ours: Vec<_> =
+        let inventory = discovery::scan(&self.paths, backend::flaw);
+        let local: Vec<_> =
             inventory.offerings.iter().map(|offering| Identity::clone(&offering.identity)).collect();
-        let (mut theirs, mut compared) = (Vec::new(), None);
+        let mut in_mesh = Vec::new();
+        let mut preview = None;
         if self.url.is_some() {
             let client = Connection { url: self.url, json: self.json }.open().await?;
-            theirs.extend(
-                client.read::<Status>("status").await?.addons.into_iter().map(|addon| addon.identity),
-            );
-            compared = Some(client.submit::<Preview>("preview", &ours).await?);
+            let status: Status = client.read("status").await?;
+            in_mesh = status.addons.into_iter().map(|addon| addon.identity).collect();
+            preview = Some(client.submit::<Preview>("preview", &local).await?);
         }
         let mut snapshot = Snapshot::default();
-        Change::Offer(&[&theirs[..], &ours].concat()).apply(&mut snapshot);
+        Change::Offer(&[&in_mesh[..], &local].concat()).apply(&mut snapshot);
         let graph = Graph::new(&snapshot);
 
         let mut problems = inventory.problems.clone();
-        problems.extend(ours.iter().flat_map(|identity| unmet(identity, &snapshot, &graph, &inventory)));
+        problems.extend(
+            local.iter().flat_map(|identity| unmet_dependencies(identity, &snapshot, &graph, &inventory)),
+        );
         for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
             problems.extend(backend::flaws_in_files(manifest).into_iter().map(|flaw| Problem {
                 severity: flaw.severity,
                 ..inventory.problem_at(&manifest.identity.id, flaw.key, flaw.message, flaw.hint)
             }));
         }
-        if ours.is_empty() && problems.is_empty() {
+        if local.is_empty() && problems.is_empty() {
             problems.push(Problem::new(
                 Severity::Warning,
                 &self.paths[0],
@@ -86,50 +89,64 @@ impl Check {
                 "see docs/manifests.md",
             ));
         }
-        let (order, changes) = match compared {
-            Some(preview) => (preview.order, Some(Changes::new(&ours, &theirs, preview.owners))),
-            None => (graph.load_order(), None),
+        let findings = match preview {
+            Some(preview) => {
+                let changes = Changes::new(&local, &in_mesh, preview.owners);
+                Findings { order: preview.order, problems, changes: Some(changes) }
+            }
+            None => Findings { order: graph.load_order(), problems, changes: None },
         };
-        let findings = Findings { order, problems, changes };
-        match self.json {
-            true => print::json(&findings),
-            false => findings.print(),
+        if self.json {
+            print::json(&findings);
+        } else {
+            findings.print();
         }
-        Ok(ExitCode::from(u8::from(findings.problems.iter().any(Problem::is_error))))
+        Ok(exit_code::failure_if(findings.problems.iter().any(Problem::is_error)))
     }
 }
 
 /// The dependencies of `addon` that would keep it waiting for ever.
-fn unmet(addon: &Identity, snapshot: &Snapshot, graph: &Graph, inventory: &Inventory) -> Vec<Problem> {
-    let problem = |dependency: &AddonId| {
-        let (message, hint) = if let Some(cycle) = graph.cycle(&addon.id, dependency) {
+fn unmet_dependencies(
+    addon: &Identity,
+    snapshot: &Snapshot,
+    graph: &Graph,
+    inventory: &Inventory,
+) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut report =
+        |message, hint| problems.push(inventory.problem_at(&addon.id, "dependencies", message, hint));
+    for dependency in &addon.dependencies {
+        if let Some(cycle) = graph.cycle(&addon.id, dependency) {
             let path: Vec<_> = cycle.iter().map(AddonId::as_str).collect();
-            (format!("its dependencies form a cycle: {}", path.join(" -> ")), "remove one of them".to_owned())
-        } else if snapshot.records.contains_key(dependency) {
-            return None;
-        } else {
+            report(
+                format!("its dependencies form a cycle: {}", path.join(" -> ")),
+                "remove one of them".to_owned(),
+            );
+        } else if !snapshot.records.contains_key(dependency) {
             let others = snapshot.records.keys().filter(|id| **id != addon.id).map(AddonId::as_str);
-            let hint = nearest(dependency.as_str(), others).map(|near| format!("did you mean {near}?"));
-            let elsewhere = "if it is on another node, add that node's PATHs, or pass --url";
-            (format!("it needs {dependency}, which is missing"), hint.unwrap_or_else(|| elsewhere.to_owned()))
-        };
-        Some(inventory.problem_at(&addon.id, "dependencies", message, hint))
-    };
-    addon.dependencies.iter().filter_map(problem).collect()
+            let hint = match nearest(dependency.as_str(), others) {
+                Some(near) => format!("did you mean {near}?"),
+                None => "if it is on another node, add that node's PATHs, or pass --url".to_owned(),
+            };
+            report(format!("it needs {dependency}, which is missing"), hint);
+        }
+    }
+    problems
 }
 
 impl Changes {
-    fn new(ours: &[Identity], theirs: &[Identity], owners: Vec<NewOwner>) -> Self {
+    fn new(local: &[Identity], in_mesh: &[Identity], owners: Vec<NewOwner>) -> Self {
         let only_in = |these: &[Identity], those: &[Identity]| {
             these
                 .iter()
-                .filter(|it| those.iter().all(|other| other.id != it.id))
-                .map(|it| it.id.clone())
+                .filter(|identity| those.iter().all(|other| other.id != identity.id))
+                .map(|identity| identity.id.clone())
                 .collect()
         };
-        let changed = ours.iter().filter_map(|new| {
-            let old = theirs.iter().find(|old| old.id == new.id && *old != new)?;
-            let (old, members) = (Json::of(old).object()?, Json::of(new).object()?);
+        let changed = local.iter().filter_map(|new| {
+            let old = in_mesh.iter().find(|old| old.id == new.id && *old != new)?;
+            let old = Json::of(old).object()?;
+            let members = Json::of(new).object()?;
             let keys = members
                 .iter()
                 .filter(|(key, value)| old.get(key) != Some(value))
@@ -137,9 +154,9 @@ impl Changes {
             Some((new.id.clone(), keys.collect()))
         });
         Self {
-            added: only_in(ours, theirs),
+            added: only_in(local, in_mesh),
             changed: changed.collect(),
-            elsewhere: only_in(theirs, ours),
+            elsewhere: only_in(in_mesh, local),
             owners,
         }
     }
@@ -149,14 +166,17 @@ impl Findings {
     fn print(&self) {
         if !self.order.is_empty() {
             print::line("Load order:");
-            self.order.iter().zip(1..).for_each(|(id, place)| print::line(format!("{place:>4}. {id}")));
+            for (id, position) in self.order.iter().zip(1..) {
+                print::line(format!("{position:>4}. {id}"));
+            }
         }
         if let Some(changes) = &self.changes {
-            changes.added.iter().for_each(|id| print::line(format!("{id} would be added.")));
-            changes
-                .changed
-                .iter()
-                .for_each(|(id, keys)| print::line(format!("{id} would change its {}.", joined(keys))));
+            for id in &changes.added {
+                print::line(format!("{id} would be added."));
+            }
+            for (id, keys) in &changes.changed {
+                print::line(format!("{id} would change its {}.", joined(keys)));
+            }
             if !changes.elsewhere.is_empty() {
                 print::line(format!("In the mesh, but not in these paths: {}.", joined(&changes.elsewhere)));
             }

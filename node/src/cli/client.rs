@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use reqwest::{RequestBuilder, Response, Url};
 use serde::Serialize;
@@ -15,8 +15,11 @@ use crate::serve::ControlSocket;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7700";
 /// A variable and not a flag, which would show in the process list.
-const TOKEN: &str = "HIVEMESH_TOKEN";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TOKEN_VARIABLE: &str = "HIVEMESH_TOKEN";
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For finding out whether a node listens at the default address.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Connection {
@@ -29,14 +32,10 @@ pub struct Connection {
     pub json: bool,
 }
 
-/// No node answers.
-#[derive(Debug)]
-pub struct Unreachable(String);
-
-impl std::fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "no node answers at {}; start one with `hivemesh serve`, or pass --url", self.0)
-    }
+#[derive(Debug, thiserror::Error)]
+#[error("no node answers at {origin}; start one with `hivemesh serve`, or pass --url")]
+pub struct Unreachable {
+    origin: String,
 }
 
 pub struct Client {
@@ -50,7 +49,7 @@ impl Connection {
             return Client::new(url, None);
         }
         let default = Client::new(DEFAULT_URL, None)?;
-        match default.get("healthz").timeout(Duration::from_secs(2)).send().await {
+        match default.get("healthz").timeout(PROBE_TIMEOUT).send().await {
             Err(_) if let Some(socket) = ControlSocket::running().first() => {
                 Client::new(DEFAULT_URL, Some(socket))
             }
@@ -65,15 +64,19 @@ impl Client {
         let root = url.trim_end_matches('/').trim_end_matches("/mcp");
         let scheme = if root.contains("://") { "" } else { "http://" };
         let base = Url::parse(&format!("{scheme}{root}/")).context("--url is not a URL")?;
-        let builder = http_client::builder(&base).connect_timeout(Duration::from_secs(5));
-        let token = std::env::var(TOKEN)
-            .ok()
-            .filter(|token| !token.is_empty())
-            .map(|token| format!("Bearer {}", token.trim()).parse());
-        let token = token.transpose().with_context(|| format!("{TOKEN} is not a token"))?;
-        let builder = builder
-            .default_headers(token.map(|token| (http::header::AUTHORIZATION, token)).into_iter().collect());
-        let builder = if let Some(socket) = socket { builder.unix_socket(socket) } else { builder };
+        let mut builder = http_client::builder(&base).connect_timeout(CONNECT_TIMEOUT);
+        if let Ok(token) = std::env::var(TOKEN_VARIABLE)
+            && !token.is_empty()
+        {
+            let value = format!("Bearer {}", token.trim())
+                .parse()
+                .with_context(|| format!("{TOKEN_VARIABLE} is not a token"))?;
+            builder =
+                builder.default_headers(http::HeaderMap::from_iter([(http::header::AUTHORIZATION, value)]));
+        }
+        if let Some(socket) = socket {
+            builder = builder.unix_socket(socket);
+        }
         Ok(Self { http: builder.build()?, base })
     }
 
@@ -86,11 +89,10 @@ impl Client {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let place = self.base.origin().ascii_serialization();
-        request
-            .send()
-            .await
-            .map_err(|error| anyhow!("{}", anyhow!(error).root_cause()).context(Unreachable(place)))
+        request.send().await.map_err(|error| {
+            let root_cause = anyhow!("{}", anyhow!(error).root_cause());
+            root_cause.context(Unreachable { origin: self.base.origin().ascii_serialization() })
+        })
     }
 
     pub async fn read<T: DeserializeOwned>(&self, endpoint: &str) -> Result<T> {
@@ -102,13 +104,16 @@ impl Client {
     }
 
     async fn api<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let response = self.send(request.timeout(PATIENCE)).await?;
-        let (status, body) = (response.status(), response.bytes().await?);
+        let response = self.send(request.timeout(REQUEST_TIMEOUT)).await?;
+        let status = response.status();
+        let body = response.bytes().await?;
         if !status.is_success()
             && let Ok(Message::Response { outcome: Err(error), .. }) = Message::parse(&body)
         {
-            let hint = (status == http::StatusCode::UNAUTHORIZED).then(|| format!(" (set {TOKEN})"));
-            return Err(anyhow!("{}{}", error.message, hint.unwrap_or_default()));
+            if status == http::StatusCode::UNAUTHORIZED {
+                bail!("{} (set {TOKEN_VARIABLE})", error.message);
+            }
+            bail!("{}", error.message);
         }
         serde_json::from_slice(&body)
             .map_err(|_| anyhow!("{} does not answer like a hivemesh node (HTTP {status})", self.base))

@@ -1,6 +1,7 @@
 //! Makes every flag of `serve` a `HIVEMESH_*` variable and a key of the config file.
 //! The file's values become the flags' defaults, so all three pass through the same parsers.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,11 @@ use hivemesh_addon_sdk::Value;
 use super::Command;
 use crate::text_file::read_text;
 
+/// The key for the PATHs of `serve`.
 const PATHS: &str = "addons";
+
+/// The default values of flags, by key.
+type Defaults = HashMap<String, Vec<OsString>>;
 
 pub fn key(flag: &Arg) -> String {
     flag.get_id().as_str().replace('_', "-")
@@ -32,16 +37,20 @@ pub fn arguments() -> Result<ArgMatches> {
         if flag.is_positional() || is_empty { flag } else { flag.env(name).hide_env_values(true) }
     };
     let command = Command::command().mut_subcommand("serve", |serve| serve.mut_args(with_variable));
-    let first_look = command.clone().ignore_errors(true).get_matches();
-    let file = first_look.subcommand_matches("serve").and_then(|serve| serve.get_one::<PathBuf>("config"));
+    // A lenient first parse finds the config file, whose values the real parse needs.
+    let first_pass = command.clone().ignore_errors(true).get_matches();
+    let file = first_pass.subcommand_matches("serve").and_then(|serve| serve.get_one::<PathBuf>("config"));
     let serve = command.find_subcommand("serve").context("there is no `serve` command")?;
-    let mut defaults = file.map(|file| read(file, serve)).transpose()?.unwrap_or_default();
+    let mut defaults = match file {
+        Some(file) => read(file, serve)?,
+        None => Defaults::new(),
+    };
     if let Some(paths) = env::var_os("HIVEMESH_ADDONS").filter(|paths| !paths.is_empty()) {
         let paths = env::split_paths(&paths).map(OsString::from).filter(|path| !path.is_empty());
-        defaults.push((PATHS.to_owned(), paths.collect()));
+        defaults.insert(PATHS.to_owned(), paths.collect());
     }
-    let with_default = |flag: Arg| match defaults.iter().rfind(|(name, _)| *name == key(&flag)) {
-        Some((_, values)) => {
+    let with_default = |flag: Arg| match defaults.get(&key(&flag)) {
+        Some(values) => {
             // The help shows no default for a switch, and clap refuses to be told so.
             let is_shown = flag.get_action().takes_values();
             flag.default_values(values).hide_default_value(is_shown)
@@ -51,13 +60,13 @@ pub fn arguments() -> Result<ArgMatches> {
     Ok(command.mut_subcommand("serve", |serve| serve.mut_args(with_default)).get_matches())
 }
 
-fn read(file: &Path, serve: &clap::Command) -> Result<Vec<(String, Vec<OsString>)>> {
+fn read(file: &Path, serve: &clap::Command) -> Result<Defaults> {
     let text = read_text(file).with_context(|| format!("cannot read {}", file.display()))?;
     let at = |line: usize| format!("{}:{line}", file.display());
-    let document =
-        Document::from_toml(&text).map_err(|it| anyhow!("{}: {} ({})", at(it.line), it.message, it.hint))?;
+    let document = Document::from_toml(&text)
+        .map_err(|problem| anyhow!("{}: {} ({})", at(problem.line), problem.message, problem.hint))?;
     let keys: Vec<_> = serve.get_arguments().map(key).filter(|key| key != "config").collect();
-    let mut settings = Vec::new();
+    let mut settings = Defaults::new();
     for (name, line, value) in document.iter() {
         let Some(flag) = serve.get_arguments().find(|flag| key(flag) == name && name != "config") else {
             let hint =
@@ -68,12 +77,12 @@ fn read(file: &Path, serve: &clap::Command) -> Result<Vec<(String, Vec<OsString>
                 hint.as_deref().unwrap_or("see `hivemesh serve --help`")
             );
         };
-        if settings.iter().any(|(other, _)| other == name) {
+        if settings.contains_key(name) {
             bail!("{}: `{name}` is given twice", at(line));
         }
         let values = values(flag, value, file.parent().unwrap_or(Path::new("")));
-        settings
-            .push((name.to_owned(), values.with_context(|| format!("{}: `{name}` is invalid", at(line)))?));
+        let values = values.with_context(|| format!("{}: `{name}` is invalid", at(line)))?;
+        settings.insert(name.to_owned(), values);
     }
     Ok(settings)
 }
@@ -83,7 +92,10 @@ fn values(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>> {
     let is_list = matches!(flag.get_action(), clap::ArgAction::Append);
     let is_path =
         matches!(flag.get_value_hint(), ValueHint::AnyPath | ValueHint::DirPath | ValueHint::FilePath);
-    let items = value.as_array().filter(|_| is_list).map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items = match value {
+        Value::Array(items) if is_list => items,
+        _ => std::slice::from_ref(value),
+    };
     let word = |item: &Value| {
         let word = match item {
             Value::String(text) if is_path => folder.join(text).into_os_string(),
@@ -91,19 +103,24 @@ fn values(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>> {
             Value::Bool(_) | Value::Number(_) => item.to_string().into(),
             _ => bail!("it must be {}", if is_list { "a list of texts" } else { "one value" }),
         };
-        let alone = Arg::new("value")
-            .value_parser(flag.get_value_parser().clone())
-            .value_delimiter(flag.get_value_delimiter());
-        let trial = clap::Command::new("").arg(alone.ignore_case(true)).try_get_matches_from([
-            "".into(),
-            "--".into(),
-            word.clone(),
-        ]);
-        trial.map_err(|error| {
-            std::error::Error::source(&error)
-                .map_or_else(|| anyhow!("{}", error.kind()), |why| anyhow!("{why}"))
-        })?;
+        validate(flag, &word)?;
         Ok(word)
     };
     items.iter().map(word).collect()
+}
+
+/// Runs the flag's parser on one word, so that a mistake is reported with its line in the file.
+fn validate(flag: &Arg, word: &OsString) -> Result<()> {
+    let argument = Arg::new("value")
+        .value_parser(flag.get_value_parser().clone())
+        .value_delimiter(flag.get_value_delimiter())
+        .ignore_case(true);
+    let command = clap::Command::new("").arg(argument);
+    let Err(error) = command.try_get_matches_from(["".into(), "--".into(), word.clone()]) else {
+        return Ok(());
+    };
+    match std::error::Error::source(&error) {
+        Some(cause) => bail!("{cause}"),
+        None => bail!("{}", error.kind()),
+    }
 }

@@ -39,12 +39,12 @@ pub struct Certs {
 fn certificate(name: &str, days: u32) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, &name[..name.len().min(64)]);
-    (params.not_before, params.not_after) =
-        ((SystemTime::now() - DAY).into(), (SystemTime::now() + DAY * days).into());
+    params.not_before = (SystemTime::now() - DAY).into();
+    params.not_after = (SystemTime::now() + DAY * days).into();
     params
 }
 
-/// A node may be reading the old file, so the new one takes its place whole.
+/// Replaces the file atomically, because a node may be reading it.
 fn write(path: &Path, text: &str) -> Result<()> {
     let draft = path.with_extension("new");
     let written = OpenOptions::new()
@@ -62,9 +62,10 @@ impl Certs {
         private::create_folder(&self.folder)?;
         let (issuer, authority) = self.authority()?;
         let addons = self.addon.iter().map(|id| (Holder::Addon(id), Path::new("addons").join(id.as_str())));
-        for (holder, place) in [(Holder::Node, "node".into())].into_iter().chain(addons) {
-            let (folder, key, mut params) =
-                (self.folder.join(place), KeyPair::generate()?, certificate(&holder.name(), self.days));
+        for (holder, subfolder) in [(Holder::Node, "node".into())].into_iter().chain(addons) {
+            let folder = self.folder.join(subfolder);
+            let key = KeyPair::generate()?;
+            let mut params = certificate(&holder.name(), self.days);
             params.subject_alt_names = vec![rcgen::SanType::DnsName(holder.name().try_into()?)];
             params.extended_key_usages =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
@@ -89,22 +90,25 @@ impl Certs {
         Ok(())
     }
 
+    /// The folder's certificate authority and its certificate in PEM. It is created if there is none.
     fn authority(&self) -> Result<(Issuer<'static, KeyPair>, String)> {
-        let (certificate_path, key_path) = (self.folder.join("ca.crt"), self.folder.join("ca.key"));
+        let certificate_path = self.folder.join("ca.crt");
+        let key_path = self.folder.join("ca.key");
         ensure!(
             certificate_path.exists() == key_path.exists(),
             "{} has only one of ca.crt and ca.key",
             self.folder.display()
         );
         if !key_path.exists() {
-            let (key, mut params) = (KeyPair::generate()?, certificate("hivemesh authority", AUTHORITY_DAYS));
-            (params.is_ca, params.key_usages) =
-                (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+            let key = KeyPair::generate()?;
+            let mut params = certificate("hivemesh authority", AUTHORITY_DAYS);
+            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
             write(&key_path, &key.serialize_pem())?;
             write(&certificate_path, &params.self_signed(&key)?.pem())?;
         }
-        let (pem, key) =
-            (fs::read_to_string(certificate_path)?, KeyPair::from_pem(&fs::read_to_string(key_path)?)?);
+        let pem = fs::read_to_string(certificate_path)?;
+        let key = KeyPair::from_pem(&fs::read_to_string(key_path)?)?;
         Ok((Issuer::from_ca_cert_pem(&pem, key)?, pem))
     }
 }
@@ -122,7 +126,8 @@ pub struct Key {
 impl Key {
     pub fn run(self) -> Result<()> {
         let key = format!("hm_{:032x}{:032x}", private::nonce(), private::nonce());
-        let (name, sha256) = (&self.name, access::digest(&key));
+        let name = &self.name;
+        let sha256 = access::digest(&key);
         if self.json {
             print::json(&json!({"name": name, "key": key, "sha256": sha256}));
         } else {

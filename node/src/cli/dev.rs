@@ -28,33 +28,41 @@ pub async fn run(mut settings: Settings) -> Result<()> {
 
 /// At the end of input the node goes on serving, so that `dev` also works in the background.
 async fn prompt(mut url: watch::Receiver<Option<String>>) -> Result<()> {
-    if let Some(url) = url.wait_for(Option::is_some).await.ok().and_then(|url| url.clone()) {
-        print::line(HELP);
-        let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
-        loop {
-            if std::io::stdin().is_terminal() {
-                write!(std::io::stdout(), "> ").and_then(|()| std::io::stdout().flush())?;
-            }
-            let line = lines.next_segment().await?;
-            match line.as_deref().map(String::from_utf8_lossy).as_deref().map(str::trim) {
-                None => break,
-                Some(line) if line.is_empty() || line.starts_with('#') => {}
-                Some("help" | "?") => print::line(HELP),
-                Some("quit" | "exit") => {
-                    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?;
-                    break;
-                }
-                Some(line) => {
-                    obey(line, &url).await.unwrap_or_else(|error| print::line(format!("{error:#}")))
-                }
-            }
-        }
+    let url = url.wait_for(Option::is_some).await.ok().and_then(|url| url.clone());
+    if let Some(url) = url {
+        read_commands(&url).await?;
     }
     std::future::pending().await
 }
 
-/// A line is a command of the command line, or else the rest of `hivemesh call`.
-async fn obey(line: &str, url: &str) -> Result<()> {
+/// Runs each line of standard input, until it ends or says to quit.
+async fn read_commands(url: &str) -> Result<()> {
+    print::line(HELP);
+    let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
+    loop {
+        if std::io::stdin().is_terminal() {
+            write!(std::io::stdout(), "> ").and_then(|()| std::io::stdout().flush())?;
+        }
+        let Some(line) = lines.next_segment().await? else { return Ok(()) };
+        match String::from_utf8_lossy(&line).trim() {
+            line if line.is_empty() || line.starts_with('#') => {}
+            "help" | "?" => print::line(HELP),
+            "quit" | "exit" => {
+                // The node shuts down as it does for any SIGTERM.
+                rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?;
+                return Ok(());
+            }
+            line => {
+                if let Err(error) = run_line(line, url).await {
+                    print::line(format!("{error:#}"));
+                }
+            }
+        }
+    }
+}
+
+/// Runs a line as a subcommand that talks to a node, or else as the arguments of `hivemesh call`.
+async fn run_line(line: &str, url: &str) -> Result<()> {
     let mut words = match line.split_once(" {") {
         Some((before, json)) if !before.contains('=') => {
             before.split_whitespace().map(String::from).chain([format!("{{{json}")]).collect()
@@ -69,5 +77,6 @@ async fn obey(line: &str, url: &str) -> Result<()> {
     let command = Command::try_parse_from(
         ["hivemesh"].into_iter().chain(words.iter().map(String::as_str)).chain(["--url", url]),
     )?;
-    Box::pin(command.run()).await.map(drop)
+    Box::pin(command.run()).await?;
+    Ok(())
 }

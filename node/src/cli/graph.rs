@@ -32,15 +32,24 @@ struct Drawing<'a> {
     addons: BTreeMap<&'a AddonId, &'a Addon>,
 }
 
+/// A line of the tree that is still to be drawn.
+struct TreeRow<'a> {
+    id: &'a AddonId,
+    /// What is drawn before its label.
+    branch: String,
+    /// What is drawn before the branches of its dependencies.
+    indent: String,
+}
+
 impl Graph {
     pub async fn run(self) -> Result<()> {
         let status: Status = self.connection.open().await?.read("status").await?;
         let drawing = Drawing {
             status: &status,
-            addons: status.addons.iter().map(|it| (&it.identity.id, it)).collect(),
+            addons: status.addons.iter().map(|addon| (&addon.identity.id, addon)).collect(),
         };
         if self.connection.json {
-            let addons = status.addons.iter().map(|it| json!({"id": it.identity.id, "state": it.state, "dependencies": it.identity.dependencies}));
+            let addons = status.addons.iter().map(|addon| json!({"id": addon.identity.id, "state": addon.state, "dependencies": addon.identity.dependencies}));
             print::json(&json!({"addons": addons.collect::<Vec<_>>()}));
             return Ok(());
         }
@@ -56,16 +65,17 @@ impl Graph {
 
 impl<'a> Drawing<'a> {
     fn label(&self, id: &AddonId) -> String {
-        self.addons
-            .get(id)
-            .map_or_else(|| format!("{id} (missing)"), |addon| format!("{id} ({})", addon.state))
+        match self.addons.get(id) {
+            Some(addon) => format!("{id} ({})", addon.state),
+            None => format!("{id} (missing)"),
+        }
     }
 
     fn edges(&self) -> impl Iterator<Item = (&'a AddonId, &'a AddonId)> {
         self.status
             .addons
             .iter()
-            .flat_map(|it| it.identity.dependencies.iter().map(|to| (&it.identity.id, to)))
+            .flat_map(|addon| addon.identity.dependencies.iter().map(|to| (&addon.identity.id, to)))
     }
 
     /// Missing dependencies included.
@@ -76,20 +86,30 @@ impl<'a> Drawing<'a> {
     /// Each addon above what it needs. One that has been drawn is not unfolded again.
     fn tree(&self) -> Vec<String> {
         let needed: BTreeSet<_> = self.edges().map(|(_, to)| to).collect();
-        let tops = self.status.order.iter().filter(|id| !needed.contains(id));
-        let (mut lines, mut drawn) = (Vec::new(), BTreeSet::new());
-        // Whatever is left after the tops is in a cycle.
-        for top in tops.chain(&self.status.order) {
-            let mut stack =
-                Vec::from_iter((!drawn.contains(top)).then(|| (top, String::new(), String::new())));
-            while let Some((id, branch, indent)) = stack.pop() {
+        let roots = self.status.order.iter().filter(|id| !needed.contains(id));
+        let mut lines = Vec::new();
+        let mut drawn = BTreeSet::new();
+        // An addon that no root leads to is in a cycle, and becomes a root itself.
+        for root in roots.chain(&self.status.order) {
+            if drawn.contains(root) {
+                continue;
+            }
+            let mut stack = vec![TreeRow { id: root, branch: String::new(), indent: String::new() }];
+            while let Some(TreeRow { id, branch, indent }) = stack.pop() {
                 let dependencies = self.addons.get(id).map_or(&[][..], |addon| &addon.identity.dependencies);
-                let is_repeat = !drawn.insert(id) && !dependencies.is_empty();
-                lines.push(format!("{branch}{}{}", self.label(id), if is_repeat { " …" } else { "" }));
-                for (from_last, dependency) in dependencies.iter().rev().enumerate().filter(|_| !is_repeat) {
-                    let (fork, below) =
-                        if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-                    stack.push((dependency, format!("{indent}{fork}"), format!("{indent}{below}")));
+                let is_repeat = !drawn.insert(id);
+                if is_repeat && !dependencies.is_empty() {
+                    lines.push(format!("{branch}{} …", self.label(id)));
+                    continue;
+                }
+                lines.push(format!("{branch}{}", self.label(id)));
+                for (index, dependency) in dependencies.iter().enumerate().rev() {
+                    let is_last = index + 1 == dependencies.len();
+                    stack.push(TreeRow {
+                        id: dependency,
+                        branch: indent.clone() + if is_last { "└─ " } else { "├─ " },
+                        indent: indent.clone() + if is_last { "   " } else { "│  " },
+                    });
                 }
             }
         }
@@ -107,11 +127,10 @@ impl<'a> Drawing<'a> {
         let vertices =
             self.vertices().into_iter().map(|id| format!("  \"{id}\" [label=\"{}\"];", self.label(id)));
         let edges = self.edges().map(|(from, to)| format!("  \"{from}\" -> \"{to}\";"));
-        ["digraph hivemesh {".to_owned()]
-            .into_iter()
-            .chain(vertices)
-            .chain(edges)
-            .chain(["}".to_owned()])
-            .collect()
+        let mut lines = vec!["digraph hivemesh {".to_owned()];
+        lines.extend(vertices);
+        lines.extend(edges);
+        lines.push("}".to_owned());
+        lines
     }
 }

@@ -7,11 +7,15 @@ mod client;
 mod config;
 mod credentials;
 mod dev;
+mod exit_code;
 mod graph;
 mod new;
 mod print;
+mod progress;
 mod schema;
 mod status;
+mod table;
+mod tools;
 mod verify;
 mod why;
 
@@ -66,35 +70,31 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         if let Self::Serve(settings) | Self::Dev(settings) = &self {
             let node = ThisNode { state_dir: settings.state_dir.clone(), listen: settings.listen };
-            node.will_serve(&settings.paths)?;
+            node.install(&settings.paths)?;
         }
         match self {
             Self::Check(check) => return check.run().await,
             Self::Status(show) => return show.run().await,
             Self::Call(call) => return call.run().await,
             Self::Verify(verify) => return verify.run().await,
-            Self::Certs(certs) => certs.run(),
-            Self::Key(key) => key.run(),
+            Self::Certs(certs) => certs.run()?,
+            Self::Key(key) => key.run()?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "hivemesh", &mut script);
                 print::raw(String::from_utf8_lossy(&script));
-                Ok(())
             }
-            Self::New(new) => new.run(),
-            Self::Dev(settings) => dev::run(*settings).await,
-            Self::Schema(schema) => {
-                schema.run();
-                Ok(())
-            }
-            Self::Serve(settings) => serve::run(*settings).await,
-            Self::Tools(connection) => status::tools(&connection).await,
-            Self::Graph(graph) => graph.run().await,
-            Self::Why(why) => why.run().await,
-            Self::Promote(promote) => promote.run().await,
-            Self::Remove(remove) => remove.run().await,
+            Self::New(new) => new.run()?,
+            Self::Dev(settings) => dev::run(*settings).await?,
+            Self::Schema(schema) => schema.run(),
+            Self::Serve(settings) => serve::run(*settings).await?,
+            Self::Tools(connection) => tools::run(&connection).await?,
+            Self::Graph(graph) => graph.run().await?,
+            Self::Why(why) => why.run().await?,
+            Self::Promote(promote) => promote.run().await?,
+            Self::Remove(remove) => remove.run().await?,
         }
-        .map(|()| ExitCode::SUCCESS)
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -112,7 +112,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", print::plain(&format!("{error:#}")));
-        ExitCode::from(if error.is::<Unreachable>() { 3 } else { 1 })
+        print::error(&error);
+        ExitCode::from(if error.is::<Unreachable>() { exit_code::UNREACHABLE } else { exit_code::FAILURE })
     })
 }

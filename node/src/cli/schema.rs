@@ -9,11 +9,11 @@ use super::{Command, config, print};
 #[derive(Args)]
 pub struct Schema {
     /// The kind of file
-    of: File,
+    of: FileKind,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum File {
+enum FileKind {
     Manifest,
     Config,
 }
@@ -24,7 +24,7 @@ impl Schema {
     }
 }
 
-impl File {
+impl FileKind {
     fn schema(self) -> Value {
         let (title, mut schema) = match self {
             Self::Manifest => ("hivemesh addon manifest", Manifest::schema()),
@@ -44,15 +44,16 @@ fn config_schema() -> Value {
 }
 
 fn key_schema(flag: &Arg) -> Value {
-    let choices: Vec<_> = flag.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
-    let mut one = json!({"type": ["string", "number"]});
+    let choices: Vec<_> =
+        flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+    let mut single = json!({"type": ["string", "number"]});
     if !choices.is_empty() {
-        one["examples"] = json!(choices);
+        single["examples"] = json!(choices);
     }
     let mut schema = match flag.get_action() {
         ArgAction::SetTrue => json!({"type": "boolean"}),
-        ArgAction::Append => json!({"type": ["array", "string"], "items": one}),
-        _ => one,
+        ArgAction::Append => json!({"type": ["array", "string"], "items": single}),
+        _ => single,
     };
     schema["description"] = json!(flag.get_help().map(ToString::to_string).unwrap_or_default());
     if let [default] = flag.get_default_values() {
@@ -67,7 +68,7 @@ mod tests {
 
     use super::*;
 
-    fn accepts(file: File, toml: &str) -> bool {
+    fn accepts(file: FileKind, toml: &str) -> bool {
         let document = Document::from_toml(toml).unwrap();
         let keys: Value = document.iter().map(|(key, _, value)| (key, value.clone())).collect();
         jsonschema::is_valid(&file.schema(), &keys)
@@ -76,11 +77,11 @@ mod tests {
     #[test]
     fn the_published_schemas_are_those_of_the_code() {
         for (file, name, published) in [
-            (File::Manifest, "manifest", include_str!("../../../schemas/manifest.json")),
-            (File::Config, "config", include_str!("../../../schemas/config.json")),
+            (FileKind::Manifest, "manifest", include_str!("../../../schemas/manifest.json")),
+            (FileKind::Config, "config", include_str!("../../../schemas/config.json")),
         ] {
             assert!(
-                serde_json::from_str::<Value>(published).is_ok_and(|it| it == file.schema()),
+                serde_json::from_str::<Value>(published).is_ok_and(|schema| schema == file.schema()),
                 "a key has changed: run `cargo run -q -- schema {name} > schemas/{name}.json`"
             );
         }
@@ -90,11 +91,11 @@ mod tests {
     fn the_schemas_accept_good_files_and_refuse_mistakes() {
         let manifest =
             "id = 'a'\ntype = 'mcp-bridge'\ncommand = ['a']\nqueue = '${QUEUE}'\nconcurrency = 2\n";
-        assert!(accepts(File::Manifest, manifest));
-        assert!(!accepts(File::Manifest, &manifest.replace("mcp-bridge", "bridge")));
-        assert!(!accepts(File::Manifest, &manifest.replace("['a']", "'a'")));
-        assert!(!accepts(File::Manifest, &manifest.replace("id = 'a'", "")));
-        assert!(accepts(File::Config, "addons = ['a']\nstdio = true\nroles = ['host']\nlease = '5s'"));
-        assert!(!accepts(File::Config, "lisen = 'localhost:80'"));
+        assert!(accepts(FileKind::Manifest, manifest));
+        assert!(!accepts(FileKind::Manifest, &manifest.replace("mcp-bridge", "bridge")));
+        assert!(!accepts(FileKind::Manifest, &manifest.replace("['a']", "'a'")));
+        assert!(!accepts(FileKind::Manifest, &manifest.replace("id = 'a'", "")));
+        assert!(accepts(FileKind::Config, "addons = ['a']\nstdio = true\nroles = ['host']\nlease = '5s'"));
+        assert!(!accepts(FileKind::Config, "lisen = 'localhost:80'"));
     }
 }

@@ -1,4 +1,4 @@
-//! `hivemesh status` and `hivemesh tools`.
+//! `hivemesh status`: every addon's state, and the nodes.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -9,13 +9,15 @@ use clap::Args;
 use hivemesh_addon_sdk::Json;
 
 use super::client::{Connection, Unreachable};
-use super::print::{self, Progress, joined};
-use crate::admin::report::{Addon, Instance, Node, Status, Tool, Tools};
+use super::print::{self, joined};
+use super::progress::Progress;
+use super::{exit_code, table};
+use crate::admin::report::{Addon, Instance, Node, Status};
 use crate::plan::State;
 
-const LONGEST_DESCRIPTION: usize = 70;
-const POLL: Duration = Duration::from_millis(500);
-const NOT_READY: u8 = 4;
+/// For the list of addons that are not ready.
+const MAX_NAMES_WIDTH: usize = 70;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Show {
@@ -33,41 +35,52 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self) -> Result<ExitCode> {
+        if self.watch {
+            return self.follow().await;
+        }
         let status = match self.wait {
-            _ if self.watch => return self.follow().await,
-            Some(patience) => self.once_ready(patience).await?,
+            Some(timeout) => self.wait_until_ready(timeout).await?,
             None => self.read().await?,
         };
-        match self.connection.json {
-            true => print::json(&status),
-            false => print::raw(tables(&status)),
+        if self.connection.json {
+            print::json(&status);
+        } else {
+            print::raw(tables(&status));
         }
-        Ok(ExitCode::from(if self.wait.is_some() && awaited(&status).is_some() { NOT_READY } else { 0 }))
+        if self.wait.is_some() && waiting_message(&status).is_some() {
+            return Ok(ExitCode::from(exit_code::NOT_READY));
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
     async fn read(&self) -> Result<Status> {
         self.connection.open().await?.read("status").await
     }
 
-    async fn once_ready(&self, patience: Duration) -> Result<Status> {
-        let (began, mut progress) = (Instant::now(), Progress::default());
+    /// The first status in which everything is ready, or the last one before the timeout.
+    async fn wait_until_ready(&self, timeout: Duration) -> Result<Status> {
+        let began = Instant::now();
+        let mut progress = Progress::default();
         loop {
             let outcome = self.read().await;
-            let news = match &outcome {
-                Ok(status) => awaited(status),
-                Err(error) => error.is::<Unreachable>().then(|| "waiting for a node to answer".to_owned()),
+            let message = match &outcome {
+                Ok(status) => waiting_message(status),
+                Err(error) if error.is::<Unreachable>() => Some("waiting for a node to answer".to_owned()),
+                Err(_) => None,
             };
-            news.iter().for_each(|news| progress.report(news));
-            if news.is_none() || began.elapsed() >= patience {
+            let Some(message) = message else { return outcome };
+            progress.report(&message);
+            if began.elapsed() >= timeout {
                 return outcome;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// It outlasts a node's restart, and ends when its reader has gone.
+    /// Prints each change. It continues across a node's restart, and ends when standard output is closed.
     async fn follow(&self) -> Result<ExitCode> {
-        let (mut shown, mut progress) = (String::new(), Progress::default());
+        let mut shown = String::new();
+        let mut progress = Progress::default();
         loop {
             let text = match self.read().await {
                 Ok(status) if self.connection.json => Json::of(&status).to_string(),
@@ -83,75 +96,83 @@ impl Show {
                 return Ok(ExitCode::SUCCESS);
             }
             shown = text;
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             progress.erase();
         }
     }
 }
 
 /// What is not ready yet, if anything.
-fn awaited(status: &Status) -> Option<String> {
+fn waiting_message(status: &Status) -> Option<String> {
     if status.registry_error.is_some() || status.nodes.is_empty() {
         return Some("waiting for the registry".to_owned());
     }
-    let late: Vec<_> =
-        status.addons.iter().filter(|it| it.state != State::Ready).map(|it| &it.identity.id).collect();
-    let (all, names) = (status.addons.len(), print::fitted(&joined(&late), LONGEST_DESCRIPTION));
-    (!late.is_empty()).then(|| format!("{} of {all} addons are ready; waiting for {names}", all - late.len()))
+    let late: Vec<_> = status
+        .addons
+        .iter()
+        .filter(|addon| addon.state != State::Ready)
+        .map(|addon| &addon.identity.id)
+        .collect();
+    if late.is_empty() {
+        return None;
+    }
+    let total = status.addons.len();
+    let names = print::truncated(&joined(&late), MAX_NAMES_WIDTH);
+    Some(format!("{} of {total} addons are ready; waiting for {names}", total - late.len()))
 }
 
 fn tables(status: &Status) -> String {
-    let away = status
-        .registry_error
-        .iter()
-        .map(|why| format!("The registry is away, so this is the state as last seen: {why}\n"));
-    let addons = match status.addons.is_empty() {
-        true => "There are no addons.".to_owned(),
-        false => print::columned(
-            ["ADDON", "VERSION", "STATE", "NODES", "REASON"],
-            status.addons.iter().map(addon_row),
-        ),
-    };
-    let problems = status
-        .addons
-        .iter()
-        .flat_map(|it| it.problems.iter().map(|problem| format!("{}: {problem}", it.identity.id)));
-    let nodes = print::columned(
-        ["NODE", "ROLES", "ADDRESS", "GROUP", "NOTE"],
-        status.nodes.iter().map(|node| node_row(node, status)),
-    );
-    let plain = |text: String| print::plain(&text);
-    away.map(plain)
-        .chain([addons])
-        .chain(problems.map(plain))
-        .chain([String::new(), nodes])
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut lines = Vec::new();
+    if let Some(why) = &status.registry_error {
+        lines
+            .push(print::plain(&format!("The registry is away, so this is the state as last seen: {why}\n")));
+    }
+    if status.addons.is_empty() {
+        lines.push("There are no addons.".to_owned());
+    } else {
+        let rows = status.addons.iter().map(addon_row);
+        lines.push(table::render(["ADDON", "VERSION", "STATE", "NODES", "REASON"], rows));
+    }
+    for addon in &status.addons {
+        for problem in &addon.problems {
+            lines.push(print::plain(&format!("{}: {problem}", addon.identity.id)));
+        }
+    }
+    lines.push(String::new());
+    let rows = status.nodes.iter().map(|node| node_row(node, status));
+    lines.push(table::render(["NODE", "ROLES", "ADDRESS", "GROUP", "NOTE"], rows));
+    lines.join("\n")
 }
 
 fn addon_row(addon: &Addon) -> [String; 5] {
-    let place = |it: &Instance| {
-        if it.state == addon.state { it.node.to_string() } else { format!("{} ({})", it.node, it.state) }
+    let node_label = |instance: &Instance| {
+        if instance.state == addon.state {
+            instance.node.to_string()
+        } else {
+            format!("{} ({})", instance.node, instance.state)
+        }
     };
-    let (version, reason) =
-        (addon.identity.version.clone().unwrap_or_default(), addon.reason.clone().unwrap_or_default());
     [
         addon.identity.id.to_string(),
-        version,
+        addon.identity.version.clone().unwrap_or_default(),
         addon.state.to_string(),
-        joined(addon.instances.iter().map(place)),
-        reason,
+        joined(addon.instances.iter().map(node_label)),
+        addon.reason.clone().unwrap_or_default(),
     ]
 }
 
 fn node_row(node: &Node, status: &Status) -> [String; 5] {
     let roles = node.roles.iter().map(|role| format!("{role:?}").to_lowercase());
-    let notes = [
-        (status.coordinator.as_ref() == Some(&node.name), "elected"),
-        (node.draining, "draining"),
-        (!node.answers, "does not answer"),
-    ];
-    let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note));
+    let mut notes = Vec::new();
+    if status.coordinator.as_ref() == Some(&node.name) {
+        notes.push("elected");
+    }
+    if node.draining {
+        notes.push("draining");
+    }
+    if !node.answers {
+        notes.push("does not answer");
+    }
     [
         node.name.to_string(),
         joined(roles),
@@ -159,27 +180,4 @@ fn node_row(node: &Node, status: &Status) -> [String; 5] {
         node.group.clone(),
         joined(notes),
     ]
-}
-
-pub async fn tools(connection: &Connection) -> Result<()> {
-    let tools: Tools = connection.open().await?.read("tools").await?;
-    match connection.json {
-        true => print::json(&tools),
-        false => {
-            print::table(["TOOL", "ADDON", "OVERRIDES", "DESCRIPTION"], tools.tools.iter().map(tool_row))
-        }
-    }
-    Ok(())
-}
-
-fn tool_row(tool: &Tool) -> [String; 4] {
-    let description = tool.definition.as_ref().and_then(Json::object).map_or_else(
-        || format!("(reserved, not listed: see `hivemesh why {}`)", tool.name),
-        |it| {
-            it.string("description").unwrap_or_default().trim().lines().next().unwrap_or_default().to_owned()
-        },
-    );
-    let description =
-        if tool.listed { print::fitted(&description, LONGEST_DESCRIPTION) } else { description };
-    [tool.name.to_string(), tool.addon.to_string(), joined(&tool.shadows), description]
 }

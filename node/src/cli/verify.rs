@@ -12,14 +12,14 @@ use hivemesh_addon_sdk::{
 use hivemesh_registry::Blob;
 use serde::Serialize;
 
-use super::print;
+use super::{exit_code, print};
 use crate::backend::{self, Context, Contract, NodeSettings, Output};
 use crate::catalog::Version;
 use crate::discovery;
 use crate::manifest::Secrets;
 
 /// For any step but a start or a call, which have the manifest's own limits.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Verify {
@@ -36,7 +36,7 @@ pub struct Verify {
 }
 
 #[derive(Serialize)]
-struct Check {
+struct CheckResult {
     addon: Option<AddonId>,
     check: String,
     passed: bool,
@@ -44,48 +44,53 @@ struct Check {
     explanation: Vec<String>,
 }
 
-struct Trial<'a> {
+/// Runs the checks of one addon.
+struct AddonVerifier<'a> {
     manifest: &'a Manifest,
     context: Context,
-    checks: &'a mut Vec<Check>,
+    results: &'a mut Vec<CheckResult>,
 }
 
 impl Verify {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let inventory = discovery::scan(std::slice::from_ref(&self.path));
-        let errors = inventory.problems.iter().filter(|problem| problem.is_error());
-        let check = || "its manifest is valid".to_owned();
-        let mut checks: Vec<_> = errors
-            .map(|it| Check {
-                addon: it.addon.clone(),
-                check: check(),
+        let inventory = discovery::scan(std::slice::from_ref(&self.path), backend::flaw);
+        let mut results = Vec::new();
+        for problem in inventory.problems.iter().filter(|problem| problem.is_error()) {
+            results.push(CheckResult {
+                addon: problem.addon.clone(),
+                check: "its manifest is valid".to_owned(),
                 passed: false,
-                explanation: vec![it.to_string()],
-            })
-            .collect();
+                explanation: vec![problem.to_string()],
+            });
+        }
+        let (calls, _) = self.call.as_chunks();
         for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
             let output = Output::new(manifest.identity.id.clone()).scrubbing(Secrets::of(manifest));
             let context = Context { node: NodeSettings::alone(), output };
-            Trial { manifest, context, checks: &mut checks }.run(self.call.as_chunks().0).await;
+            AddonVerifier { manifest, context, results: &mut results }.run(calls).await;
         }
-        anyhow::ensure!(!checks.is_empty(), "there is no manifest in {}", self.path.display());
-        match self.json {
-            true => print::json(&serde_json::json!({"checks": checks})),
-            false => checks.iter().for_each(Check::print),
+        anyhow::ensure!(!results.is_empty(), "there is no manifest in {}", self.path.display());
+        if self.json {
+            print::json(&serde_json::json!({"checks": results}));
+        } else {
+            results.iter().for_each(CheckResult::print);
         }
-        Ok(ExitCode::from(u8::from(checks.iter().any(|check| !check.passed))))
+        Ok(exit_code::failure_if(results.iter().any(|result| !result.passed)))
     }
 }
 
-impl Check {
+impl CheckResult {
     fn print(&self) {
         let addon = self.addon.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
         print::line(format!("{}  {addon}{}", if self.passed { "ok  " } else { "FAIL" }, self.check));
-        self.explanation.iter().for_each(|line| print::line(format!("        {line}")));
+        for line in &self.explanation {
+            print::line(format!("        {line}"));
+        }
     }
 }
 
-impl Trial<'_> {
+impl AddonVerifier<'_> {
+    /// Runs one check and records its result. `rule` explains a failure. Returns the output of `work` if it passed.
     async fn check<T>(
         &mut self,
         check: &str,
@@ -93,145 +98,133 @@ impl Trial<'_> {
         limit: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
-        let late = format!("it took more than {}", humantime::format_duration(limit));
-        let outcome = tokio::time::timeout(limit, unwound(work))
-            .await
-            .unwrap_or(Err(late))
-            .and_then(|it| it.map_err(|error| error.message));
-        let output = &self.context.output;
-        let explanation = outcome.as_ref().err().map(|why| {
-            let printed = output.lines().into_iter().map(|line| format!("it printed: {line}"));
-            why.lines().map(|line| output.scrub(line)).chain(printed).chain([rule.to_owned()]).collect()
-        });
-        let addon = Some(self.manifest.identity.id.clone());
-        self.checks.push(Check {
-            addon,
+        let outcome = match tokio::time::timeout(limit, unwound(work)).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(panic)) => Err(Error::new(panic)),
+            Err(_) => Err(Error::new(format!("it took more than {}", humantime::format_duration(limit)))),
+        };
+        let mut explanation = Vec::new();
+        if let Err(error) = &outcome {
+            let output = &self.context.output;
+            explanation.extend(error.message.lines().map(|line| output.scrub(line)));
+            explanation.extend(output.lines().into_iter().map(|line| format!("it printed: {line}")));
+            explanation.push(rule.to_owned());
+        }
+        self.results.push(CheckResult {
+            addon: Some(self.manifest.identity.id.clone()),
             check: check.to_owned(),
             passed: outcome.is_ok(),
-            explanation: explanation.unwrap_or_default(),
+            explanation,
         });
         outcome.ok()
     }
 
     fn start(&self) -> impl Future<Output = Result<(Box<dyn Addon>, Definitions)>> + use<> {
-        let (backend, config) =
-            (backend::prepare(self.manifest, self.context.clone()), self.manifest.config.clone());
+        let backend = backend::prepare(self.manifest, self.context.clone());
+        let config = self.manifest.config.clone();
         async move {
             let mut addon = (backend.map_err(Error::new)?.build)();
             addon.initialize(Host::new(config).0.with_mesh(backend::alone())).await?;
-            addon.definitions().await.map(|definitions| (addon, definitions))
+            let definitions = addon.definitions().await?;
+            Ok((addon, definitions))
         }
     }
 
-    async fn run(&mut self, calls: &[[String; 2]]) -> Option<()> {
-        let limits = self.manifest.limits;
+    async fn run(&mut self, calls: &[[String; 2]]) {
+        let start_timeout = self.manifest.limits.start_timeout;
         let rule = "An addon must initialize and list its definitions within its `start-timeout`.";
-        let (addon, definitions) = self.check("it starts", rule, limits.start_timeout, self.start()).await?;
+        let Some((addon, definitions)) = self.check("it starts", rule, start_timeout, self.start()).await
+        else {
+            return;
+        };
+        self.check_definitions(&definitions).await;
+        self.check_health(&*addon).await;
+        for [tool, arguments] in calls {
+            self.check_call(&*addon, tool, arguments).await;
+        }
+        self.check_shutdown(addon).await;
+        self.check_restart(&definitions).await;
+        self.check_grpc_contract().await;
+    }
 
-        let problems = Version::new(Blob::new(&definitions).digest, definitions.clone()).problems;
-        let valid =
-            async { problems.is_empty().then_some(()).ok_or_else(|| Error::new(problems.join("\n"))) };
-        self.check(
-            "its definitions are valid",
-            "Clients reject a whole list for one bad entry, so a node leaves these out.",
-            PATIENCE,
-            valid,
-        )
-        .await;
+    async fn check_definitions(&mut self, definitions: &Definitions) {
+        let problems = Version::new(Blob::new(definitions).digest, definitions.clone()).problems;
+        let valid = async { if problems.is_empty() { Ok(()) } else { Err(Error::new(problems.join("\n"))) } };
+        let rule = "Clients reject a whole list for one bad entry, so a node leaves these out.";
+        self.check("its definitions are valid", rule, STEP_TIMEOUT, valid).await;
+    }
+
+    async fn check_health(&mut self, addon: &dyn Addon) {
         let healthy = async {
             match addon.health().await {
                 Health::Ok => Ok(()),
                 Health::Degraded(why) | Health::Down(why) => Err(Error::new(why)),
             }
         };
-        self.check(
-            "it is healthy",
-            "A node restarts an addon that is down or does not answer.",
-            PATIENCE,
-            healthy,
-        )
-        .await;
-        for [tool, arguments] in calls {
-            let call = async {
-                let arguments = Some(Json::from_text(arguments.clone())?);
-                addon
-                    .call(Call { arguments, mesh: backend::alone(), ..Call::new(Method::CallTool, tool) })
-                    .await?
-                    .value::<Json>()
-            };
-            self.check(
-                &format!("{tool} answers"),
-                "A tool must give a result within the `timeout`.",
-                limits.timeout,
-                call,
-            )
-            .await;
-        }
+        let rule = "A node restarts an addon that is down or does not answer.";
+        self.check("it is healthy", rule, STEP_TIMEOUT, healthy).await;
+    }
+
+    async fn check_call(&mut self, addon: &dyn Addon, tool: &str, arguments: &str) {
+        let answer = async {
+            let arguments = Some(Json::from_text(arguments.to_owned())?);
+            let call = Call { arguments, mesh: backend::alone(), ..Call::new(Method::CallTool, tool) };
+            addon.call(call).await?.value::<Json>()
+        };
+        let rule = "A tool must give a result within the `timeout`.";
+        self.check(&format!("{tool} answers"), rule, self.manifest.limits.timeout, answer).await;
+    }
+
+    async fn check_shutdown(&mut self, addon: Box<dyn Addon>) {
         let stop = async {
             addon.shutdown().await;
             addon.shutdown().await;
             Ok(())
         };
-        self.check(
-            "it shuts down, twice",
-            "Shutting down must end, and be harmless to repeat.",
-            PATIENCE,
-            stop,
-        )
-        .await;
-        drop(addon);
+        let rule = "Shutting down must end, and be harmless to repeat.";
+        self.check("it shuts down, twice", rule, STEP_TIMEOUT, stop).await;
+    }
 
-        let (start, rule) = (
-            self.start(),
-            "A node starts a fresh addon after each failure, so a stop must leave nothing in the way.",
-        );
+    async fn check_restart(&mut self, definitions: &Definitions) {
+        let start = self.start();
         let restart = async {
             let (addon, again) = start.await?;
             addon.shutdown().await;
-            (again == definitions).then_some(()).ok_or_else(|| {
-                Error::new("its definitions differ, so replicas would count as different versions")
-            })
+            if again != *definitions {
+                return Err(Error::new(
+                    "its definitions differ, so replicas would count as different versions",
+                ));
+            }
+            Ok(())
         };
-        self.check("it starts again, with the same definitions", rule, limits.start_timeout, restart).await;
-        self.grpc().await
+        let rule = "A node starts a fresh addon after each failure, so a stop must leave nothing in the way.";
+        let start_timeout = self.manifest.limits.start_timeout;
+        self.check("it starts again, with the same definitions", rule, start_timeout, restart).await;
     }
 
-    async fn grpc(&mut self) -> Option<()> {
-        let (opened, start_timeout) =
-            (Contract::open(self.manifest, self.context.clone()).await?, self.manifest.limits.start_timeout);
-        let addon = &self
-            .check("it speaks the gRPC contract", "See addon.proto.", PATIENCE, async { opened })
-            .await?;
-        self.check(
-            "Describe gives the manifest's id",
-            "It is the addon's id when it joins by itself.",
-            PATIENCE,
-            addon.describes_itself(),
-        )
-        .await;
-        self.check(
-            "Initialize can be repeated",
-            "Several nodes may share an addon, and each initializes it.",
-            start_timeout,
-            addon.initialize(),
-        )
-        .await;
-        addon.is_child().then_some(())?;
+    /// Does nothing unless it is a gRPC addon.
+    async fn check_grpc_contract(&mut self) {
+        let start_timeout = self.manifest.limits.start_timeout;
+        let Some(opened) = Contract::open(self.manifest, self.context.clone()).await else { return };
+        let opened = self
+            .check("it speaks the gRPC contract", "See addon.proto.", STEP_TIMEOUT, async { opened })
+            .await;
+        let Some(addon) = opened else { return };
+
+        let rule = "It is the addon's id when it joins by itself.";
+        self.check("Describe gives the manifest's id", rule, STEP_TIMEOUT, addon.describes_itself()).await;
+        let rule = "Several nodes may share an addon, and each initializes it.";
+        self.check("Initialize can be repeated", rule, start_timeout, addon.initialize()).await;
+
+        // An addon that runs by itself may be in use, so it is not stopped.
+        if !addon.is_child() {
+            return;
+        }
         let cycle =
             async { addon.shutdown().await.and(addon.shutdown().await).and(addon.initialize().await) };
-        self.check(
-            "Shutdown can be repeated, and Initialize can follow",
-            "Only SIGTERM ends the process.",
-            start_timeout,
-            cycle,
-        )
-        .await;
-        self.check(
-            "it exits on SIGTERM",
-            "A process that does not is killed, and loses what it has not saved.",
-            PATIENCE,
-            addon.terminate(),
-        )
-        .await
+        let rule = "Only SIGTERM ends the process.";
+        self.check("Shutdown can be repeated, and Initialize can follow", rule, start_timeout, cycle).await;
+        let rule = "A process that does not is killed, and loses what it has not saved.";
+        self.check("it exits on SIGTERM", rule, STEP_TIMEOUT, addon.terminate()).await;
     }
 }

@@ -31,12 +31,9 @@ impl Why {
         let client = self.connection.open().await?;
         let status: Status = client.read("status").await?;
         let find = |id: &str| status.addons.iter().find(|addon| addon.identity.id.as_str() == id);
-        let tool = client
-            .submit::<Tools>("tool", &self.name)
-            .await?
-            .tools
-            .pop()
-            .filter(|_| find(&self.name).is_none());
+        let mut matching: Tools = client.submit("tool", &self.name).await?;
+        // If an addon and a tool have the same name, the addon is meant.
+        let tool = if find(&self.name).is_some() { None } else { matching.tools.pop() };
         let first = find(tool.as_ref().map_or(&self.name, |tool| tool.addon.as_str()));
         if first.is_none() && tool.is_none() {
             let tools: Tools = client.read("tools").await?;
@@ -49,9 +46,10 @@ impl Why {
         let chain = std::iter::successors(first, |addon| find(addon.cause.as_ref()?.as_str()))
             .take(status.addons.len());
         let explanation = Explanation { tool, chain: chain.collect() };
-        match self.connection.json {
-            true => print::json(&explanation),
-            false => explanation.print(),
+        if self.connection.json {
+            print::json(&explanation);
+        } else {
+            explanation.print();
         }
         Ok(())
     }
@@ -69,27 +67,38 @@ impl Explanation<'_> {
             print::line(format!("The tool {} belongs to {}{overrides}.{listing}", tool.name, tool.addon));
         }
         for (depth, addon) in self.chain.iter().enumerate() {
-            let (indent, is_root) = (if depth == 0 { "" } else { "  " }, depth + 1 == self.chain.len());
-            let reason = addon
-                .cause
-                .as_ref()
-                .filter(|_| !is_root)
-                .map(|it| format!("it needs {it}"))
-                .or(addon.reason.clone());
-            let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            let indent = if depth == 0 { "" } else { "  " };
+            let is_root_cause = depth + 1 == self.chain.len();
+            let reason = match &addon.cause {
+                Some(cause) if !is_root_cause => format!(": it needs {cause}"),
+                _ => reason_suffix(addon.reason.as_deref()),
+            };
             print::line(format!("{indent}{} is {}{reason}", addon.identity.id, addon.state));
-            for instance in addon.instances.iter().filter(|_| is_root) {
-                if addon.instances.len() > 1 {
-                    let reason =
-                        instance.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-                    print::line(format!("{indent}  on {} it is {}{reason}", instance.node, instance.state));
-                }
-                if !instance.output.is_empty() {
-                    print::line(format!("{indent}  its last output on {}:", instance.node));
-                    instance.output.iter().for_each(|line| print::line(format!("{indent}    {line}")));
-                }
+            if is_root_cause {
+                print_instances(addon, indent);
             }
-            addon.problems.iter().for_each(|problem| print::line(format!("{indent}  {problem}")));
+            for problem in &addon.problems {
+                print::line(format!("{indent}  {problem}"));
+            }
         }
     }
+}
+
+fn print_instances(addon: &Addon, indent: &str) {
+    for instance in &addon.instances {
+        if addon.instances.len() > 1 {
+            let reason = reason_suffix(instance.reason.as_deref());
+            print::line(format!("{indent}  on {} it is {}{reason}", instance.node, instance.state));
+        }
+        if !instance.output.is_empty() {
+            print::line(format!("{indent}  its last output on {}:", instance.node));
+            for line in &instance.output {
+                print::line(format!("{indent}    {line}"));
+            }
+        }
+    }
+}
+
+fn reason_suffix(reason: Option<&str>) -> String {
+    reason.map(|reason| format!(": {reason}")).unwrap_or_default()
 }
