@@ -16,6 +16,7 @@
 mod access;
 mod admin;
 mod backend;
+mod builtin;
 mod catalog;
 mod cli;
 mod cluster;
@@ -32,8 +33,10 @@ mod mcp;
 mod memory;
 mod net;
 mod pattern;
+mod persistent;
 mod plan;
 mod private;
+mod reporting;
 mod router;
 mod schema;
 mod serve;

@@ -21,32 +21,31 @@ pub fn backoff(failures: u32) -> Duration {
 }
 
 /// Tells which things have been in some condition, without a break, for a given time.
-pub struct Patience<T> {
-    wait: Duration,
-    due: HashMap<T, Instant>,
-    /// When [`Patience::overdue`] last looked.
-    looked: Instant,
+pub struct GracePeriod<T> {
+    length: Duration,
+    expiries: HashMap<T, Instant>,
+    /// When [`GracePeriod::expired`] was last called.
+    last_check: Instant,
 }
 
-impl<T: Clone + Eq + Hash> Patience<T> {
-    pub fn new(wait: Duration) -> Self {
-        Self { wait, due: HashMap::new(), looked: Instant::now() }
+impl<T: Clone + Eq + Hash> GracePeriod<T> {
+    pub fn new(length: Duration) -> Self {
+        Self { length, expiries: HashMap::new(), last_check: Instant::now() }
     }
 
     /// Notes what is in the condition now, and returns those that have been for long enough.
-    pub fn overdue<'a>(&mut self, current: impl Iterator<Item = &'a T>) -> Vec<T>
+    pub fn expired<'a>(&mut self, current: impl Iterator<Item = &'a T>) -> Vec<T>
     where
         T: 'a,
     {
         let now = Instant::now();
-        self.looked = now;
-        self.due =
-            current.map(|it| (it.clone(), self.due.get(it).copied().unwrap_or(now + self.wait))).collect();
-        self.due.iter().filter(|(_, due)| **due <= now).map(|(it, _)| it.clone()).collect()
+        let expiry = |item| self.expiries.get(item).copied().unwrap_or(now + self.length);
+        self.expiries = current.map(|item| (item.clone(), expiry(item))).collect();
+        self.last_check = now;
+        self.expiries.iter().filter(|(_, expiry)| **expiry <= now).map(|(item, _)| item.clone()).collect()
     }
 
-    /// When the next one will be overdue.
-    pub fn next(&self) -> Option<Instant> {
-        self.due.values().copied().filter(|due| *due > self.looked).min()
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.expiries.values().copied().filter(|expiry| *expiry > self.last_check).min()
     }
 }

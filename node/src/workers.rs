@@ -1,34 +1,59 @@
-//! The threads that carry calls. Each has its own event loop, so a call stays on one unless its addon is elsewhere.
+//! The node's threads. Each has its own event loop, so a call stays on one unless its addon is elsewhere.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use actix::{Arbiter, ArbiterHandle};
+use tokio::sync::oneshot;
 
+/// The threads that serve connections and run the node's own backends.
 #[derive(Clone)]
-pub struct Workers(Arc<(Vec<ArbiterHandle>, AtomicUsize)>);
+pub struct Workers {
+    threads: Arc<[ArbiterHandle]>,
+    next: Arc<AtomicUsize>,
+}
 
 impl Workers {
     /// One for each core that the process may use.
     pub fn start() -> std::io::Result<Self> {
         let count = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let handles = (0..count).map(|number| Ok(thread(format!("worker-{number}"))?.handle()));
-        Ok(Self(Arc::new((handles.collect::<std::io::Result<_>>()?, AtomicUsize::new(0)))))
+        let threads = (0..count).map(|number| Ok(thread(format!("worker-{number}"))?.handle()));
+        Ok(Self { threads: threads.collect::<std::io::Result<_>>()?, next: Arc::default() })
+    }
+
+    /// The current thread alone, whose time a test can pause.
+    #[cfg(test)]
+    pub fn current_thread() -> Self {
+        Self { threads: [Arbiter::current()].into(), next: Arc::default() }
     }
 
     pub fn run_on_each(&self, work: fn()) {
-        let (handles, _) = &*self.0;
-        for worker in handles {
-            worker.spawn_fn(work);
+        for thread in self.threads.iter() {
+            thread.spawn_fn(work);
         }
     }
 
     /// Each in turn.
     pub fn next(&self) -> &ArbiterHandle {
-        let (handles, turn) = &*self.0;
-        &handles[turn.fetch_add(1, Relaxed) % handles.len()]
+        &self.threads[self.next.fetch_add(1, Relaxed) % self.threads.len()]
     }
+}
+
+/// Runs `work` on `thread`. Dropping the future cancels it. `None` if it has panicked or the thread has stopped.
+pub async fn run_on<T: Send + 'static>(
+    thread: &ArbiterHandle,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Option<T> {
+    let (mut sender, receiver) = oneshot::channel();
+    thread.spawn(async move {
+        tokio::select! {
+            biased;
+            () = sender.closed() => {}
+            output = work => drop(sender.send(output)),
+        }
+    });
+    receiver.await.ok()
 }
 
 /// A new thread with an event loop. It runs until it is stopped.
@@ -37,18 +62,26 @@ pub fn thread(name: String) -> std::io::Result<Arbiter> {
 }
 
 /// A linked addon's thread. Waking it does not interrupt a worker on the same core, so it gets calls in batches.
-pub fn patient_thread(name: String) -> std::io::Result<Arbiter> {
+pub fn batch_thread(name: String) -> std::io::Result<Arbiter> {
     let thread = thread(name)?;
     #[cfg(target_os = "linux")]
-    thread.spawn_fn(|| {
-        use thread_priority::{
-            NormalThreadSchedulePolicy::Batch, ThreadPriority, ThreadSchedulePolicy::Normal,
-        };
-        // The same niceness as before, on the library's scale of 0 to 99.
-        let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
-        let same = ThreadPriority::try_from(99 - (((niceness + 20) * 99 + 38) / 39) as u8);
-        let id = thread_priority::thread_native_id();
-        same.map(|same| thread_priority::set_thread_priority_and_policy(id, same, Normal(Batch))).ok();
-    });
+    thread.spawn_fn(use_batch_scheduling);
     Ok(thread)
+}
+
+#[cfg(target_os = "linux")]
+fn use_batch_scheduling() {
+    use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
+
+    // The same niceness as before, on the library's scale of 0 to 99.
+    let niceness = rustix::process::getpriority_process(None).unwrap_or_default();
+    if let Ok(priority) = ThreadPriority::try_from(99 - (((niceness + 20) * 99 + 38) / 39) as u8) {
+        let policy = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
+        thread_priority::set_thread_priority_and_policy(
+            thread_priority::thread_native_id(),
+            priority,
+            policy,
+        )
+        .ok();
+    }
 }

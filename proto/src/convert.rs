@@ -132,6 +132,7 @@ impl TryFrom<proto::CallRequest> for Call {
                 position: Position::default(),
                 chain: request.chain.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
                 depth: request.depth,
+                is_from_operator: false,
             },
             mesh: Mesh::default(),
         })

@@ -1,6 +1,6 @@
 //! Elects one coordinator, and fences its writes: once another node is elected, none of them is committed.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hivemesh_addon_core::AddonId;
@@ -26,9 +26,9 @@ impl Term {
 
 /// What the coordinator wants written.
 #[derive(Debug, Default)]
-pub struct Decision {
+pub struct Decision<'a> {
     /// Every grant. One that is left out is deleted.
-    pub grants: BTreeMap<AddonId, Grant>,
+    pub grants: HashMap<&'a AddonId, &'a Grant>,
     /// Records to delete.
     pub removals: Vec<AddonId>,
     /// Definitions to delete.
@@ -71,12 +71,12 @@ impl Registry {
     }
 
     /// Writes what `decision` changes in `basis`. Returns `false` if the term or a record had changed meanwhile.
-    pub async fn decide(&self, term: &Term, basis: &Snapshot, decision: &Decision) -> Result<bool> {
+    pub async fn decide(&self, term: &Term, basis: &Snapshot, decision: &Decision<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for (id, grant) in &decision.grants {
+        for (&id, &grant) in &decision.grants {
             writes.extend(Write::leased(Key::Grant(id.clone()), basis.grants.get(id), grant, term.lease));
         }
-        let withdrawn = basis.grants.keys().filter(|id| !decision.grants.contains_key(*id));
+        let withdrawn = basis.grants.keys().filter(|id| !decision.grants.contains_key(id));
         writes.extend(withdrawn.map(|id| Change::delete(Key::Grant(id.clone())).into()));
         for id in &decision.removals {
             let key = Key::Record(id.clone());

@@ -6,6 +6,7 @@
 //! Values that only some requests need are in the [`KeyedStore`], and in no snapshot.
 
 mod definitions;
+mod delta;
 mod election;
 mod key;
 mod keyed;
@@ -19,6 +20,7 @@ mod stamp;
 pub mod store;
 
 pub use definitions::{Blob, Digest};
+pub use delta::{Delta, History};
 pub use election::{Decision, Term};
 pub use keyed::{KeyedError, KeyedStore};
 pub use presence::{Offer, Presence};

@@ -17,11 +17,13 @@ use crate::snapshot::encode;
 use crate::store::{Batch, Change, Changes, Error, Guard, Result, Store};
 use crate::{Link, Mesh, Record, Snapshot, Stamp};
 
-const RETRY: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A shorter gap is a failover, which costs no node its lease.
-const OUTAGE: Duration = Duration::from_secs(2);
+const MIN_OUTAGE: Duration = Duration::from_secs(2);
 /// Bounds the log of one outage.
-const MOST_CAUSES: usize = 32;
+const MAX_CAUSES: usize = 32;
+/// That have already arrived, and go into one snapshot.
+const MAX_BATCHES: usize = 1024;
 
 pub(crate) struct Mirror {
     pub store: Arc<dyn Store>,
@@ -36,7 +38,7 @@ impl Mirror {
             match self.list(None).await {
                 Ok(changes) => return Ok(changes),
                 Err(error @ Error::Unusable(_)) => return Err(error),
-                Err(error) => self.lose(error, &mut causes).await,
+                Err(error) => self.on_error(error, &mut causes).await,
             }
         }
     }
@@ -44,42 +46,49 @@ impl Mirror {
     pub async fn run(self, mut changes: Changes) {
         loop {
             self.watch(changes).await;
-            let (since, mut causes) = (Instant::now(), BTreeSet::new());
+            let since = Instant::now();
+            let mut causes = BTreeSet::new();
             changes = loop {
                 match self.list(Some(since)).await {
                     Ok(changes) => break changes,
-                    Err(error) => self.lose(error, &mut causes).await,
+                    Err(error) => self.on_error(error, &mut causes).await,
                 }
             };
         }
     }
 
-    fn current(&self) -> Snapshot {
-        Snapshot::clone(&self.snapshots.borrow())
+    fn current(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
     }
 
-    /// Reports each of an outage's `causes` once. The first may be a timeout that hides the one to mend.
-    async fn lose(&self, error: Error, causes: &mut BTreeSet<String>) {
-        if causes.len() < MOST_CAUSES && causes.insert(error.to_string()) {
+    /// Publishes a snapshot that may differ from the last in any way.
+    fn replace(&self, snapshot: Snapshot) {
+        self.snapshots.send_replace(Arc::new(snapshot.following(&self.current())));
+    }
+
+    /// Reports each of an outage's `causes` once. The first may be a timeout that hides the real one.
+    async fn on_error(&self, error: Error, causes: &mut BTreeSet<String>) {
+        if causes.len() < MAX_CAUSES && causes.insert(error.to_string()) {
             tracing::warn!("the registry is away, and is being tried again: {error}");
-            self.snapshots
-                .send_replace(Arc::new(Snapshot { link: Link::Lost(error.to_string()), ..self.current() }));
+            self.replace(Snapshot {
+                link: Link::Lost(error.to_string()),
+                ..Snapshot::clone(&self.current())
+            });
         }
-        tokio::time::sleep(RETRY).await;
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 
+    /// Returns when the store must be listed again.
     async fn watch(&self, changes: Changes) {
-        let mut groups = changes.ready_chunks(1024);
+        let mut groups = changes.ready_chunks(MAX_BATCHES);
         while let Some(batches) = groups.next().await {
-            let mut snapshot = self.current();
-            for batch in batches {
-                let Ok(batch) = batch else { return };
-                // Someone is emptying the key space. Listing again puts the records back.
-                if batch.changes.iter().any(|change| Key::parse(&change.key) == Some(Key::Mesh)) {
-                    return;
-                }
-                apply(&mut snapshot, batch);
+            let Ok(batches) = batches.into_iter().collect::<Result<Vec<_>>>() else { return };
+            // Someone is emptying the key space. Listing again puts the records back.
+            if batches.iter().any(|batch| mesh_change(batch).is_some()) {
+                return;
             }
+            let mut snapshot = Snapshot::clone(&self.current());
+            snapshot.apply(batches);
             self.snapshots.send_replace(Arc::new(snapshot));
         }
     }
@@ -89,49 +98,48 @@ impl Mirror {
         let mut was_reset = false;
         loop {
             let (listing, changes) = self.store.follow().await?;
-            let mut found = Snapshot::default();
             check_format(&listing)?;
-            apply(&mut found, listing);
+            let mut found = Snapshot::default();
+            found.apply([listing]);
             let Some(mesh) = &found.mesh else {
                 let create = Change::put(Key::Mesh, encode(&new_mesh(known.mesh.as_deref())), None);
                 self.store.commit(vec![Guard::new(Key::Mesh, None)], vec![create]).await?;
                 continue;
             };
-            was_reset |= known
-                .mesh
-                .as_ref()
-                .is_some_and(|it| it.epoch != mesh.epoch || found.revision < known.revision);
+            if let Some(known_mesh) = &known.mesh {
+                was_reset |= known_mesh.epoch != mesh.epoch || found.revision < known.revision;
+            }
             let lost = if was_reset { restore(&known, &found) } else { Vec::new() };
             if !lost.is_empty() {
                 tracing::warn!("the registry has lost data: restoring {} entries from memory", lost.len());
                 commit_all(&*self.store, &[], lost).await?;
                 continue;
             }
-            let was_away = unwatched_since.is_some_and(|since| since.elapsed() > OUTAGE);
             if matches!(known.link, Link::Lost(_)) {
                 tracing::info!("the registry answers again");
             }
-            let before = if let Link::Live { recovered } = known.link { recovered } else { None };
-            found.link = Link::Live { recovered: (was_reset || was_away).then(Instant::now).or(before) };
-            self.snapshots.send_replace(Arc::new(found));
+            let was_away = unwatched_since.is_some_and(|since| since.elapsed() > MIN_OUTAGE);
+            let recovered = match known.link {
+                _ if was_reset || was_away => Some(Instant::now()),
+                Link::Live { recovered } => recovered,
+                Link::Opening | Link::Lost(_) => None,
+            };
+            found.link = Link::Live { recovered };
+            self.replace(found);
             return Ok(changes);
         }
     }
 }
 
-fn apply(snapshot: &mut Snapshot, batch: Batch) {
-    snapshot.revision = batch.revision;
-    batch.changes.into_iter().for_each(|change| snapshot.apply(change));
+fn mesh_change(batch: &Batch) -> Option<&Change> {
+    batch.changes.iter().find(|change| Key::parse(&change.key) == Some(Key::Mesh))
 }
 
 fn check_format(listing: &Batch) -> Result<()> {
-    let mesh = listing.changes.iter().find(|change| Key::parse(&change.key) == Some(Key::Mesh));
-    match mesh
-        .and_then(|change| change.entry.as_ref())
-        .map(|entry| serde_json::from_str::<Mesh>(&entry.value))
-    {
-        None | Some(Ok(Mesh { format: Mesh::FORMAT, .. })) => Ok(()),
-        Some(_) => Err(Error::Unusable(format!(
+    let Some(entry) = mesh_change(listing).and_then(|change| change.entry.as_ref()) else { return Ok(()) };
+    match serde_json::from_str(&entry.value) {
+        Ok(Mesh { format: Mesh::FORMAT, .. }) => Ok(()),
+        _ => Err(Error::Unusable(format!(
             "the registry is not in format {}, the one that this hivemesh knows: upgrade this node",
             Mesh::FORMAT
         ))),
@@ -151,20 +159,22 @@ fn new_mesh(remembered: Option<&Mesh>) -> Mesh {
 /// win, so it does not matter which node restores first, or whether a new node has registered the addon afresh.
 fn restore(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
     let mut writes = Vec::new();
-    for digest in known.records.values().filter_map(|it| it.definitions.as_ref()).collect::<BTreeSet<_>>() {
+    for digest in
+        known.records.values().filter_map(|record| record.definitions.as_ref()).collect::<BTreeSet<_>>()
+    {
         writes.extend(known.definitions.get(digest).into_iter().flat_map(|blob| Write::blob(blob, found)));
     }
     for (id, ours) in &known.records {
         let theirs = found.records.get(id);
-        let merged = theirs.map_or_else(
-            || Record::clone(ours),
-            |theirs| Record {
+        let merged = match theirs {
+            None => Record::clone(ours),
+            Some(theirs) => Record {
                 registered: ours.registered.min(theirs.registered),
                 promoted: ours.promoted.max(theirs.promoted),
                 definitions: theirs.definitions.clone().or_else(|| ours.definitions.clone()),
                 ..Record::clone(theirs)
             },
-        );
+        };
         writes.extend(Write::record(theirs, &merged));
     }
     writes

@@ -160,6 +160,16 @@ pub struct Grant {
     pub standby: BTreeSet<(NodeName, Stamp)>,
 }
 
+impl Grant {
+    pub fn starts_on(&self, node: &NodeName) -> bool {
+        self.start.iter().any(|(name, _)| name == node)
+    }
+
+    pub fn stands_by_on(&self, node: &NodeName) -> bool {
+        self.standby.iter().any(|(name, _)| name == node)
+    }
+}
+
 /// The elected coordinator. Leased. Each of its writes is conditional on this value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leader {

@@ -10,19 +10,26 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use crate::key::Key;
-use crate::store::{Change, Entry, LeaseId, Revision};
-use crate::{Blob, Digest, Grant, Instance, Leader, Mesh, Node, NodeName, Published, Record, Stamp};
+use crate::store::{Batch, Change, Entry, LeaseId, Revision};
+use crate::{
+    Blob, Delta, Digest, Grant, History, Instance, Leader, Mesh, Node, NodeName, Published, Record, Stamp,
+};
 
 /// A value with the text that it was read from, which later writes can be made conditional on.
-pub struct Stored<T>(Arc<(T, Entry)>);
+pub struct Stored<T>(Arc<Decoded<T>>);
+
+struct Decoded<T> {
+    value: T,
+    entry: Entry,
+}
 
 impl<T> Stored<T> {
     pub(crate) fn text(&self) -> Arc<str> {
-        self.0.1.value.clone()
+        self.0.entry.value.clone()
     }
 
     pub(crate) fn lease(&self) -> Option<LeaseId> {
-        self.0.1.lease
+        self.0.entry.lease
     }
 }
 
@@ -36,14 +43,14 @@ impl<T> Deref for Stored<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.0
+        &self.0.value
     }
 }
 
 impl<T: Serialize> From<T> for Stored<T> {
     fn from(value: T) -> Self {
         let entry = Entry { value: encode(&value), lease: None };
-        Self(Arc::new((value, entry)))
+        Self(Arc::new(Decoded { value, entry }))
     }
 }
 
@@ -76,11 +83,18 @@ pub struct Snapshot {
     /// Leftovers of dead nodes included. [`Snapshot::instances_of`] leaves those out.
     pub instances: BTreeMap<(AddonId, NodeName), Stored<Instance>>,
     pub grants: BTreeMap<AddonId, Stored<Grant>>,
+    /// For [`Snapshot::delta_since`].
+    pub history: History,
 }
 
 impl Snapshot {
     pub fn is_live(&self) -> bool {
         matches!(self.link, Link::Live { .. })
+    }
+
+    /// What has changed since `earlier`, which is an earlier snapshot of the same mirror.
+    pub fn delta_since(&self, earlier: &Self) -> Delta {
+        self.history.since(&earlier.history)
     }
 
     /// The addon's instances on live nodes, by node name.
@@ -112,17 +126,37 @@ impl Snapshot {
         })
     }
 
-    pub(crate) fn apply(&mut self, Change { key: name, entry }: Change) {
-        match Key::parse(&name) {
-            Some(Key::Mesh) => self.mesh = decode(&name, entry),
-            Some(Key::Leader) => self.leader = decode(&name, entry),
-            Some(Key::Record(addon)) => update(&mut self.records, addon, decode(&name, entry)),
-            Some(Key::Node(node)) => update(&mut self.nodes, node, decode(&name, entry)),
-            Some(Key::Instance(addon, node)) => {
-                update(&mut self.instances, (addon, node), decode(&name, entry))
+    /// Makes this the next snapshot. Keys that this version does not know are ignored.
+    pub fn apply(&mut self, batches: impl IntoIterator<Item = Batch>) {
+        let mut delta = Delta::default();
+        for batch in batches {
+            self.revision = batch.revision;
+            for change in batch.changes {
+                if let Some(key) = Key::parse(&change.key) {
+                    delta.add(&key);
+                    self.apply_change(key, change);
+                }
             }
-            Some(Key::Grant(addon)) => update(&mut self.grants, addon, decode(&name, entry)),
-            Some(Key::Definitions { digest, index, count }) => {
+        }
+        self.history.push(delta);
+    }
+
+    /// This state as the snapshot after `previous`, with any changes between them.
+    pub(crate) fn following(mut self, previous: &Self) -> Self {
+        self.history = previous.history.clone();
+        self.history.push(Delta::Everything);
+        self
+    }
+
+    fn apply_change(&mut self, key: Key, Change { key: name, entry }: Change) {
+        match key {
+            Key::Mesh => self.mesh = decode(&name, entry),
+            Key::Leader => self.leader = decode(&name, entry),
+            Key::Record(addon) => update(&mut self.records, addon, decode(&name, entry)),
+            Key::Node(node) => update(&mut self.nodes, node, decode(&name, entry)),
+            Key::Instance(addon, node) => update(&mut self.instances, (addon, node), decode(&name, entry)),
+            Key::Grant(addon) => update(&mut self.grants, addon, decode(&name, entry)),
+            Key::Definitions { digest, index, count } => {
                 let mut parts =
                     self.definitions.get(&digest).map(|blob| blob.parts.clone()).unwrap_or_default();
                 parts.resize(count, None);
@@ -131,7 +165,6 @@ impl Snapshot {
                 let blob = blob.parts.iter().any(Option::is_some).then(|| Arc::new(blob));
                 update(&mut self.definitions, digest, blob);
             }
-            None => {}
         }
     }
 }
@@ -141,7 +174,7 @@ fn decode<T: DeserializeOwned>(key: &str, entry: Option<Entry>) -> Option<Stored
     let value = serde_json::from_str(&entry.value).inspect_err(|error| {
         tracing::error!("the registry's value at {key:?} is damaged, and is ignored: {error}")
     });
-    Some(Stored(Arc::new((value.ok()?, entry))))
+    Some(Stored(Arc::new(Decoded { value: value.ok()?, entry })))
 }
 
 fn update<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {

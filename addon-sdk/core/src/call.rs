@@ -30,6 +30,21 @@ pub enum Method {
     CallFunction,
 }
 
+impl Method {
+    /// The MCP method that a call stands for, such as `tools/call`.
+    pub fn mcp_name(self) -> &'static str {
+        match self {
+            Self::CallTool => "tools/call",
+            Self::GetPrompt => "prompts/get",
+            Self::ReadResource => "resources/read",
+            Self::CompletePrompt | Self::CompleteResource => "completion/complete",
+            Self::Subscribe => "resources/subscribe",
+            Self::CallFunction => "hivemesh/function",
+            Self::Abandon => "notifications/cancelled",
+        }
+    }
+}
+
 /// Equal for calls that are known to come from the same client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClientId(pub u64);
@@ -110,6 +125,8 @@ pub struct Routing {
     pub chain: Vec<AddonId>,
     /// How many of those steps count towards the limit on nesting.
     pub depth: u32,
+    /// The caller may see why addons fail. It does not leave the front.
+    pub is_from_operator: bool,
 }
 
 impl Routing {

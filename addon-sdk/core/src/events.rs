@@ -153,6 +153,29 @@ impl<F: Future> Steps<F> {
             Some(Box::pin(work(Events { destination: Some((sender, backlog.clone())), filter: None })));
         Self { work, outcome: None, events, backlog }
     }
+
+    /// Waits for `other`, and keeps the call running meanwhile.
+    pub async fn run_during<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut other = std::pin::pin!(other);
+        std::future::poll_fn(|cx| {
+            let poll = other.as_mut().poll(cx);
+            if poll.is_pending() {
+                self.poll_work(cx);
+            }
+            poll
+        })
+        .await
+    }
+
+    fn poll_work(&mut self, cx: &mut Context<'_>) {
+        if let Some(work) = &mut self.work
+            && let Poll::Ready(outcome) = work.as_mut().poll(cx)
+        {
+            self.work = None;
+            self.outcome = Some(outcome);
+            self.events.close();
+        }
+    }
 }
 
 impl<F: Future> Unpin for Steps<F> {}
@@ -161,12 +184,7 @@ impl<F: Future> Stream for Steps<F> {
     type Item = Step<F::Output>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if let Some(work) = &mut self.work
-            && let Poll::Ready(outcome) = work.as_mut().poll(cx)
-        {
-            (self.work, self.outcome) = (None, Some(outcome));
-            self.events.close();
-        }
+        self.poll_work(cx);
         let event = match (self.work.is_some(), self.events.try_recv()) {
             (_, Ok(event)) => event,
             (false, Err(_)) => return Poll::Ready(self.outcome.take().map(Step::Done)),

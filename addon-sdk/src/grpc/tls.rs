@@ -89,13 +89,11 @@ fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>> {
     Ok(Arc::new(roots))
 }
 
+type MakeVerifier = fn(&[Vec<u8>]) -> Result<Arc<dyn ClientCertVerifier>>;
+
 impl Acceptor {
     /// The first two `files` are a certificate and its key. `verifier` gets the contents of any others.
-    pub fn new(
-        files: Vec<PathBuf>,
-        protocol: &'static [u8],
-        verifier: fn(&[Vec<u8>]) -> Result<Arc<dyn ClientCertVerifier>>,
-    ) -> Result<Self> {
+    pub fn new(files: Vec<PathBuf>, protocol: &'static [u8], verifier: MakeVerifier) -> Result<Self> {
         let config = Reloading::new(files, move |files| {
             let (chain, key) = identity(&files[0], &files[1])?;
             let mut config = ServerConfig::builder_with_provider(provider())

@@ -199,7 +199,8 @@ async fn a_deposed_coordinator_cannot_write(store: Arc<dyn Store>) {
     store.commit(vec![], vec![Change::delete("coordinator")]).await.unwrap();
     let second = new.registry.campaign(&"new".into(), Stamp(1)).await;
 
-    let decision = Decision { grants: [(id("a"), Grant::default())].into(), ..Decision::default() };
+    let (addon, grant) = (id("a"), Grant::default());
+    let decision = Decision { grants: [(&addon, &grant)].into(), ..Decision::default() };
     assert!(!old.registry.decide(&first, &stale, &decision).await.unwrap());
     assert!(Registry::open(store, LEASE).await.unwrap().snapshot().grants.is_empty());
     assert!(new.registry.decide(&second, &new.registry.snapshot(), &decision).await.unwrap());

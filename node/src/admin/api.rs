@@ -16,10 +16,10 @@ use crate::access::Caller;
 use crate::cluster::Cluster;
 use crate::dashboard;
 use crate::front::http::{self as web, Body, Refusal};
-use crate::front::{Front, sight};
+use crate::front::{Front, visibility};
 use crate::host::Host;
 use crate::plan::State;
-use crate::telemetry::activity::Activity;
+use crate::reporting::Activity;
 use crate::telemetry::audit;
 use crate::telemetry::prometheus;
 
@@ -74,7 +74,7 @@ impl Api {
                 found.tools.retain_mut(|tool| {
                     caller.is_operator || {
                         (tool.definition, tool.shadows) =
-                            (sight::tool(caller, &view.catalog, &name), Vec::new());
+                            (visibility::tool(caller, &view.catalog, &name), Vec::new());
                         tool.definition.is_some()
                     }
                 });

@@ -1,6 +1,6 @@
 //! What operators can see and do: the reports behind the CLI, the built-in tool, and the HTTP API under `/api/`.
 
 pub mod api;
-pub mod health;
+
 pub mod preview;
 pub mod report;

@@ -1,13 +1,13 @@
 //! What a change to the records would do, worked out by the planner and the catalog themselves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::{AddonId, Identity};
 use hivemesh_registry::{Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Catalog, Publisher, barred};
+use crate::catalog::{Catalog, Publisher};
 use crate::cluster::View;
 use crate::mcp::List;
 use crate::plan::Plan;
@@ -70,21 +70,16 @@ impl Preview {
     pub fn new(view: &View, change: &Change) -> Self {
         let mut snapshot = Snapshot::clone(&view.snapshot);
         change.apply(&mut snapshot);
-        let order = Plan::new(&snapshot).order;
+        let order = Plan::new(&snapshot).order.to_vec();
 
-        let (built_in, known) = view.catalog.publishers.split_at(view.catalog.publishers.len().min(1));
-        let publishers = order.iter().map(|id| {
-            let versions =
-                known.iter().find(|it| it.id == *id).map(|it| it.versions.clone()).unwrap_or_default();
-            Publisher {
-                id: id.clone(),
-                versions,
-                overrides: snapshot.records[id].identity.overrides.clone(),
-                listed: true,
-                barred: barred(&snapshot, id),
-            }
+        let known: HashMap<_, _> =
+            view.catalog.publishers.iter().map(|publisher| (&publisher.id, publisher)).collect();
+        let built_in = view.catalog.publishers.first().map(|publisher| Publisher::clone(publisher));
+        let registered = order.iter().map(|id| {
+            let versions = known.get(id).map(|publisher| publisher.versions.clone()).unwrap_or_default();
+            Publisher::registered(&snapshot, id, versions)
         });
-        let after = Catalog::new(built_in.iter().cloned().chain(publishers).collect());
+        let after = Catalog::new(built_in.into_iter().chain(registered));
         let mut owners = Vec::new();
         for list in List::ALL {
             let tables = [view.catalog.table(list), after.table(list)];
@@ -116,7 +111,7 @@ fn dependents(view: &View, addon: &AddonId) -> Vec<AddonId> {
     // One pass in load order is enough, unless there is a cycle.
     loop {
         let before = affected.len();
-        for id in &view.plan.order {
+        for id in view.plan.order.iter() {
             if view.snapshot.records[id].identity.dependencies.iter().any(|it| affected.contains(it)) {
                 affected.insert(id);
             }

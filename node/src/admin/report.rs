@@ -92,7 +92,7 @@ impl Status {
                 Link::Opening => Some("it has not been reached yet".to_owned()),
                 Link::Lost(why) => Some(why.clone()),
             },
-            order: view.plan.order.clone(),
+            order: view.plan.order.to_vec(),
             addons: view.plan.order.iter().map(|id| Addon::new(view, id)).collect(),
             nodes: snapshot.nodes.iter().map(node).collect(),
         }
@@ -101,10 +101,8 @@ impl Status {
 
 impl Addon {
     fn new(view: &View, id: &AddonId) -> Self {
-        let (standing, reason) = (&view.plan.standings[id], view.plan.reason(id));
-        let stands_by = |node| {
-            view.plan.grants.get(id).is_some_and(|grant| grant.standby.iter().any(|(it, _)| it == node))
-        };
+        let (status, reason) = (&view.plan.statuses[id], view.plan.reason(id));
+        let stands_by = |node| view.plan.grants.get(id).is_some_and(|grant| grant.stands_by_on(node));
         let instances = view.snapshot.instances_of(id).map(|(node, instance)| {
             let (state, reason) = match &instance.state {
                 InstanceState::Ready => (State::Ready, None),
@@ -129,17 +127,11 @@ impl Addon {
         });
         Self {
             identity: view.snapshot.records[id].identity.clone(),
-            state: standing.state(),
-            cause: standing.cause().cloned(),
+            state: status.state(),
+            cause: status.cause().cloned(),
             instances: instances.collect(),
             reason,
-            problems: view
-                .catalog
-                .problems
-                .iter()
-                .filter(|(addon, _)| addon == id)
-                .map(|(_, it)| it.clone())
-                .collect(),
+            problems: view.catalog.problems_of(id).map(String::from).collect(),
         }
     }
 }
@@ -147,7 +139,7 @@ impl Addon {
 impl Tools {
     /// Every tool, or only the one with this name.
     pub fn new(view: &View, name: Option<&str>) -> Self {
-        let tool = |entry: &Entry| Tool {
+        let tool = |entry: &Arc<Entry>| Tool {
             name: entry.name.clone(),
             addon: entry.owner.clone(),
             shadows: entry.shadows(),

@@ -18,8 +18,8 @@ use crate::manifest::{Flaw, Server, Source, linked_constructor};
 pub use alone::alone;
 pub use grpc::contract::Contract;
 pub use grpc::{ENVELOPE, describe};
-use hivemesh_addon_sdk::Addon;
 use hivemesh_addon_sdk::grpc::Certificates;
+use hivemesh_addon_sdk::{Addon, Error, Result};
 pub use output::Output;
 
 pub use tickets::Tickets;
@@ -81,11 +81,12 @@ impl Context {
     }
 }
 
-pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend, String> {
+pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
     let (identity, prefix) = (manifest.identity.clone(), manifest.prefix.clone());
     let build: Build = match manifest.source.clone() {
         Source::Linked { namespace, function } => {
-            let constructor = linked_constructor(&namespace, &function).map_err(|flaw| flaw.message)?;
+            let constructor =
+                linked_constructor(&namespace, &function).map_err(|flaw| Error::new(flaw.message))?;
             Box::new(move || {
                 context.output.secrets.hide_in_panics_of_this_thread();
                 Box::new(linked::Linked((constructor.build)()))

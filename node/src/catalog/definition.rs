@@ -35,6 +35,8 @@ pub enum Checker {
 }
 
 /// A definition that cannot be listed. If it has a name, that stays reserved.
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
 pub struct Rejected {
     pub name: Option<Arc<str>>,
     pub why: String,

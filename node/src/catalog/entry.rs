@@ -5,8 +5,9 @@ use std::sync::Arc;
 use hivemesh_addon_sdk::{AddonId, Json};
 use hivemesh_registry::Digest;
 
+use super::definition::Rejected;
 use super::version::Checked;
-use super::{Composite, Definition};
+use super::{Composite, Definition, Publisher};
 
 pub struct Entry {
     pub name: Arc<str>,
@@ -19,19 +20,35 @@ pub struct Entry {
     pub shadowed: Vec<Entry>,
     /// Set for a tool that is made of contributed commands.
     pub composite: Option<Box<Composite>>,
-    /// The owner's place in load order.
-    pub place: usize,
-    pub(super) listed: bool,
+    pub(super) publisher: Arc<Publisher>,
+    /// The name's position among the publisher's own.
+    pub(super) rank: usize,
 }
 
 impl Entry {
+    pub(super) fn new(name: &Arc<str>, publisher: &Arc<Publisher>, rank: usize) -> Self {
+        Self {
+            name: name.clone(),
+            owner: publisher.id.clone(),
+            definition: None,
+            versions: Vec::new(),
+            shadowed: Vec::new(),
+            composite: None,
+            publisher: publisher.clone(),
+            rank,
+        }
+    }
+
     pub fn is_built_in(&self) -> bool {
-        self.place == 0
+        self.publisher.is_built_in
     }
 
     /// The definition that clients are shown.
     pub fn listing(&self) -> Option<&Arc<Definition>> {
-        self.definition.as_ref()?.as_ref().ok().filter(|_| self.listed)
+        match &self.definition {
+            Some(Ok(definition)) if self.publisher.listed => Some(definition),
+            _ => None,
+        }
     }
 
     /// The addons that it overrides, in load order.
@@ -45,9 +62,9 @@ impl Entry {
     }
 
     /// Adds parameters to every claim, so that an override can pass them on.
-    pub(super) fn extend(&mut self, properties: &Json) -> Result<(), String> {
+    pub(super) fn extend(&mut self, properties: &Json) -> Result<(), Rejected> {
         if let Some(Ok(definition)) = &mut self.definition {
-            *definition = Arc::new(definition.extended(properties).map_err(|rejected| rejected.why)?);
+            *definition = Arc::new(definition.extended(properties)?);
         }
         let commands = self.composite.iter_mut().flat_map(|composite| composite.commands.entries_mut());
         self.shadowed.iter_mut().chain(commands).try_for_each(|entry| entry.extend(properties))

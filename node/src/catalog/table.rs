@@ -1,115 +1,76 @@
-//! The names of one list, each with its owner: the last publisher in load order.
+//! The names of one list, each with its owner, and the pages that clients get of them.
 
 use std::sync::{Arc, OnceLock};
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashSet;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
-use super::definition::Checker;
-use super::version::Entries;
-use super::{Composite, Definition, Entry, Publisher, Version};
+use super::Entry;
+use super::publisher::Places;
 use crate::mcp::{List, Revision};
+use crate::persistent::PersistentMap;
 
-const PAGE: usize = 2000;
+const PAGE_SIZE: usize = 2000;
 
-/// A name keeps the position that its first publisher gave it, so an override moves nothing.
 pub struct Table {
     list: List,
-    entries: Vec<Entry>,
-    positions: HashMap<Arc<str>, usize>,
+    by_name: PersistentMap<Arc<str>, Arc<Entry>>,
+    places: Arc<Places>,
+    /// Sorted when it is first needed. Calls never need it.
+    in_order: OnceLock<Vec<Arc<Entry>>>,
     /// For legacy and for modern clients.
     first_page: [OnceLock<Result<Object>>; 2],
 }
 
+/// A name keeps the position that its first publisher gave it, so an override moves nothing.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Position<'a> {
+    place: Option<usize>,
+    rank: usize,
+    name: &'a str,
+}
+
 impl Table {
-    pub(super) fn with_capacity(list: List, names: usize) -> Self {
-        Self {
-            list,
-            entries: Vec::with_capacity(names),
-            positions: HashMap::with_capacity(names),
-            first_page: Default::default(),
+    pub(super) fn empty(list: List) -> Self {
+        Self::new(list, PersistentMap::default(), Arc::default())
+    }
+
+    fn new(list: List, by_name: PersistentMap<Arc<str>, Arc<Entry>>, places: Arc<Places>) -> Self {
+        Self { list, by_name, places, in_order: OnceLock::new(), first_page: Default::default() }
+    }
+
+    /// This table with `entries` in the place of whatever it had for `names`.
+    pub(super) fn updated(
+        &self,
+        names: &HashSet<Arc<str>>,
+        entries: Vec<Entry>,
+        places: Arc<Places>,
+    ) -> Self {
+        let mut by_name = self.by_name.clone();
+        for name in names {
+            by_name.remove_mut(name);
         }
-    }
-
-    /// Lets the publisher at `place` claim the names that `of` picks from each of its versions.
-    pub(super) fn publish(
-        &mut self,
-        place: usize,
-        publisher: &Publisher,
-        of: impl Fn(&Version) -> &Entries,
-        mut may_claim: impl FnMut(&str) -> bool,
-    ) {
-        for version in &publisher.versions {
-            for (name, checked) in of(version).iter().filter(|(name, _)| may_claim(name)) {
-                let entry = self.claim(name, publisher, place);
-                entry.definition.get_or_insert_with(|| checked.clone());
-                entry.versions.extend((publisher.versions.len() > 1).then(|| version.digest.clone()));
-            }
+        for entry in entries {
+            by_name.insert_mut(entry.name.clone(), Arc::new(entry));
         }
+        Self::new(self.list, by_name, places)
     }
 
-    pub(super) fn reserve(&mut self, place: usize, publisher: &Publisher) {
-        let list = self.list;
-        for name in publisher
-            .overrides
-            .iter()
-            .filter(|name| publisher.may_claim(name) && publisher.would_hide(list, name).is_none())
-            .filter(|name| reserves(publisher, name, list))
-        {
-            self.claim(&name.as_str().into(), publisher, place);
-        }
+    pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.by_name.get(name)
     }
 
-    /// A composite tool counts as built in, so contributing a command never takes a name from another addon.
-    pub(super) fn compose(&mut self, composite: Composite, built_in: &Publisher) {
-        let entry = self.claim(&composite.tool.as_str().into(), built_in, 0);
-        if entry.definition.is_none() {
-            let definition =
-                composite.definition(&|_| true).map(|text| Definition::new(List::Tools, text, Checker::Node));
-            entry.definition = definition.map(|it| it.map(Arc::new).map_err(|rejected| rejected.why.into()));
-            entry.composite = Some(Box::new(composite));
-        }
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        self.in_order.get_or_init(|| {
+            let mut entries: Vec<_> = self.by_name.values().collect();
+            entries.sort_by_cached_key(|entry| self.position(entry));
+            entries.into_iter().cloned().collect()
+        })
     }
 
-    fn claim(&mut self, name: &Arc<str>, publisher: &Publisher, place: usize) -> &mut Entry {
-        let fresh = || Entry {
-            name: name.clone(),
-            owner: publisher.id.clone(),
-            definition: None,
-            versions: Vec::new(),
-            shadowed: Vec::new(),
-            composite: None,
-            listed: publisher.listed,
-            place,
-        };
-        let position = *self.positions.entry(name.clone()).or_insert_with(|| {
-            self.entries.push(fresh());
-            self.entries.len() - 1
-        });
-        let entry = &mut self.entries[position];
-        if entry.place != place {
-            let mut earlier = std::mem::replace(entry, fresh());
-            entry.shadowed = std::mem::take(&mut earlier.shadowed);
-            entry.shadowed.push(earlier);
-        }
-        entry
-    }
-
-    /// Adds parameters to a tool. An extension that would make the tool invalid is refused, with the reason.
-    pub(super) fn extend(&mut self, tool: &str, properties: &Json) -> Result<(), String> {
-        self.positions.get(tool).map_or(Ok(()), |position| self.entries[*position].extend(properties))
-    }
-
-    pub(super) fn entries_mut(&mut self) -> &mut [Entry] {
-        &mut self.entries
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Entry> {
-        self.positions.get(name).map(|position| &self.entries[*position])
-    }
-
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
+    fn position<'a>(&self, entry: &'a Entry) -> Position<'a> {
+        let first_claim = entry.shadowed.first().unwrap_or(entry);
+        Position { place: self.places.get(&first_claim.publisher), rank: first_claim.rank, name: &entry.name }
     }
 
     /// The members of a list result, for a caller who may see everything.
@@ -123,27 +84,38 @@ impl Table {
 
     /// A page of what `shown` gives. A cursor works on any front, and after the list has changed.
     pub fn page_of(&self, cursor: Option<&str>, shown: impl Fn(&Entry) -> Option<Json>) -> Result<Object> {
-        let from = cursor.filter(|cursor| !cursor.is_empty()).map_or(Some(0), |cursor| {
-            let (position, name) = cursor.split_once(':')?;
-            let known = self.positions.get(name).filter(|at| shown(&self.entries[**at]).is_some());
-            known.copied().or(position.parse().ok())
-        });
-        let rest = self
-            .entries
-            .iter()
-            .enumerate()
-            .skip(from.ok_or_else(|| Error::invalid_params("Invalid cursor"))?);
-        let mut listed = rest.filter_map(|(at, entry)| Some((at, &entry.name, shown(entry)?)));
-        let page: Vec<_> = listed.by_ref().take(PAGE).map(|(.., text)| text).collect();
-        let next = listed.next().map(|(at, name, _)| ("nextCursor", Json::of(&format!("{at}:{name}"))));
-        Ok([(self.list.member(), Json::array_of(&page))].into_iter().chain(next).collect())
+        let start = match cursor {
+            None | Some("") => 0,
+            Some(cursor) => {
+                self.index_of(cursor, &shown).ok_or_else(|| Error::invalid_params("Invalid cursor"))?
+            }
+        };
+        let mut page = Vec::new();
+        let mut next_cursor = None;
+        for (index, entry) in self.entries().iter().enumerate().skip(start) {
+            let Some(text) = shown(entry) else { continue };
+            if page.len() == PAGE_SIZE {
+                next_cursor = Some(format!("{index}:{}", entry.name));
+                break;
+            }
+            page.push(text);
+        }
+        let mut result = Object::new().with(self.list.member(), Json::array_of(&page));
+        if let Some(cursor) = next_cursor {
+            result.set("nextCursor", Json::of(&cursor));
+        }
+        Ok(result)
     }
-}
 
-/// A reserved name is of every kind until its addon has published. Then it is a tool, unless published as another.
-fn reserves(publisher: &Publisher, name: &str, list: List) -> bool {
-    let mut published =
-        publisher.versions.iter().flat_map(|version| List::ALL.map(|list| version.entries(list)));
-    publisher.versions.is_empty()
-        || (list == List::Tools && !published.any(|all| all.iter().any(|it| *it.0 == *name)))
+    /// A cursor is `INDEX:NAME`. The index counts only if the name has gone.
+    fn index_of(&self, cursor: &str, shown: impl Fn(&Entry) -> Option<Json>) -> Option<usize> {
+        let (index, name) = cursor.split_once(':')?;
+        match self.get(name) {
+            Some(entry) if shown(entry).is_some() => {
+                let position = self.position(entry);
+                Some(self.entries().partition_point(|other| self.position(other) < position))
+            }
+            _ => index.parse().ok(),
+        }
+    }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::{Definitions, Json, SchemaExtension, Value, json};
-use hivemesh_registry::{Blob, Published, Stamp};
+use hivemesh_registry::{Blob, Published, Snapshot, Stamp};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -16,7 +16,20 @@ fn tool(name: impl ToString, description: &str) -> Value {
 
 fn publisher(name: &str, versions: impl IntoIterator<Item = Definitions>) -> Publisher {
     let versions = versions.into_iter().map(|it| Arc::new(Version::new(Blob::new(&it).digest, it))).collect();
-    Publisher { id: id(name), versions, overrides: Vec::new(), listed: true, barred: Vec::new() }
+    Publisher {
+        id: id(name),
+        versions,
+        overrides: Vec::new(),
+        listed: true,
+        barred: Vec::new(),
+        is_built_in: false,
+    }
+}
+
+fn publishers(cache: &mut VersionCache, mesh: &Snapshot) -> Vec<Publisher> {
+    let publisher =
+        |id| Publisher::registered(mesh, id, cache.versions_of(mesh, id).into_iter().flatten().collect());
+    Plan::new(mesh).order.iter().map(publisher).collect()
 }
 
 fn listed(catalog: &Catalog, revision: Revision) -> Value {
@@ -77,7 +90,7 @@ fn an_extension_is_listed_and_validated_and_a_bad_one_harms_nothing() {
     );
     let definition = catalog.table(List::Tools).get("t").unwrap().listing().unwrap();
     assert!(definition.check(Some(&json!({"n": "x"}).into())).is_err());
-    assert_eq!(catalog.problems.iter().map(|(addon, _)| addon.as_str()).collect::<Vec<_>>(), ["bad"]);
+    assert_eq!(catalog.problems().map(|problem| problem.publisher.id.as_str()).collect::<Vec<_>>(), ["bad"]);
 }
 
 #[test]
@@ -120,15 +133,17 @@ proptest! {
         let mut mesh = play(&sketches, &choices);
         let names_of = |addon: &AddonId| &names[addon.as_str().parse::<usize>().unwrap()];
         // One front has watched every step. The other has only just started.
-        let mut veteran = Versions::default();
+        let mut veteran = VersionCache::default();
+        let mut in_use = Vec::new();
         let order = Plan::new(&mesh).order;
         for key in mesh.instances.keys().cloned().collect::<Vec<_>>() {
             let blob = Blob::new(&Definitions::tools(names_of(&key.0).iter().map(|name| tool(name, key.0.as_str()))));
             edit(&mut mesh, &key, |it| it.published = Some(Published { appeared: Stamp(1), digest: blob.digest.clone() }));
             mesh.definitions.insert(blob.digest.clone(), Arc::new(blob));
-            veteran.publishers(&mesh, &order, |_| true);
+            in_use = publishers(&mut veteran, &mesh);
         }
-        let [old, new] = [veteran, Versions::default()].map(|mut it| Catalog::new(it.publishers(&mesh, &order, |_| true)));
+        let [old, new] = [veteran, VersionCache::default()].map(|mut cache| Catalog::new(publishers(&mut cache, &mesh)));
+        drop(in_use);
         prop_assert_eq!(listed(&old, Revision::MODERN), listed(&new, Revision::MODERN));
         for name in 0..6 {
             let mut publishers: Vec<_> = order.iter().filter(|it| names_of(it).contains(&name)).cloned().collect();

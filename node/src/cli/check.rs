@@ -94,7 +94,7 @@ impl Check {
                 let changes = Changes::new(&local, &in_mesh, preview.owners);
                 Findings { order: preview.order, problems, changes: Some(changes) }
             }
-            None => Findings { order: graph.load_order(), problems, changes: None },
+            None => Findings { order: graph.load_order().to_vec(), problems, changes: None },
         };
         if self.json {
             print::json(&findings);

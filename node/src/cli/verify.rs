@@ -123,7 +123,7 @@ impl AddonVerifier<'_> {
         let backend = backend::prepare(self.manifest, self.context.clone());
         let config = self.manifest.config.clone();
         async move {
-            let mut addon = (backend.map_err(Error::new)?.build)();
+            let mut addon = (backend?.build)();
             addon.initialize(Host::new(config).0.with_mesh(backend::alone())).await?;
             let definitions = addon.definitions().await?;
             Ok((addon, definitions))

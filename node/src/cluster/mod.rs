@@ -2,31 +2,38 @@
 
 mod lapsed;
 mod peer;
+mod peers;
 mod route;
+#[cfg(test)]
+pub mod tests;
 mod view;
-mod viewer;
+mod view_builder;
 
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
-use hivemesh_registry::NodeName;
+use hivemesh_registry::{NodeName, Snapshot};
 use tokio::sync::watch;
+use tokio::time::sleep_until;
 
 pub use self::peer::{Dialing, Peer};
-pub use self::route::InFlight;
+pub use self::peers::Peers;
+pub use self::route::{InFlight, Replica, Route};
 pub use self::view::View;
-pub use self::viewer::Viewer;
+pub use self::view_builder::ViewBuilder;
+use crate::wait::when;
 
 pub struct Cluster {
     /// This node.
     pub node: NodeName,
     view: ArcSwap<View>,
-    changes: watch::Sender<()>,
+    /// The serial number of the view.
+    serials: watch::Sender<u64>,
 }
 
 impl Cluster {
     pub fn new(node: NodeName) -> Self {
-        Self { node, view: ArcSwap::from_pointee(View::empty()), changes: watch::Sender::new(()) }
+        Self { node, view: ArcSwap::from_pointee(View::empty()), serials: watch::Sender::new(0) }
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -39,12 +46,35 @@ impl Cluster {
     }
 
     /// Signals each new view.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.serials.subscribe()
     }
 
-    fn publish(&self, view: View) {
+    /// Ready once there is a later view than the one with this serial number.
+    pub async fn changed_since(&self, serial: u64) {
+        self.changes().wait_for(|&current| current > serial).await.ok();
+    }
+
+    pub fn publish(&self, view: View) {
+        let serial = view.serial;
         self.view.store(Arc::new(view));
-        self.changes.send_replace(());
+        self.serials.send_replace(serial);
+    }
+
+    /// Publishes a view for each snapshot, and for each change of a peer. It never returns.
+    pub async fn follow(
+        self: Arc<Self>,
+        mut builder: ViewBuilder,
+        mut snapshots: watch::Receiver<Arc<Snapshot>>,
+    ) {
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            self.publish(builder.next_view(&self.view(), snapshot));
+            tokio::select! {
+                Ok(()) = snapshots.changed() => {}
+                () = builder.peers.changed() => {}
+                () = when(builder.next_unlisting().map(sleep_until)) => {}
+            }
+        }
     }
 }

@@ -23,7 +23,7 @@ use crate::telemetry::Span;
 
 /// Together, how soon new calls avoid a node that has frozen or been cut off.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_millis(1500);
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// How this node connects to others.
 #[derive(Clone)]
@@ -77,6 +77,11 @@ impl Peer {
         self.answers.load(Relaxed)
     }
 
+    #[cfg(test)]
+    pub fn set_answers(&self, answers: bool) {
+        self.answers.store(answers, Relaxed);
+    }
+
     /// Whether a call had better go elsewhere.
     pub fn is_silent(&self) -> bool {
         !self.answers() || self.refuses.load(Relaxed)
@@ -85,13 +90,16 @@ impl Peer {
     /// Keeps [`Peer::answers`] current, and signals each change.
     pub async fn monitor(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
-            let pong = timeout(PATIENCE, self.client().ping(PingRequest {})).await;
+            let pong = timeout(REQUEST_TIMEOUT, self.client().ping(PingRequest {})).await;
             let answers = matches!(pong, Ok(Ok(pong)) if pong.get_ref().boot == self.boot.0);
-            self.refuses.fetch_and(!answers, Relaxed);
+            if answers && self.refuses.swap(false, Relaxed) {
+                changed.notify_one();
+            }
             if self.answers.swap(answers, Relaxed) != answers {
-                match answers {
-                    true => tracing::info!("node {} answers again", self.name),
-                    false => tracing::warn!("node {} does not answer at {}", self.name, self.endpoint.uri()),
+                if answers {
+                    tracing::info!("node {} answers again", self.name);
+                } else {
+                    tracing::warn!("node {} does not answer at {}", self.name, self.endpoint.uri());
                 }
                 changed.notify_one();
             }
@@ -126,19 +134,22 @@ impl Peer {
 
     pub async fn relay(&self, message: Json) -> Result<Json> {
         let response =
-            timeout(PATIENCE, self.client().relay(RelayRequest { message: message.into_bytes() })).await?;
+            timeout(REQUEST_TIMEOUT, self.client().relay(RelayRequest { message: message.into_bytes() }))
+                .await?;
         Ok(Json::from_text(response.map_err(status_error)?.into_inner().reply)?)
     }
 
     pub async fn activity(&self, trace: &str) -> Result<Json> {
         let response =
-            timeout(PATIENCE, self.client().activity(ActivityRequest { trace: trace.to_owned() })).await?;
+            timeout(REQUEST_TIMEOUT, self.client().activity(ActivityRequest { trace: trace.to_owned() }))
+                .await?;
         Ok(Json::from_text(response.map_err(status_error)?.into_inner().report)?)
     }
 
     pub async fn output(&self, addon: &AddonId) -> Result<Vec<String>> {
         let response =
-            timeout(PATIENCE, self.client().output(OutputRequest { addon: addon.to_string() })).await?;
+            timeout(REQUEST_TIMEOUT, self.client().output(OutputRequest { addon: addon.to_string() }))
+                .await?;
         Ok(response.map_err(status_error)?.into_inner().lines)
     }
 }

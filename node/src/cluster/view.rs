@@ -9,6 +9,7 @@ use hivemesh_registry::{NodeName, Role, Snapshot};
 use super::Peer;
 use super::route::Route;
 use crate::catalog::Catalog;
+use crate::persistent::PersistentMap;
 use crate::plan::Plan;
 
 pub struct View {
@@ -19,19 +20,19 @@ pub struct View {
     pub plan: Plan,
     pub catalog: Arc<Catalog>,
     pub peers: HashMap<NodeName, Arc<Peer>>,
-    pub routes: HashMap<AddonId, Route>,
+    pub routes: PersistentMap<AddonId, Route>,
 }
 
 impl View {
     pub(super) fn empty() -> Self {
-        let catalog = Arc::new(Catalog::new(Vec::new()));
+        let catalog = Arc::new(Catalog::empty());
         Self {
             serial: 0,
             snapshot: Arc::default(),
             plan: Plan::default(),
             catalog,
             peers: HashMap::new(),
-            routes: HashMap::new(),
+            routes: PersistentMap::default(),
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::folder_watcher::FolderWatcher;
 use super::scan::Scanner;
 use super::{BackendCheck, Inventory, Offering, Problem, publish};
-use crate::wait::{Patience, when};
+use crate::wait::{GracePeriod, when};
 
 /// How long a manifest must be missing before its addon is removed.
 const REMOVAL_GRACE: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ pub fn watch(
 ) -> (watch::Receiver<Inventory>, impl Future<Output = ()>) {
     let mut watcher = InventoryWatcher {
         folders: FolderWatcher::new(),
-        missing: Patience::new(REMOVAL_GRACE),
+        missing: GracePeriod::new(REMOVAL_GRACE),
         startup_grace_until: Some(Instant::now() + REMOVAL_GRACE),
         inventory: watch::Sender::default(),
     };
@@ -39,7 +39,7 @@ pub fn watch(
 
 struct InventoryWatcher {
     folders: FolderWatcher,
-    missing: Patience<AddonId>,
+    missing: GracePeriod<AddonId>,
     /// Until then, the inventory counts as incomplete: a manifest of an earlier run may be being replaced.
     startup_grace_until: Option<Instant>,
     inventory: watch::Sender<Inventory>,
@@ -49,7 +49,7 @@ impl InventoryWatcher {
     async fn run(mut self, scanner: Scanner) {
         let scanner = Arc::new(Mutex::new(scanner));
         loop {
-            let deadline = self.startup_grace_until.into_iter().chain(self.missing.next()).min();
+            let deadline = self.startup_grace_until.into_iter().chain(self.missing.next_expiry()).min();
             tokio::select! {
                 () = self.folders.changed() => sleep(DEBOUNCE).await,
                 () = when(deadline.map(sleep_until)) => {}
@@ -103,7 +103,7 @@ impl InventoryWatcher {
         }
         // While a folder cannot be read, no manifest is known to be missing.
         let known_missing = if found.unreadable.any { &[] } else { missing.as_slice() };
-        let expired = self.missing.overdue(known_missing.iter().map(|offering| &offering.identity.id));
+        let expired = self.missing.expired(known_missing.iter().map(|offering| &offering.identity.id));
         missing.retain(|offering| !expired.contains(&offering.identity.id));
         found.offerings.extend(missing);
         found.offerings.extend(unreadable);

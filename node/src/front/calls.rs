@@ -8,11 +8,11 @@ use hivemesh_addon_sdk::{
 
 use super::admission::Admission;
 use super::request::Request;
-use super::seal::Continuation;
+use super::seal::RequestState;
 use super::{Front, Outbox, results, send};
 use crate::mcp::{self, meta, url_elicitation};
 use crate::memory::SMALL;
-use crate::router::{ParkedCall, Routed, Unanswered};
+use crate::router::{Routed, Unanswered};
 use crate::telemetry::Span;
 use crate::telemetry::audit::CallRecord;
 
@@ -29,25 +29,16 @@ impl Front {
         let mut call = self.prepare(method, name, &mut request)?;
         let span = {
             let catalog = &self.router.cluster.view().catalog;
-            if catalog.owner(method, &call.name).is_none() {
+            let owner = catalog.owner(method, &call.name).map(|owner| owner.addon);
+            if owner.is_none() {
                 self.lists_wanted_here.notify_one();
             }
-            Span::request(&mut call, &request.id, request.revision, catalog)
+            Span::request(&mut call, &request.id, request.revision.as_str(), owner)
         };
         *record = CallRecord::begin(&call);
-        let mut admission =
-            Admission::new(&self.router, &request.caller, request.mirrored.as_deref(), record);
-        let outcome = match sealed
-            .map(|sealed| Continuation::open(&sealed, &call, &self.router.cluster.view()))
-            .transpose()
-        {
-            Ok(continuation) => {
-                if let Some(earlier) = &continuation {
-                    (call.state, call.client.id) = (earlier.state.clone(), ClientId(earlier.client));
-                }
-                admission.continuation = continuation;
-                self.converse(&mut call, &mut admission, &request, outbox).await
-            }
+        let mut admission = Admission::new(&request.caller, request.mirrored.as_deref(), record);
+        let outcome = match self.resume(sealed, &mut call, &mut admission) {
+            Ok(()) => self.run_rounds(&mut call, &mut admission, &request, outbox).await,
             Err(error) => Err(admission.refuse("invalid requestState", error)),
         };
         span.end(&outcome);
@@ -57,6 +48,17 @@ impl Front {
             Ok(Reply::Complete(result)) => results::of_call(method, Ok(result), request.revision, scope),
             Err(error) => results::of_call(method, Err(error), request.revision, scope),
         }
+    }
+
+    /// Restores the state of the round before, if the client has sent one.
+    fn resume(&self, sealed: Option<Json>, call: &mut Call, admission: &mut Admission<'_>) -> Result<()> {
+        let Some(sealed) = sealed else { return Ok(()) };
+        let RequestState { continuation, client } =
+            RequestState::open(&sealed, call, &self.router.cluster.view())?;
+        call.state.clone_from(&continuation.state);
+        call.client.id = ClientId(client);
+        admission.continuation = Some(continuation);
+        Ok(())
     }
 
     fn prepare(&self, method: Method, name: String, request: &mut Request) -> Result<Call> {
@@ -88,7 +90,7 @@ impl Front {
     }
 
     /// A modern client is handed the addon's questions. A legacy client is asked them, and the addon is called again.
-    async fn converse(
+    async fn run_rounds(
         &self,
         call: &mut Call,
         admission: &mut Admission<'_>,
@@ -99,45 +101,33 @@ impl Front {
             return outcome;
         }
         loop {
-            let (mut input, (addon, node)) = match self.round(call, admission, request, outbox).await {
-                Routed { outcome: Ok(Reply::InputRequired(input)), instance: Some(instance) } => {
-                    (input, instance)
-                }
-                Routed { outcome: Err(error), .. }
+            let (mut input, continuation) = match self.round(call, admission, request, outbox).await {
+                Routed::Asked(input, continuation) => (input, continuation),
+                Routed::Finished(Err(error))
                     if error.code == code::URL_ELICITATION_REQUIRED && request.revision.is_modern() =>
                 {
                     return url_elicitation::ask_instead(error, call);
                 }
-                routed => return routed.outcome,
+                Routed::Finished(outcome) => return outcome,
             };
-            let mut parked = ParkedCall::take_marked(&mut input.questions);
-            parked.extend(ParkedCall::of(&input, &addon, &node));
-            let unanswered = Unanswered::new(&self.router, parked);
-            let next = Continuation {
-                addon,
-                node,
-                parked: input.parked,
-                client: call.client.id.0,
-                state: input.state.clone(),
-            };
+            let unanswered = Unanswered::new(&self.router, &mut input.questions, &continuation);
             for (_, question) in input.questions.iter() {
                 let question = question.object().unwrap_or_default();
                 let params = question.get("params").and_then(Json::object).unwrap_or_default();
                 mcp::require_support(&call.client, &question.string("method").unwrap_or_default(), &params)?;
             }
             if request.revision.is_modern() {
-                let state = input
-                    .state
-                    .is_some()
-                    .then(|| next.seal(call, &self.router.cluster.view()))
-                    .transpose()?;
+                if input.state.is_some() {
+                    let state = RequestState { continuation, client: call.client.id.0 };
+                    input.state = Some(state.seal(call, &self.router.cluster.view())?);
+                }
                 unanswered.keep();
-                return Ok(Reply::InputRequired(InputRequired { state, ..input }));
+                return Ok(Reply::InputRequired(input));
             }
-            call.answers = Some(Box::pin(self.ask(&input.questions, &next, call, outbox)).await?);
+            call.answers = Some(Box::pin(self.ask(&input.questions, &continuation, call, outbox)).await?);
             unanswered.keep();
             call.state = input.state;
-            admission.continuation = Some(next);
+            admission.continuation = Some(continuation);
         }
     }
 
@@ -150,7 +140,7 @@ impl Front {
     ) -> Routed {
         let mut steps = Steps::new(|events| {
             call.events = events;
-            self.router.call(call, |view, call| admission.resolve(view, call))
+            admission.run(&self.router, call)
         });
         loop {
             let text = match (steps.next().await, &request.progress_token) {
@@ -164,12 +154,17 @@ impl Front {
                 }
                 _ => continue,
             };
-            if text.len() > SMALL {
-                let room = Box::pin(self.own_results().queue(text.len())).await;
-                send(outbox, guarded_bytes(text.into(), room)).await;
-            } else {
-                send(outbox, text).await;
-            }
+            // A client that is slow to read must not hold up the addon.
+            Box::pin(steps.run_during(self.send_notification(text, outbox))).await;
+        }
+    }
+
+    async fn send_notification(&self, text: Vec<u8>, outbox: &Outbox) {
+        if text.len() > SMALL {
+            let room = self.own_results().queue(text.len()).await;
+            send(outbox, guarded_bytes(text.into(), room)).await;
+        } else {
+            send(outbox, text).await;
         }
     }
 }
@@ -179,6 +174,8 @@ fn input_required(InputRequired { questions, state, rest, .. }: InputRequired) -
     if !questions.is_empty() {
         result.set("inputRequests", questions);
     }
-    state.iter().for_each(|state| result.set("requestState", Json::of(state)));
+    if let Some(state) = &state {
+        result.set("requestState", Json::of(state));
+    }
     result
 }

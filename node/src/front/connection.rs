@@ -55,7 +55,7 @@ impl Front {
                 Line::Whole(text) if text.trim_ascii().is_empty() => continue,
                 Line::Whole(text) => {
                     let room = match room {
-                        None if text.len() > SMALL => Some(self.room_for_line(&text).await),
+                        None if text.len() > SMALL => Some(self.room_for_line(&text, local).await),
                         room => room,
                     };
                     self.accept(&text, room, &mut session, None, outbox.clone())
@@ -75,16 +75,6 @@ impl Front {
         self.wishes.apply(id, Wish::End);
         self.questions.give_up(id);
         id
-    }
-
-    /// Waiting pauses the stream. That must end when a question is open, because its answer comes the same way.
-    async fn room_for_line(&self, text: &[u8]) -> Room {
-        let account = self.request_account(None, text, text.len());
-        tokio::select! {
-            biased;
-            room = account.reserve(text.len()) => room,
-            () = self.questions.any_open() => account.overdraw(text.len()),
-        }
     }
 
     pub(super) fn too_large(&self) -> Error {

@@ -16,9 +16,10 @@ use super::admission::Admission;
 use super::legacy::session::Session;
 use super::legacy::session_state::{MAX_URI_LENGTH, MOST_SUBSCRIPTIONS, Wishes, too_many_uris};
 use super::request::Request;
-use super::{Front, Outbox, results, send, sight};
+use super::{Front, Outbox, results, send, visibility};
 use crate::access::Caller;
 use crate::mcp::{self, List, meta};
+use crate::router::Routed;
 use crate::telemetry::audit::CallRecord;
 use crate::wait::{backoff, when};
 
@@ -105,7 +106,7 @@ impl Front {
 
     fn fingerprints(&self, caller: &Caller) -> [u64; 4] {
         if caller.is_restricted() {
-            sight::fingerprints(caller, &self.router.cluster.view().catalog)
+            visibility::fingerprints(caller, &self.router.cluster.view().catalog)
         } else {
             *self.lists.borrow()
         }
@@ -178,10 +179,10 @@ impl Front {
             let (since, first_owner) = (Instant::now(), owner());
             let subscribe = async {
                 let mut unrecorded = CallRecord::default();
-                let mut admission = Admission::new(&self.router, &caller, None, &mut unrecorded);
-                let routed = self.router.call(&mut call, |view, call| admission.resolve(view, call)).await;
+                let mut admission = Admission::new(&caller, None, &mut unrecorded);
+                let routed = admission.run(&self.router, &mut call).await;
                 // An addon that has no subscriptions is not asked again.
-                if routed.outcome.is_err_and(|error| error.code == code::METHOD_NOT_FOUND) {
+                if matches!(routed, Routed::Finished(Err(Error { code: code::METHOD_NOT_FOUND, .. }))) {
                     std::future::pending::<()>().await;
                 }
                 failures = if since.elapsed().as_secs() > 1 { 1 } else { failures + 1 };

@@ -7,7 +7,7 @@ use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 use super::legacy::session_state::Wish;
 use super::request::{Request, parse_level};
 use super::results::CacheScope;
-use super::{Front, Outbox, results, sight};
+use super::{Front, Outbox, results, visibility};
 use crate::access::Caller;
 use crate::mcp::{self, List, Revision, meta};
 use crate::memory::SMALL;
@@ -97,7 +97,7 @@ impl Front {
     async fn page(&self, list: List, request: &Request) -> Result<Object> {
         let cursor = request.params.string("cursor");
         let make = || {
-            sight::page(
+            visibility::page(
                 &request.caller,
                 &self.router.cluster.view().catalog,
                 list,
@@ -141,7 +141,7 @@ impl Front {
             "completions": {},
             "logging": {},
         });
-        let instructions = sight::instructions(caller, &self.router.cluster.view().catalog)
+        let instructions = visibility::instructions(caller, &self.router.cluster.view().catalog)
             .map(|text| ("instructions", Json::of(&text)));
         [("capabilities", capabilities.into())].into_iter().chain(instructions).collect()
     }

@@ -19,8 +19,8 @@ mod request;
 mod request_room;
 mod results;
 mod seal;
-pub mod sight;
 pub mod stdio;
+pub mod visibility;
 
 use std::sync::Arc;
 
@@ -42,6 +42,8 @@ pub struct Front {
     limits: Limits,
     pub request_budget: Budget,
     pub result_budget: Budget,
+    /// For the requests on standard input. They get more than others, because one that waits holds up all behind it.
+    pub stdio_budget: Budget,
     /// Room for streams that listen for changes.
     streams: Arc<Semaphore>,
     /// Bytes for the resources that those streams follow.
@@ -75,6 +77,7 @@ impl Front {
             limits,
             request_budget: limits.request_budget(),
             result_budget: limits.result_budget(),
+            stdio_budget: Budget::new(limits.max_buffered, limits.max_message),
             subscription_bytes: Arc::new(Semaphore::new(listen::MAX_SUBSCRIPTION_BYTES)),
             lists_wanted_here: Notify::new(),
             lists_wanted: watch::Sender::new(()),
@@ -113,7 +116,7 @@ impl Front {
         loop {
             let catalog = self.router.cluster.view().catalog.clone();
             if !std::mem::replace(&mut seen, Arc::downgrade(&catalog)).ptr_eq(&seen) {
-                let now = sight::fingerprints(&Caller::unrestricted(), &catalog);
+                let now = visibility::fingerprints(&Caller::unrestricted(), &catalog);
                 // Even if these are the same: a new owner may be one that some caller may not use.
                 self.lists.send_replace(now);
             }

@@ -7,24 +7,22 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Result};
-use hivemesh_registry::NodeName;
+use hivemesh_addon_sdk::{Call, Error, Json, Result};
+
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::View;
-use crate::mcp;
+use crate::router::Continuation;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// Where a call's next round goes.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Continuation {
-    pub addon: AddonId,
-    pub node: NodeName,
-    pub parked: bool,
+/// What a modern client carries from one round of a call to the next.
+#[derive(Serialize, Deserialize)]
+pub struct RequestState {
+    #[serde(flatten)]
+    pub continuation: Continuation,
     /// A parked call's questions go to this client alone.
     pub client: u64,
-    pub state: Option<String>,
 }
 
 fn key(view: &View) -> Result<RandomizedNonceKey> {
@@ -34,10 +32,10 @@ fn key(view: &View) -> Result<RandomizedNonceKey> {
 
 /// A state is tied to its method, name and caller, so that it is no good for another call or to anyone else.
 fn binding(call: &Call) -> Aad<bytes::Bytes> {
-    Aad::from(Json::of(&(mcp::method_name(call.method), &call.name, &call.client.caller)).into_bytes())
+    Aad::from(Json::of(&(call.method.mcp_name(), &call.name, &call.client.caller)).into_bytes())
 }
 
-impl Continuation {
+impl RequestState {
     pub fn seal(&self, call: &Call, view: &View) -> Result<String> {
         let mut text = serde_json::to_vec(&(SystemTime::now() + LIFETIME, self))?;
         let nonce = key(view)?.seal_in_place_append_tag(binding(call), &mut text)?;
@@ -51,8 +49,8 @@ impl Continuation {
             let (nonce, encrypted) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
             let text =
                 key.open_in_place(Nonce::assume_unique_for_key(*nonce), binding(call), encrypted).ok()?;
-            let (expiry, continuation): (SystemTime, Self) = serde_json::from_slice(text).ok()?;
-            (expiry > SystemTime::now()).then_some(continuation)
+            let (expiry, state): (SystemTime, Self) = serde_json::from_slice(text).ok()?;
+            (expiry > SystemTime::now()).then_some(state)
         };
         open().ok_or_else(|| {
             Error::invalid_params("`requestState` is altered, expired or from another call or caller")

@@ -1,4 +1,5 @@
-//! What callers hold of an instance. It outlives restarts and edits, which only swap what is behind it.
+//! What callers hold of an instance. It outlives restarts and edits, which only change the gate behind it.
+//! The actor keeps it current, and calls never wait for the actor.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -8,13 +9,15 @@ use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Reply, Result};
 use hivemesh_registry::InstanceState;
 use parking_lot::Mutex;
 
+use super::Load;
 use super::gate::Gate;
 use crate::backend::Output;
 use crate::telemetry::Span;
 
 pub struct Instance {
-    id: AddonId,
-    door: ArcSwap<Door>,
+    pub id: AddonId,
+    /// The gate for new calls, or the error that they get.
+    current: ArcSwap<Result<Arc<Gate>>>,
     /// Of every run that has not ended. One that an edit has replaced may still hold parked calls.
     gates: Mutex<Vec<Weak<Gate>>>,
     /// What its processes have printed.
@@ -22,58 +25,53 @@ pub struct Instance {
     runs: AtomicUsize,
 }
 
-pub struct Load {
-    pub running: usize,
-    pub queued: usize,
-    pub restarts: usize,
-}
-
-enum Door {
-    Open(Arc<Gate>),
-    Shut(Error),
-}
-
 impl Instance {
-    pub(super) fn new(id: AddonId) -> Self {
-        let door = ArcSwap::from_pointee(Door::Shut(refusal(&id, &InstanceState::Waiting)));
-        Self { output: Output::new(id.clone()), id, door, gates: Mutex::default(), runs: AtomicUsize::new(0) }
+    pub fn new(id: AddonId) -> Self {
+        Self {
+            current: ArcSwap::from_pointee(Err(refusal(&id, &InstanceState::Waiting))),
+            gates: Mutex::default(),
+            output: Output::new(id.clone()),
+            runs: AtomicUsize::new(0),
+            id,
+        }
     }
 
-    pub(super) fn open(&self, gate: Arc<Gate>) {
+    pub fn open(&self, gate: Arc<Gate>) {
         self.runs.fetch_add(1, Relaxed);
         let mut gates = self.gates.lock();
         gates.retain(|gate| gate.strong_count() > 0);
         gates.push(Arc::downgrade(&gate));
-        self.door.store(Arc::new(Door::Open(gate)));
+        self.current.store(Arc::new(Ok(gate)));
     }
 
-    pub(super) fn shut(&self, state: &InstanceState) {
-        self.door.store(Arc::new(Door::Shut(refusal(&self.id, state))));
+    pub fn close(&self, state: &InstanceState) {
+        self.current.store(Arc::new(Err(refusal(&self.id, state))));
     }
 
-    pub(super) fn load(&self) -> Load {
-        let (calls, turns) = match &**self.door.load() {
-            Door::Open(gate) => (gate.active_calls(), gate.limits.concurrency.get() as usize),
-            Door::Shut(_) => (0, 0),
-        };
-        Load {
-            running: calls.min(turns),
-            queued: calls.saturating_sub(turns),
-            restarts: self.runs.load(Relaxed).saturating_sub(1),
+    pub fn load(&self) -> Load {
+        let restarts = self.runs.load(Relaxed).saturating_sub(1);
+        match &**self.current.load() {
+            Ok(gate) => Load { running: gate.permits.running(), queued: gate.permits.queued(), restarts },
+            Err(_) => Load { running: 0, queued: 0, restarts },
+        }
+    }
+
+    pub fn forget_parked_calls(&self) {
+        for gate in self.gates.lock().iter().filter_map(Weak::upgrade) {
+            gate.permits.parked.clear();
         }
     }
 
     fn gate_for(&self, call: &Call) -> Result<Arc<Gate>> {
-        if let Some(state) = &call.state
-            && let Some(gate) =
-                self.gates.lock().iter().filter_map(Weak::upgrade).find(|gate| gate.parked.contains(state))
-        {
-            return Ok(gate);
+        if let Some(state) = &call.state {
+            let gates = self.gates.lock();
+            if let Some(gate) =
+                gates.iter().filter_map(Weak::upgrade).find(|gate| gate.permits.parked.contains(state))
+            {
+                return Ok(gate);
+            }
         }
-        match &**self.door.load() {
-            Door::Open(gate) => Ok(gate.clone()),
-            Door::Shut(refusal) => Err(refusal.clone()),
-        }
+        Result::clone(&self.current.load())
     }
 
     pub async fn call(&self, mut call: Call) -> Result<Reply> {

@@ -1,49 +1,62 @@
-//! Runs this node's instances: one supervised actor for each addon that it offers.
+//! Runs this node's instances: one actix actor for each addon that it offers. No actix type leaves this module,
+//! except the threads of [`Workers`].
 //!
 //! ```text
-//! control   roster -> slot -> supervisor -> run -> monitor
-//! call      instance -> gate -> actor -> backend
+//! control   roster -> actor (one state) -> run -> monitor
+//! call      instance -> gate -> runner -> backend
 //! ```
 
+mod activity;
 mod actor;
-mod attempt;
+mod answers;
 mod gate;
 mod instance;
+mod member;
+mod messages;
 mod monitor;
 mod parked;
 mod pause;
+mod permits;
 mod roster;
 mod run;
-mod slot;
-mod supervisor;
+mod runner;
+mod state;
+#[cfg(test)]
+mod tests;
+mod versions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::manifest::Manifest;
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Reply, Result};
-use instance::Instance;
-pub use instance::Load;
 use parking_lot::Mutex;
-pub use roster::Roster;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::backend;
+use self::instance::Instance;
+pub use self::roster::Roster;
+use crate::backend::{Backend, Output};
 use crate::discovery::Offering;
+use crate::manifest::Manifest;
+use crate::memory::Budget;
 use crate::workers::Workers;
 
-/// How long a front may take to hear that an instance has gone.
-const NEWS_DELAY: Duration = Duration::from_secs(5);
+/// How long it may take a front to learn that an instance has gone.
+const MAX_VIEW_DELAY: Duration = Duration::from_secs(5);
+
+/// Chooses the kind of addon for a manifest. The output is where its processes print.
+pub type PrepareBackend = dyn Fn(&Manifest, Output) -> Result<Backend> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Settings {
     pub workers: Workers,
-    pub backend: backend::NodeSettings,
+    pub prepare_backend: Arc<PrepareBackend>,
     /// Gives an instance its way to other addons.
     pub mesh_for: Arc<dyn Fn(&Manifest) -> Mesh + Send + Sync>,
+    /// Memory for large results.
+    pub results: Budget,
     /// Whether an edit that has failed to start is tried again. An author would rather see the error once.
     pub retries_edits: bool,
     /// How long a stopping instance waits for its calls.
@@ -55,7 +68,14 @@ pub struct Settings {
 pub struct Host {
     instances: ArcSwap<HashMap<AddonId, Arc<Instance>>>,
     joined: watch::Sender<Vec<Offering>>,
-    last_departure: Mutex<Option<Instant>>,
+    last_removal: Mutex<Option<Instant>>,
+}
+
+/// How busy an instance is, and how often it has been started again.
+pub struct Load {
+    pub running: usize,
+    pub queued: usize,
+    pub restarts: usize,
 }
 
 /// Keeps a joined addon on offer until it is dropped.
@@ -74,35 +94,43 @@ impl Host {
         self.instances.load().iter().map(|(id, instance)| (id.clone(), instance.load())).collect()
     }
 
+    /// For when no answer can come any more, so that a drain does not wait for one.
+    pub fn forget_parked_calls(&self) {
+        for instance in self.instances.load().values() {
+            instance.forget_parked_calls();
+        }
+    }
+
     fn instance(&self, addon: &str) -> Option<Arc<Instance>> {
         self.instances.load().get(addon).cloned()
     }
 
     pub async fn call(&self, addon: &str, call: Call) -> Result<Reply> {
-        self.instance(addon).ok_or_else(|| self.absent(addon))?.call(call).await
+        match self.instance(addon) {
+            Some(instance) => instance.call(call).await,
+            None => Err(self.absent(addon)),
+        }
     }
 
     /// Just after an instance has gone, the caller's next view will say where the call belongs, so it should wait.
     fn absent(&self, addon: &str) -> Error {
-        let is_news = self.last_departure.lock().is_some_and(|at| at.elapsed() < NEWS_DELAY);
-        let delivery = if is_news { Delivery::Early } else { Delivery::Refused };
+        let is_recent = self.last_removal.lock().is_some_and(|time| time.elapsed() < MAX_VIEW_DELAY);
+        let delivery = if is_recent { Delivery::Early } else { Delivery::Refused };
         Error::new(format!("{addon} is no longer on this node")).with_delivery(delivery)
     }
 
     /// Offers an addon that has no file. `None` if this node already has one with its id.
     pub fn join(self: &Arc<Self>, manifest: Manifest) -> Option<Membership> {
-        let (id, identity) = (manifest.identity.id.clone(), Arc::new(manifest.identity.clone()));
-        let is_new = self.joined.send_if_modified(|joined| {
-            let is_new =
-                self.instance(id.as_str()).is_none() && joined.iter().all(|other| other.identity.id != id);
-            joined.extend(is_new.then(|| Offering {
-                identity,
-                file: None,
-                manifest: Ok(Arc::new(manifest)),
-            }));
-            is_new
+        let id = manifest.identity.id.clone();
+        let is_added = self.joined.send_if_modified(|joined| {
+            if self.instance(id.as_str()).is_some() || joined.iter().any(|other| other.identity.id == id) {
+                return false;
+            }
+            let identity = Arc::new(manifest.identity.clone());
+            joined.push(Offering { identity, file: None, manifest: Ok(Arc::new(manifest)) });
+            true
         });
-        is_new.then(|| Membership { host: self.clone(), id })
+        is_added.then(|| Membership { host: self.clone(), id })
     }
 }
 

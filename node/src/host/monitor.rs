@@ -1,111 +1,115 @@
 //! Watches a running addon from another thread: its notices, its health and its definitions.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix::Recipient;
 use hivemesh_addon_sdk::{Health, Notice};
-use hivemesh_registry::Blob;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
+use super::messages::{RunChange, RunChanged};
+use super::run::RunId;
 use crate::wait::backoff;
 
 /// An unanswered health check makes an instance degraded after this long.
-const SLOW: Duration = Duration::from_secs(3);
+const DEGRADED_AFTER: Duration = Duration::from_secs(3);
 /// With no call to be busy with, it is restarted after this long.
-const HUNG: Duration = Duration::from_secs(10);
+const HUNG_AFTER: Duration = Duration::from_secs(10);
 /// The least time between two checks or two listings, however often they are asked for.
-const PACE: Duration = Duration::from_millis(20);
+const MIN_INTERVAL: Duration = Duration::from_millis(20);
 
-#[derive(Clone, PartialEq)]
-pub struct Condition {
-    pub health: Health,
-    pub definitions: Arc<Blob>,
+pub struct Monitor {
+    pub run: RunId,
+    pub gate: Arc<Gate>,
+    pub actor: Recipient<RunChanged>,
 }
 
-/// Asks the addon for its definitions, and prepares them for the registry on its own thread.
-pub async fn definitions(gate: &Gate) -> Result<Arc<Blob>, String> {
-    let list =
-        gate.mailbox.ask(|addon| async move { addon.definitions().await.map(|it| Arc::new(Blob::new(&it))) });
-    list.await?.map_err(|error| error.message)
-}
+impl Monitor {
+    /// Tells the actor of each change, until the addon has failed.
+    pub async fn watch(self, notices: mpsc::UnboundedReceiver<Notice>) {
+        let definitions_changed = Notify::new();
+        let cause = tokio::select! {
+            biased;
+            cause = listen(notices, &definitions_changed) => cause,
+            cause = self.check_health_until_down() => cause,
+            never = self.refresh_definitions(&definitions_changed) => match never {},
+        };
+        self.tell(RunChange::Failed(self.gate.answers.scrub(&cause)));
+    }
 
-/// Keeps `condition` current until the addon is down.
-pub async fn watch(
-    gate: Arc<Gate>,
-    mut notices: mpsc::UnboundedReceiver<Notice>,
-    condition: watch::Sender<Condition>,
-) {
-    let stale = Notify::new();
-    let listen = async {
-        while let Some(notice) = notices.recv().await {
-            match notice {
-                Notice::DefinitionsChanged => stale.notify_one(),
-                Notice::Failed(cause) => return cause,
+    fn tell(&self, change: RunChange) {
+        self.actor.do_send(RunChanged { run: self.run, change });
+    }
+
+    /// Returns why the addon is down.
+    async fn check_health_until_down(&self) -> String {
+        let mut is_degraded = false;
+        loop {
+            timeout(self.gate.limits.health_interval, self.gate.activity.health_check_requested()).await.ok();
+            match self.check_health(&mut is_degraded).await {
+                Health::Down(cause) => return cause,
+                Health::Degraded(why) => {
+                    is_degraded = true;
+                    self.tell(RunChange::Degraded(self.gate.answers.scrub(&why)));
+                }
+                Health::Ok if is_degraded => {
+                    is_degraded = false;
+                    self.tell(RunChange::Healthy);
+                }
+                Health::Ok => {}
             }
+            sleep(MIN_INTERVAL).await;
         }
-        "it has stopped".to_owned()
-    };
-    let cause = tokio::select! {
-        biased;
-        cause = listen => cause,
-        cause = check_health(&gate, &condition) => cause,
-        cause = refresh(&gate, &stale, &condition) => cause,
-    };
-    condition.send_modify(|condition| condition.health = Health::Down(gate.secrets.scrub(&cause)));
-}
+    }
 
-async fn check_health(gate: &Gate, condition: &watch::Sender<Condition>) -> String {
-    let report = |health: Health| {
-        condition.send_if_modified(|it| std::mem::replace(&mut it.health, health) != it.health)
-    };
-    loop {
-        timeout(gate.limits.health_interval, gate.doubt.notified()).await.ok();
+    async fn check_health(&self, is_degraded: &mut bool) -> Health {
+        let call_timeout = self.gate.limits.timeout;
+        let mut check = std::pin::pin!(self.gate.runner.health());
         // Counted in rounds and not by the clock, so that a node that was frozen does not blame its addons.
         let mut waited = Duration::ZERO;
-        let mut check = std::pin::pin!(gate.mailbox.ask(|addon| async move { addon.health().await }));
-        let health = loop {
-            if let Ok(health) = timeout(SLOW, &mut check).await {
-                break health.unwrap_or_else(Health::Down);
+        loop {
+            if let Ok(health) = timeout(DEGRADED_AFTER, &mut check).await {
+                return health;
             }
-            waited += SLOW;
+            waited += DEGRADED_AFTER;
             // A server that does one thing at a time may be busy with a call, for as long as that call is allowed.
-            let patience =
-                if gate.may_be_busy() { gate.limits.timeout } else { HUNG.min(gate.limits.timeout) };
-            if waited >= patience {
-                break Health::Down(format!("it answered no health check for {} s", waited.as_secs()));
+            let limit = if self.gate.may_be_busy() { call_timeout } else { HUNG_AFTER.min(call_timeout) };
+            if waited >= limit {
+                return Health::Down(format!("it answered no health check for {} s", waited.as_secs()));
             }
-            report(Health::Degraded("it is slow to answer a health check".to_owned()));
-        };
-        match health {
-            Health::Down(cause) => return cause,
-            Health::Degraded(why) => report(Health::Degraded(gate.secrets.scrub(&why))),
-            Health::Ok => report(Health::Ok),
-        };
-        sleep(PACE).await;
+            *is_degraded = true;
+            self.tell(RunChange::Degraded("it is slow to answer a health check".to_owned()));
+        }
+    }
+
+    /// The last good definitions stay published for as long as new ones cannot be had.
+    async fn refresh_definitions(&self, changed: &Notify) -> Infallible {
+        loop {
+            changed.notified().await;
+            // A server that does one thing at a time lists nothing during a long call. Health checks find a hung one.
+            for failures in 1.. {
+                let listing = timeout(self.gate.limits.start_timeout, self.gate.runner.definitions());
+                if let Ok(Ok(definitions)) = listing.await {
+                    self.tell(RunChange::Definitions(definitions));
+                    break;
+                }
+                sleep(backoff(failures)).await;
+            }
+            sleep(MIN_INTERVAL).await;
+        }
     }
 }
 
-/// The last good definitions stay published for as long as new ones cannot be had.
-async fn refresh(gate: &Gate, stale: &Notify, condition: &watch::Sender<Condition>) -> String {
-    let mut failures = 0;
+/// Returns why the addon has failed.
+async fn listen(mut notices: mpsc::UnboundedReceiver<Notice>, definitions_changed: &Notify) -> String {
     loop {
-        stale.notified().await;
-        match timeout(gate.limits.start_timeout, definitions(gate)).await {
-            Ok(Ok(blob)) => {
-                condition.send_if_modified(|it| {
-                    std::mem::replace(&mut it.definitions, blob).digest != it.definitions.digest
-                });
-                failures = 0;
-                sleep(PACE).await;
-            }
-            // A server that does one thing at a time lists nothing during a long call. Health checks find a hung one.
-            Ok(Err(_)) | Err(_) => {
-                failures += 1;
-                sleep(backoff(failures)).await;
-                stale.notify_one();
-            }
+        match notices.recv().await {
+            Some(Notice::DefinitionsChanged) => definitions_changed.notify_one(),
+            Some(Notice::Failed(cause)) => return cause,
+            None => return "it has stopped".to_owned(),
         }
     }
 }

@@ -16,7 +16,7 @@ pub struct ParkedCalls(Arc<Mutex<HashMap<String, ParkedCall>>>);
 
 pub struct ParkedCall {
     /// Kept by an addon that runs one call at a time.
-    pub turn: Option<OwnedSemaphorePermit>,
+    pub permit: Option<OwnedSemaphorePermit>,
     _in_flight: TaskTrackerToken,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -25,7 +25,7 @@ impl ParkedCalls {
     pub fn park(
         &self,
         state: String,
-        turn: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
         in_flight: TaskTrackerToken,
         timeout: Duration,
     ) {
@@ -36,7 +36,7 @@ impl ParkedCalls {
                 calls.lock().remove(&key);
             }
         }));
-        self.0.lock().insert(state, ParkedCall { turn, _in_flight: in_flight, _expiry: expiry });
+        self.0.lock().insert(state, ParkedCall { permit, _in_flight: in_flight, _expiry: expiry });
     }
 
     pub fn contains(&self, state: &str) -> bool {

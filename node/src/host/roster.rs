@@ -1,22 +1,20 @@
-//! Keeps one slot for each addon that the node offers, and keeps the node's presence in step with them.
+//! Keeps one actor for each addon that the node offers, and keeps the node's presence in step with them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::stream::{self, BoxStream, SelectAll};
-use futures_util::{FutureExt, StreamExt};
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{Presence, Snapshot};
-use tokio::sync::watch;
+use hivemesh_registry::{Delta, Presence, Snapshot};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::slot::Slot;
-use super::supervisor::Report;
+use super::member::Member;
+use super::messages::Report;
 use super::{Host, Settings};
 use crate::discovery::{Inventory, Offering};
 
-/// A supervisor's report, or `None` when it has stopped.
-type News = (AddonId, Option<Report>);
+/// The most reports that are taken in before the presence is updated.
+const MAX_REPORTS: usize = 4096;
 
 pub struct Roster {
     host: Arc<Host>,
@@ -24,12 +22,14 @@ pub struct Roster {
     inventory: watch::Receiver<Inventory>,
     joined: watch::Receiver<Vec<Offering>>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    /// The one that the actors' assignments follow.
+    snapshot: Arc<Snapshot>,
     presence: watch::Sender<Presence>,
-    slots: BTreeMap<AddonId, Slot>,
+    members: BTreeMap<AddonId, Member>,
     /// The order in which new addons are to be written.
-    found: Vec<AddonId>,
-    news: SelectAll<BoxStream<'static, News>>,
-    is_closing: bool,
+    offer_order: Vec<AddonId>,
+    report_sender: mpsc::UnboundedSender<Report>,
+    reports: mpsc::UnboundedReceiver<Report>,
 }
 
 impl Roster {
@@ -38,22 +38,23 @@ impl Roster {
         host: Arc<Host>,
         settings: Settings,
         inventory: watch::Receiver<Inventory>,
-        snapshots: watch::Receiver<Arc<Snapshot>>,
+        mut snapshots: watch::Receiver<Arc<Snapshot>>,
         presence: watch::Sender<Presence>,
     ) -> Self {
-        let (joined, slots, found, news) =
-            (host.joined.subscribe(), BTreeMap::new(), Vec::new(), SelectAll::new());
+        let (report_sender, reports) = mpsc::unbounded_channel();
+        let snapshot = snapshots.borrow_and_update().clone();
         let mut roster = Self {
+            joined: host.joined.subscribe(),
             host,
             settings,
             inventory,
-            joined,
             snapshots,
+            snapshot,
             presence,
-            slots,
-            found,
-            news,
-            is_closing: false,
+            members: BTreeMap::new(),
+            offer_order: Vec::new(),
+            report_sender,
+            reports,
         };
         roster.match_offerings();
         roster.announce();
@@ -63,92 +64,122 @@ impl Roster {
     /// Works until `stop` gives the load order, and then stops the instances in the reverse of it.
     pub async fn run(mut self, stop: impl Future<Output = Vec<AddonId>>) {
         let mut stop = std::pin::pin!(stop);
-        let mut order = loop {
+        let mut reports = Vec::new();
+        loop {
             tokio::select! {
-                order = &mut stop => break order,
+                order = &mut stop => return self.stop_all(order).await,
                 Ok(()) = self.inventory.changed() => self.match_offerings(),
                 Ok(()) = self.joined.changed() => self.match_offerings(),
                 Ok(()) = self.snapshots.changed() => {
-                    self.direct();
+                    self.on_snapshot();
                     continue;
                 }
-                Some(news) = self.news.next() => self.hear(news),
+                _ = self.reports.recv_many(&mut reports, MAX_REPORTS) => {
+                    let members = self.members.len();
+                    self.on_reports(&mut reports);
+                    // Its manifest may have come back while an instance was stopping.
+                    if self.members.len() != members {
+                        self.match_offerings();
+                    }
+                }
             }
             self.announce();
-        };
-        self.is_closing = true;
-        order.splice(..0, self.slots.keys().cloned());
-        for id in order.iter().rev() {
-            self.slots.get_mut(id).map(Slot::stop);
-            while self.slots.contains_key(id)
-                && let Some(news) = self.news.next().await
-            {
-                self.hear(news);
+        }
+    }
+
+    async fn stop_all(mut self, load_order: Vec<AddonId>) {
+        let unregistered: Vec<_> = self.members.keys().cloned().collect();
+        let mut reports = Vec::new();
+        for id in unregistered.iter().chain(&load_order).rev() {
+            while let Some(member) = self.members.get_mut(id) {
+                member.stop();
+                self.reports.recv_many(&mut reports, MAX_REPORTS).await;
+                self.on_reports(&mut reports);
                 self.announce();
             }
         }
     }
 
+    /// Starts, updates and stops actors, so that they match the manifests and the addons that have joined.
     fn match_offerings(&mut self) {
-        let (inventory, joined) =
-            (self.inventory.borrow_and_update().clone(), self.joined.borrow_and_update().clone());
-        let mut wanted = HashSet::new();
-        self.found.clear();
-        for offering in inventory.offerings.iter().chain(&joined).filter(|it| wanted.insert(&it.identity.id))
-        {
-            let id = offering.identity.id.clone();
-            self.found.push(id.clone());
-            if let Some(slot) = self.slots.get_mut(&id) {
-                slot.update(offering);
-            } else {
-                let (slot, reports) = Slot::open(offering.clone(), self.settings.clone());
-                self.slots.insert(id.clone(), slot);
-                self.news.push(
-                    reports.map(Some).chain(stream::iter([None])).map(move |it| (id.clone(), it)).boxed(),
-                );
+        let inventory = self.inventory.borrow_and_update().clone();
+        let joined = self.joined.borrow_and_update().clone();
+        let mut offered = HashSet::new();
+        self.offer_order.clear();
+        for offering in inventory.offerings.iter().chain(&joined) {
+            let id = &offering.identity.id;
+            if !offered.insert(id) {
+                continue;
             }
-        }
-        for (id, slot) in self.slots.iter_mut().filter(|(id, _)| !wanted.contains(id)) {
-            self.found.push(id.clone());
-            slot.stop();
-        }
-        self.host
-            .instances
-            .store(Arc::new(self.slots.iter().map(|(id, it)| (id.clone(), it.instance.clone())).collect()));
-        self.presence.send_modify(|presence| presence.node.unreadable = inventory.unreadable.clone());
-        self.direct();
-    }
-
-    fn direct(&mut self) {
-        let (snapshot, node) =
-            (self.snapshots.borrow_and_update().clone(), self.presence.borrow().name.clone());
-        self.slots.values().for_each(|slot| slot.direct(&node, &snapshot));
-    }
-
-    /// Takes in `first` and whatever else has already arrived.
-    fn hear(&mut self, first: News) {
-        let (snapshot, count) = (self.snapshots.borrow().clone(), self.slots.len());
-        let rest = std::iter::from_fn(|| self.news.next().now_or_never().flatten());
-        for (id, report) in [first].into_iter().chain(rest) {
-            match (self.slots.get_mut(&id), report) {
-                (Some(slot), Some(report)) => slot.hear(report, &snapshot),
-                _ => {
-                    tracing::info!("{id} has stopped");
-                    self.slots.remove(&id);
-                    *self.host.last_departure.lock() = Some(Instant::now());
+            self.offer_order.push(id.clone());
+            match self.members.get_mut(id) {
+                Some(member) => member.set_offering(offering),
+                None => {
+                    let member =
+                        Member::new(offering.clone(), self.settings.clone(), self.report_sender.clone());
+                    self.members.insert(id.clone(), member);
                 }
             }
         }
-        // Its manifest may have come back while it was stopping.
-        if self.slots.len() != count && !self.is_closing {
-            self.match_offerings();
+        for (id, member) in &mut self.members {
+            if !offered.contains(id) {
+                self.offer_order.push(id.clone());
+                member.stop();
+            }
+        }
+        let instances = self.members.iter().map(|(id, member)| (id.clone(), member.instance.clone()));
+        self.host.instances.store(Arc::new(instances.collect()));
+        self.presence.send_modify(|presence| presence.node.unreadable = inventory.unreadable.clone());
+        self.reconcile(&Delta::Everything);
+    }
+
+    fn on_snapshot(&mut self) {
+        let snapshot = self.snapshots.borrow_and_update().clone();
+        let delta = snapshot.delta_since(&self.snapshot);
+        self.snapshot = snapshot;
+        self.reconcile(&delta);
+    }
+
+    fn reconcile(&mut self, delta: &Delta) {
+        let node = self.presence.borrow().name.clone();
+        match delta {
+            Delta::Everything => {
+                for member in self.members.values_mut() {
+                    member.reconcile(&node, &self.snapshot);
+                }
+            }
+            Delta::Partial { addons, .. } => {
+                for id in addons {
+                    if let Some(member) = self.members.get_mut(id) {
+                        member.reconcile(&node, &self.snapshot);
+                    }
+                }
+            }
+        }
+    }
+
+    fn on_reports(&mut self, reports: &mut Vec<Report>) {
+        let snapshot = self.snapshots.borrow().clone();
+        for report in reports.drain(..) {
+            match report {
+                Report::Status(id, status) => {
+                    if let Some(member) = self.members.get_mut(&id) {
+                        member.on_status(status, &snapshot);
+                    }
+                }
+                Report::Stopped(id) => {
+                    tracing::info!("{id} has stopped");
+                    self.members.remove(&id);
+                    *self.host.last_removal.lock() = Some(Instant::now());
+                }
+            }
         }
     }
 
     fn announce(&self) {
         self.presence.send_modify(|presence| {
-            let slots = self.found.iter().filter_map(|id| self.slots.get(id));
-            presence.offers = slots.map(|slot| slot.offer(presence.node.boot)).collect();
+            let members = self.offer_order.iter().filter_map(|id| self.members.get(id));
+            presence.offers = members.map(|member| member.offer(presence.node.boot)).collect();
         });
     }
 }

@@ -3,128 +3,148 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::manifest::Manifest;
-use actix::Arbiter;
-use hivemesh_addon_sdk::{Host, Mesh};
-use tokio::sync::watch;
+use actix::Recipient;
+use hivemesh_addon_sdk::{Error, Host, Notice};
+use hivemesh_registry::Blob;
+use humantime::format_duration;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::actor::Mailbox;
+use super::Settings;
 use super::gate::Gate;
-use super::monitor::{self, Condition};
-use crate::backend::{self, Backend};
-use crate::workers::{self, Workers};
+use super::messages::RunChanged;
+use super::monitor::Monitor;
+use super::runner::{AddonThread, Runner};
+use crate::backend::Output;
+use crate::manifest::Manifest;
+use crate::memory::Holder;
 
-const SHUTDOWN: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a run that has failed gets, for draining and again for its shutdown.
-const LAST_RITES: Duration = Duration::from_millis(500);
-/// A run that lasts this long was no failure to start.
-const STEADY: Duration = Duration::from_secs(10);
+const FAILED_SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
+/// A run that lasts this long has worked, even with no call.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-pub struct Run {
-    pub gate: Arc<Gate>,
-    pub condition: watch::Receiver<Condition>,
-    started: Instant,
-    _monitor: AbortOnDropHandle<()>,
-    _thread: Option<OwnThread>,
-}
+/// Tells the runs of one instance apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RunId(u64);
 
-/// A thread that is blocked for good cannot be ended. It is left behind, and the next run gets another.
-struct OwnThread(Arbiter);
-
-impl Drop for OwnThread {
-    fn drop(&mut self) {
-        self.0.stop();
+impl RunId {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
     }
 }
 
-impl Run {
-    pub async fn start(
-        mesh: Mesh,
-        manifest: Arc<Manifest>,
-        context: backend::Context,
-        workers: Workers,
-    ) -> Result<Self, String> {
-        let (id, limits) = (&manifest.identity.id, manifest.limits);
-        let Backend { build, may_block } = backend::prepare(&manifest, context.clone())?;
-        let own_thread =
-            may_block.then(|| workers::patient_thread(id.to_string()).map(OwnThread)).transpose();
-        let own_thread = own_thread.map_err(|error| format!("no thread can be started for it: {error}"))?;
-        let thread = own_thread.as_ref().map_or_else(|| workers.next().clone(), |thread| thread.0.handle());
-        let (host, notices) = Host::new(manifest.config.clone());
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("no thread can be started for it: {0}")]
+    Thread(#[from] std::io::Error),
+    #[error("{0}")]
+    Addon(Error),
+    #[error("it was not ready within its `start-timeout` of {}", format_duration(*.0))]
+    Timeout(Duration),
+}
 
-        let start = async {
-            let gate = Arc::new(Gate::new(
-                &context,
-                Mailbox::open(&thread, build, host.with_mesh(mesh.clone())).await?,
-                limits,
-                mesh,
-                may_block,
-            ));
-            Ok::<_, String>((monitor::definitions(&gate).await?, gate))
-        };
-        let (definitions, gate) = timeout(limits.start_timeout, start).await.map_err(|_| {
-            format!(
-                "it was not ready within its `start-timeout` of {}",
-                humantime::format_duration(limits.start_timeout)
-            )
-        })??;
-        let (reporter, condition) =
-            watch::channel(Condition { health: hivemesh_addon_sdk::Health::Ok, definitions });
-        let monitor = AbortOnDropHandle::new(tokio::spawn(monitor::watch(gate.clone(), notices, reporter)));
-        Ok(Self { gate, condition, started: Instant::now(), _monitor: monitor, _thread: own_thread })
+/// An addon that is initialized and has listed its definitions.
+pub struct ReadyAddon {
+    gate: Gate,
+    definitions: Arc<Blob>,
+    notices: mpsc::UnboundedReceiver<Notice>,
+}
+
+pub async fn start(
+    manifest: Arc<Manifest>,
+    output: Output,
+    settings: Settings,
+) -> Result<ReadyAddon, StartError> {
+    let id = &manifest.identity.id;
+    let secrets = output.secrets.clone();
+    let backend = (settings.prepare_backend)(&manifest, output).map_err(StartError::Addon)?;
+    let thread = if backend.may_block {
+        AddonThread::dedicated(id)?
+    } else {
+        AddonThread::Worker(settings.workers.next().clone())
+    };
+    let mesh = (settings.mesh_for)(&manifest);
+    let (host, notices) = Host::new(manifest.config.clone());
+    let initialize = async {
+        let runner = Runner::start(thread, backend.build, host.with_mesh(mesh.clone())).await?;
+        let definitions = runner.definitions().await?;
+        let results = settings.results.account(Holder::Addon(id.clone()));
+        Ok(ReadyAddon { gate: Gate::new(&manifest, runner, mesh, secrets, results), definitions, notices })
+    };
+    match timeout(manifest.limits.start_timeout, initialize).await {
+        Ok(outcome) => outcome.map_err(StartError::Addon),
+        Err(_) => Err(StartError::Timeout(manifest.limits.start_timeout)),
+    }
+}
+
+pub struct Run {
+    pub id: RunId,
+    pub gate: Arc<Gate>,
+    pub definitions: Arc<Blob>,
+    /// What the last health check found wrong.
+    pub degraded: Option<String>,
+    started: Instant,
+    _monitor: AbortOnDropHandle<()>,
+}
+
+impl Run {
+    /// Starts a monitor, which tells `actor` of each change.
+    pub fn new(id: RunId, addon: ReadyAddon, actor: Recipient<RunChanged>) -> Self {
+        let gate = Arc::new(addon.gate);
+        let monitor = Monitor { run: id, gate: gate.clone(), actor };
+        Self {
+            id,
+            gate,
+            definitions: addon.definitions,
+            degraded: None,
+            started: Instant::now(),
+            _monitor: AbortOnDropHandle::new(tokio::spawn(monitor.watch(addon.notices))),
+        }
     }
 
     /// Whether it ever worked, so that its failure deserves a restart with no delay.
     pub fn has_worked(&self) -> bool {
-        self.gate.has_answered() || self.started.elapsed() >= STEADY
+        self.gate.activity.has_answered() || self.started.elapsed() >= STABLE_AFTER
     }
 
     /// Takes no more calls, and lets those in flight finish, parked ones too. Then it shuts the addon down.
     ///
-    /// Once `stopping` is cancelled, the calls that run have `drain_timeout` left, and parked ones none.
-    pub async fn retire(self, stopping: CancellationToken, drain_timeout: Duration) {
+    /// Once `stopping` is cancelled, they have `drain_timeout` left.
+    pub async fn drain(self, stopping: CancellationToken, drain_timeout: Duration) {
         let gate = self.gate.clone();
-        let time_is_up = async {
-            let stop = async {
-                stopping.cancelled().await;
-                gate.parked.clear();
-                sleep(drain_timeout).await;
-            };
-            timeout(gate.limits.timeout, stop).await.ok();
+        let stop = async {
+            stopping.cancelled().await;
+            sleep(drain_timeout).await;
         };
-        self.end(time_is_up, SHUTDOWN).await;
+        self.end(timeout(gate.limits.timeout, stop), SHUTDOWN_TIMEOUT).await;
     }
 
-    /// Ends a run that has failed. Calls that were waiting for their turn are free to go elsewhere.
-    pub async fn bury(self) {
-        self.gate.turns.close();
-        self.gate.parked.clear();
-        self.end(sleep(LAST_RITES), LAST_RITES).await;
+    /// Ends a run that has failed. Calls that were queued are free to go elsewhere.
+    pub async fn stop_failed(self) {
+        self.gate.permits.refuse_queued();
+        self.gate.permits.parked.clear();
+        self.end(sleep(FAILED_SHUTDOWN_TIMEOUT), FAILED_SHUTDOWN_TIMEOUT).await;
     }
 
-    async fn end(self, time_is_up: impl Future<Output = ()>, shutdown: Duration) {
-        let gate = &self.gate;
-        gate.calls.close();
-        gate.retired.cancel();
+    async fn end(self, time_is_up: impl Future, shutdown_timeout: Duration) {
+        self.gate.refuse_new_calls();
         tokio::select! {
-            () = gate.calls.wait() => {}
-            () = time_is_up => {}
+            () = self.gate.permits.all_returned() => {}
+            _ = time_is_up => {}
         }
-        gate.turns.close();
-        gate.stopped.cancel();
-        timeout(shutdown, gate.mailbox.ask(|addon| async move { addon.shutdown().await })).await.ok();
+        self.gate.cancel_calls();
+        timeout(shutdown_timeout, self.gate.runner.shutdown()).await.ok();
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.gate.calls.close();
-        self.gate.retired.cancel();
-        self.gate.stopped.cancel();
-        self.gate.parked.clear();
-        self.gate.mailbox.stop();
+        self.gate.refuse_new_calls();
+        self.gate.cancel_calls();
+        self.gate.permits.parked.clear();
     }
 }

@@ -9,7 +9,7 @@ pub mod sse;
 pub mod url_elicitation;
 
 pub use client_key::ClientKey;
-use hivemesh_addon_sdk::{Client, Error, Json, Method, Object, Result, code, json};
+use hivemesh_addon_sdk::{Client, Error, Json, Object, Result, code, json};
 pub use message::{Invalid, Message, notification, request, response, response_in_parts};
 pub use revision::Revision;
 
@@ -32,19 +32,6 @@ pub const ANSWER_ERROR: &str = "io.hivemesh/error";
 /// How hivemesh introduces itself, as a server and as a client.
 pub fn implementation() -> Json {
     json!({"name": "hivemesh", "version": env!("CARGO_PKG_VERSION")}).into()
-}
-
-/// The MCP method that a call stands for.
-pub fn method_name(method: Method) -> &'static str {
-    match method {
-        Method::CallTool => "tools/call",
-        Method::GetPrompt => "prompts/get",
-        Method::ReadResource => "resources/read",
-        Method::CompletePrompt | Method::CompleteResource => "completion/complete",
-        Method::Subscribe => "resources/subscribe",
-        Method::CallFunction => "hivemesh/function",
-        Method::Abandon => "notifications/cancelled",
-    }
 }
 
 /// Fails unless the client has declared what a question needs: the part of its method before the slash, the mode

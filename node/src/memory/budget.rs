@@ -1,4 +1,5 @@
 //! A number of bytes that addons share. None can take all of it: each may hold twice what is still free.
+//! Nor can a few take all of it together: half as much again is kept for the first message of each of the others.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -152,9 +153,16 @@ impl Account {
 
     fn try_take(&self, stage: Stage, bytes: usize) -> Option<Room> {
         let mut ledger = self.budget.0.ledger.lock();
-        let free = self.budget.0.total.saturating_sub(ledger.all.ahead_of(stage));
+        let total = self.budget.0.total;
+        let used = ledger.all.ahead_of(stage);
         let held = ledger.by_holder.get(&self.holder).map_or(0, |share| share.usage.ahead_of(stage));
-        if bytes > free || held + bytes > 2 * free {
+        let free = total.saturating_sub(used);
+        let fits = if held == 0 {
+            used + bytes <= total + total / 2
+        } else {
+            bytes <= free && held + bytes <= 2 * free
+        };
+        if !fits {
             return None;
         }
         Some(self.take(&mut ledger, stage, bytes))
@@ -215,6 +223,13 @@ mod tests {
         assert_eq!(held.each_ref().map(Vec::len), [43, 14, 5]);
         drop(held);
         assert_eq!(fill(&account(&budget, "a"), 16).len(), 3);
+    }
+
+    #[test]
+    fn addons_that_take_all_of_it_together_leave_room_for_a_message_of_some_others() {
+        let budget = Budget::new(64, 16);
+        let held = ["a", "b", "c", "d", "e"].map(|addon| fill(&account(&budget, addon), 16));
+        assert_eq!(held.each_ref().map(Vec::len), [3, 1, 1, 1, 0]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::select_all;
+
 use super::Budget;
 
 /// Under load the pages are reused, and returning them more often would only cost page faults.
@@ -10,9 +12,8 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// Returns the memory of large messages soon after they are gone. It never returns.
 ///
 /// `on_workers` runs a function on each thread that reads such messages.
-pub async fn return_to_system(requests: Budget, results: Budget, on_workers: impl Fn(fn())) {
-    let any_release =
-        async || tokio::select! { () = requests.released() => {}, () = results.released() => {} };
+pub async fn return_to_system(budgets: [&Budget; 3], on_workers: impl Fn(fn())) {
+    let any_release = || select_all(budgets.map(|budget| Box::pin(budget.released())));
     let mut has_released = false;
     loop {
         if !has_released {

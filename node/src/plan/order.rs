@@ -1,73 +1,113 @@
 //! The dependency graph of the records: the load order, and the cycles that it ignores.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{Record, Snapshot};
+use hivemesh_registry::{Record, Snapshot, Stored};
 use petgraph::Direction::Incoming;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 /// An edge leads from an addon to a dependency that exists.
-pub struct Graph<'a> {
-    graph: DiGraph<&'a Record, ()>,
-    nodes: HashMap<&'a AddonId, NodeIndex>,
-    /// An edge is part of a cycle exactly if both its ends are in the same component.
-    component: Vec<usize>,
+#[derive(Default)]
+pub struct Graph {
+    graph: DiGraph<Stored<Record>, ()>,
+    nodes: HashMap<AddonId, NodeIndex>,
+    /// By node. An edge is part of a cycle exactly if both its ends are in the same component.
+    components: Vec<usize>,
+    /// By node, its position in `order`.
+    places: Vec<usize>,
+    order: Arc<Vec<AddonId>>,
 }
 
-impl<'a> Graph<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+impl Graph {
+    pub fn new(snapshot: &Snapshot) -> Self {
         let mut graph = DiGraph::new();
-        let nodes: HashMap<_, _> =
-            snapshot.records.iter().map(|(id, record)| (id, graph.add_node(&**record))).collect();
+        let nodes: HashMap<_, _> = snapshot
+            .records
+            .iter()
+            .map(|(id, record)| (id.clone(), graph.add_node(record.clone())))
+            .collect();
         for (id, record) in &snapshot.records {
             for dependency in record.identity.dependencies.iter().filter_map(|id| nodes.get(id)) {
                 graph.update_edge(nodes[id], *dependency, ());
             }
         }
-        let mut component = vec![0; nodes.len()];
+        let mut components = vec![0; nodes.len()];
         for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
-            members.into_iter().for_each(|member| component[member.index()] = number);
+            for member in members {
+                components[member.index()] = number;
+            }
         }
-        Self { graph, nodes, component }
-    }
-
-    fn is_cyclic(&self, from: NodeIndex, to: NodeIndex) -> bool {
-        self.component[from.index()] == self.component[to.index()]
+        let mut graph =
+            Self { places: vec![0; nodes.len()], graph, nodes, components, order: Arc::default() };
+        graph.sort();
+        graph
     }
 
     /// Kahn's algorithm, taking the earliest write among the addons that are free to go.
-    pub fn load_order(&self) -> Vec<AddonId> {
+    fn sort(&mut self) {
         let graph = &self.graph;
-        let count_needs =
+        let count_dependencies =
             |node| graph.neighbors(node).filter(|&dependency| !self.is_cyclic(node, dependency)).count();
-        let mut needs: Vec<usize> = graph.node_indices().map(count_needs).collect();
+        let mut unplaced_dependencies: Vec<usize> = graph.node_indices().map(count_dependencies).collect();
         // Nodes were added in order of id, so that breaks a tie.
-        let turn = |node: NodeIndex| Reverse((graph[node].stamp(), node));
-        let mut free: BinaryHeap<_> =
-            graph.node_indices().filter(|it| needs[it.index()] == 0).map(turn).collect();
-        let mut order = Vec::with_capacity(needs.len());
+        let priority = |node: NodeIndex| Reverse((graph[node].stamp(), node));
+        let mut free: BinaryHeap<_> = graph
+            .node_indices()
+            .filter(|node| unplaced_dependencies[node.index()] == 0)
+            .map(priority)
+            .collect();
+        let mut order = Vec::with_capacity(graph.node_count());
         while let Some(Reverse((_, node))) = free.pop() {
+            self.places[node.index()] = order.len();
             order.push(graph[node].identity.id.clone());
-            for dependent in graph.neighbors_directed(node, Incoming).filter(|&it| !self.is_cyclic(it, node))
-            {
-                needs[dependent.index()] -= 1;
-                if needs[dependent.index()] == 0 {
-                    free.push(turn(dependent));
+            for dependent in graph.neighbors_directed(node, Incoming) {
+                if !self.is_cyclic(dependent, node) {
+                    unplaced_dependencies[dependent.index()] -= 1;
+                    if unplaced_dependencies[dependent.index()] == 0 {
+                        free.push(priority(dependent));
+                    }
                 }
             }
         }
-        order
+        self.order = Arc::new(order);
+    }
+
+    fn is_cyclic(&self, from: NodeIndex, to: NodeIndex) -> bool {
+        self.components[from.index()] == self.components[to.index()]
+    }
+
+    pub fn load_order(&self) -> &Arc<Vec<AddonId>> {
+        &self.order
+    }
+
+    /// The addon's position in load order.
+    pub fn place(&self, addon: &AddonId) -> Option<usize> {
+        self.nodes.get(addon).map(|node| self.places[node.index()])
+    }
+
+    /// Whether the addon's record in `snapshot` would give another graph.
+    pub fn is_outdated_by(&self, snapshot: &Snapshot, addon: &AddonId) -> bool {
+        match (self.nodes.get(addon).map(|&node| &self.graph[node]), snapshot.records.get(addon)) {
+            (Some(old), Some(new)) => {
+                old.stamp() != new.stamp() || old.identity.dependencies != new.identity.dependencies
+            }
+            (old, new) => old.is_some() != new.is_some(),
+        }
     }
 
     /// The shortest cycle that leaves `addon` by way of `dependency`. It starts and ends with `addon`.
     pub fn cycle(&self, addon: &AddonId, dependency: &AddonId) -> Option<Vec<AddonId>> {
-        let (start, next) = (*self.nodes.get(addon)?, *self.nodes.get(dependency)?);
-        let (_, back) = self
-            .is_cyclic(start, next)
-            .then(|| astar(&self.graph, next, |it| it == start, |_| 1, |_| 0))??;
-        Some([start].into_iter().chain(back).map(|node| self.graph[node].identity.id.clone()).collect())
+        let start = *self.nodes.get(addon)?;
+        let next = *self.nodes.get(dependency)?;
+        if !self.is_cyclic(start, next) {
+            return None;
+        }
+        let (_, way_back) = astar(&self.graph, next, |node| node == start, |_| 1, |_| 0)?;
+        Some([start].into_iter().chain(way_back).map(|node| self.graph[node].identity.id.clone()).collect())
     }
 }

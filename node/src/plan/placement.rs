@@ -1,9 +1,12 @@
 //! Which instances of an addon may run: all whose dependencies are ready or, under a cap, the best few.
+//! The cap is the manifest's `instances`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Grant, Instance, InstanceState, NodeName, Snapshot};
+
+use super::serves;
 
 pub struct Placement<'a> {
     snapshot: &'a Snapshot,
@@ -11,46 +14,68 @@ pub struct Placement<'a> {
     load: HashMap<&'a NodeName, usize>,
 }
 
+/// Instances under a cap are taken from the least. Each field breaks the ties of the one before.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Preference {
+    /// An instance that keeps failing gives way to a standby.
+    is_down: bool,
+    /// What has been started stays.
+    is_not_placed: bool,
+    is_not_serving: bool,
+    /// So does what has been granted, so that planning again changes nothing.
+    is_not_granted: bool,
+    node_load: usize,
+}
+
 impl<'a> Placement<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    /// To place a capped addon, `addons` must include every capped one.
+    pub fn new<'b>(snapshot: &'a Snapshot, addons: impl Iterator<Item = &'b AddonId>) -> Self {
         let mut load = HashMap::new();
-        for ((_, node), instance) in &snapshot.instances {
-            *load.entry(node).or_default() +=
-                usize::from(instance.cap.is_some() && instance.state.is_placed());
+        for addon in addons.collect::<BTreeSet<_>>() {
+            for (node, instance) in snapshot.instances_of(addon) {
+                if instance.cap.is_some() && instance.state.is_placed() {
+                    *load.entry(node).or_default() += 1;
+                }
+            }
         }
         Self { snapshot, load }
     }
 
-    pub fn grant(&mut self, addon: &AddonId, may_start: impl Fn(&Instance) -> bool) -> Grant {
+    /// Capped addons must be placed in load order, as each adds to the load of its nodes.
+    pub fn grant(&mut self, addon: &AddonId) -> Grant {
         let snapshot = self.snapshot;
-        let is_eligible = |(node, instance): &(&NodeName, &Instance)| {
+        let may_start = |instance: &Instance| instance.dependencies.iter().all(|id| serves(snapshot, id));
+        let is_candidate = |(node, instance): &(&NodeName, &Instance)| {
             let is_free = instance.state == InstanceState::Waiting && !snapshot.nodes[*node].draining;
             instance.state.is_placed() || (is_free && may_start(instance))
         };
-        let mut candidates: Vec<_> = snapshot.instances_of(addon).filter(is_eligible).collect();
-        let cap =
-            candidates.iter().max_by_key(|(_, instance)| instance.generation).and_then(|(_, it)| it.cap);
-
-        // What runs stays, then what was promised, so that planning again changes nothing.
-        // An instance that keeps failing gives way to a standby.
-        let promised = snapshot.grants.get(addon);
-        let was_promised = |node| promised.is_some_and(|grant| grant.start.iter().any(|(it, _)| it == node));
-        candidates.sort_by_key(|&(node, instance)| {
-            let load = if instance.state.is_placed() { 0 } else { self.load[node] };
-            let is_down = matches!(instance.state, InstanceState::Down(_));
-            (is_down, !instance.state.is_placed(), !instance.state.serves(), !was_promised(node), load)
-        });
+        let mut candidates: Vec<_> = snapshot.instances_of(addon).filter(is_candidate).collect();
+        let newest = candidates.iter().max_by_key(|(_, instance)| instance.generation);
+        let cap = newest.and_then(|(_, instance)| instance.cap);
+        candidates.sort_by_key(|(node, instance)| self.preference(addon, node, instance));
 
         let mut grant = Grant::default();
-        for (place, (node, instance)) in candidates.into_iter().enumerate() {
-            if cap.is_some_and(|cap| place >= cap.get() as usize) {
+        for (position, (node, instance)) in candidates.into_iter().enumerate() {
+            if cap.is_some_and(|cap| position >= cap.get() as usize) {
                 grant.standby.insert((node.clone(), instance.generation));
             } else if may_start(instance) {
                 grant.start.insert((node.clone(), instance.generation));
-                *self.load.entry(node).or_default() +=
-                    usize::from(cap.is_some() && !instance.state.is_placed());
+                if cap.is_some() && !instance.state.is_placed() {
+                    *self.load.entry(node).or_default() += 1;
+                }
             }
         }
         grant
+    }
+
+    fn preference(&self, addon: &AddonId, node: &NodeName, instance: &Instance) -> Preference {
+        let state = &instance.state;
+        Preference {
+            is_down: matches!(state, InstanceState::Down(_)),
+            is_not_placed: !state.is_placed(),
+            is_not_serving: !state.serves(),
+            is_not_granted: !self.snapshot.grants.get(addon).is_some_and(|grant| grant.starts_on(node)),
+            node_load: if state.is_placed() { 0 } else { self.load.get(node).copied().unwrap_or(0) },
+        }
     }
 }

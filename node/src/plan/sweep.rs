@@ -9,19 +9,22 @@ use hivemesh_registry::{Digest, InstanceState, Role, Snapshot};
 pub fn abandoned(snapshot: &Snapshot) -> impl Iterator<Item = &AddonId> {
     // Any instance counts: a node with many writes them in several steps, and only then its own entry.
     let offered: BTreeSet<_> = snapshot.instances.keys().map(|(id, _)| id).collect();
-    snapshot.records.keys().filter(move |id| !offered.contains(id) && has_witness(snapshot, id))
+    snapshot.records.keys().filter(move |id| !offered.contains(id) && has_host_in_its_group(snapshot, id))
 }
 
 /// Whether `addon` will be abandoned as soon as its last instances have stopped.
 pub fn is_departing(snapshot: &Snapshot, addon: &AddonId) -> bool {
     snapshot.instances_of(addon).all(|(_, instance)| instance.state == InstanceState::Stopping)
-        && has_witness(snapshot, addon)
+        && has_host_in_its_group(snapshot, addon)
 }
 
-fn has_witness(snapshot: &Snapshot, addon: &AddonId) -> bool {
+/// Whether some live host would offer the addon if its manifest still existed.
+fn has_host_in_its_group(snapshot: &Snapshot, addon: &AddonId) -> bool {
     let origins = &snapshot.records[addon].origins;
     let mut hosts = snapshot.nodes.values().filter(|node| node.roles.contains(&Role::Host) && !node.draining);
-    hosts.any(|node| origins.iter().any(|it| it.group == node.group && !node.unreadable.may_hold(it)))
+    hosts.any(|node| {
+        origins.iter().any(|origin| origin.group == node.group && !node.unreadable.may_hold(origin))
+    })
 }
 
 pub fn unused(snapshot: &Snapshot) -> impl Iterator<Item = &Digest> {

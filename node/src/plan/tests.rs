@@ -76,7 +76,7 @@ fn write_grants(mesh: &mut Snapshot) -> Plan {
 #[test]
 fn the_earliest_write_goes_first_among_those_that_are_free() {
     let plan = Plan::new(&mesh_of(&[("d", &["b"]), ("c", &[]), ("b", &["gone"]), ("a", &[])]));
-    assert_eq!(plan.order, ["c", "b", "d", "a"].map(id));
+    assert_eq!(*plan.order, ["c", "b", "d", "a"].map(id));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn dependents_of_an_addon_that_goes_down_keep_serving_as_degraded() {
     set(&mut mesh, "db", "n", InstanceState::Down("it broke".into()));
     set(&mut mesh, "api", "n", InstanceState::Ready);
     let plan = Plan::new(&mesh);
-    assert_eq!(plan.standings[&id("api")].state(), State::Degraded);
+    assert_eq!(plan.statuses[&id("api")].state(), State::Degraded);
     assert_eq!(plan.grants[&id("ui")].start.len(), 1);
 }
 
@@ -118,8 +118,9 @@ fn capped_addons_are_spread_and_what_runs_is_preferred() {
         offer(&mut mesh, addon, &[""; 0], host, Some(1));
     }
     set(&mut mesh, "c", "1", InstanceState::Ready);
+    let plan = Plan::new(&mesh);
     let chosen: Vec<_> =
-        Plan::new(&mesh).grants.values().flat_map(|it| it.start.clone()).map(|(node, _)| node).collect();
+        plan.order.iter().flat_map(|addon| plan.grants[addon].start.clone()).map(|(node, _)| node).collect();
     assert_eq!(chosen, ["2", "3", "1"].map(NodeName::from));
 }
 
@@ -222,7 +223,7 @@ proptest! {
         for (addon, sketch) in sketches.iter().enumerate() {
             let running = mesh.instances_of(&id(addon)).filter(|(_, it)| it.state.is_placed()).count();
             if is_sound(&sketches, addon, &[]) {
-                prop_assert_eq!(&plan.standings[&id(addon)], &Standing::Ready);
+                prop_assert_eq!(&plan.statuses[&id(addon)], &AddonStatus::Ready);
                 prop_assert_eq!(running, sketch.hosts.len().min(sketch.cap.unwrap_or(9) as usize));
                 prop_assert!(sketch.dependencies.iter().all(|it| place(*it) < place(addon)));
             } else {

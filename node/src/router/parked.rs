@@ -1,69 +1,47 @@
-//! Frees a parked call whose client has cancelled instead of answering.
+//! Frees the parked calls behind a question when its client cancels instead of answering.
 
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{AddonId, Call, InputRequired, Json, Method, Object};
-use hivemesh_registry::NodeName;
-use serde::{Deserialize, Serialize};
+use hivemesh_addon_sdk::{Call, Json, Method, Object};
 
-use super::{Among, Router, Target};
+use super::{Among, Attempts, Continuation, Router, Target};
 
 /// A member of a nested call's question. Questions are all that every calling addon passes on unchanged.
 const MARK: &str = "io.hivemesh/parked";
 
-/// A call that an instance holds while its client is asked.
-#[derive(Serialize, Deserialize)]
-pub struct ParkedCall {
-    addon: AddonId,
-    node: NodeName,
-    state: Option<String>,
-}
-
-impl ParkedCall {
-    /// `None` if the instance that has asked holds nothing.
-    pub fn of(input: &InputRequired, addon: &AddonId, node: &NodeName) -> Option<Self> {
-        input.parked.then(|| Self { addon: addon.clone(), node: node.clone(), state: input.state.clone() })
-    }
-
-    /// Notes this nested call in its questions, for the front that will ask them.
-    pub fn mark(&self, questions: &mut Object) {
-        for question in questions.values_mut() {
-            if let Some(members) = question.object() {
-                *question = members.with(MARK, Json::of(self)).into();
-            }
+/// Notes a parked nested call in its questions, for the front that will ask them.
+pub(super) fn mark(questions: &mut Object, parked: &Continuation) {
+    for question in questions.values_mut() {
+        if let Some(members) = question.object() {
+            *question = members.with(MARK, Json::of(parked)).into();
         }
     }
+}
 
-    /// Takes the marks out of `questions`.
-    pub fn take_marked(questions: &mut Object) -> Vec<Self> {
-        let mut calls = Vec::new();
+/// Abandons the calls that wait for some questions when it is dropped.
+pub struct Unanswered<'a> {
+    router: &'a Arc<Router>,
+    parked: Vec<Continuation>,
+}
+
+impl<'a> Unanswered<'a> {
+    /// Takes the marks of nested calls out of `questions`.
+    pub fn new(router: &'a Arc<Router>, questions: &mut Object, asker: &Continuation) -> Self {
+        let mut parked = if asker.parked { vec![asker.clone()] } else { Vec::new() };
         for question in questions.values_mut() {
             if let Some(mut members) = question.object()
                 && let Some(mark) = members.remove(MARK)
             {
-                calls.extend(mark.parse::<Self>().ok());
+                parked.extend(mark.parse::<Continuation>().ok());
                 *question = members.into();
             }
         }
-        calls
-    }
-}
-
-/// Abandons its calls when it is dropped.
-pub struct Unanswered<'a> {
-    router: &'a Arc<Router>,
-    calls: Vec<ParkedCall>,
-}
-
-impl<'a> Unanswered<'a> {
-    pub fn new(router: &'a Arc<Router>, calls: Vec<ParkedCall>) -> Self {
-        Self { router, calls }
+        Self { router, parked }
     }
 
     /// Leaves the calls parked for their next round.
     pub fn keep(mut self) {
-        self.calls.clear();
+        self.parked.clear();
     }
 }
 
@@ -71,13 +49,19 @@ impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         // The thread's event loop is gone if this runs while it is being torn down.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        for ParkedCall { addon, node, state } in self.calls.drain(..) {
-            let router = self.router.clone();
-            runtime.spawn(async move {
-                let mut call = Call { state, ..Call::new(Method::Abandon, "") };
-                let target = || Target::new(addon.clone(), Among::Only(node.clone()));
-                router.call(&mut call, |_, _| Continue(target())).await;
-            });
+        for parked in self.parked.drain(..) {
+            runtime.spawn(abandon(self.router.clone(), parked));
+        }
+    }
+}
+
+async fn abandon(router: Arc<Router>, Continuation { addon, node, state, .. }: Continuation) {
+    let mut call = Call { state, ..Call::new(Method::Abandon, "") };
+    let mut attempts = Attempts::default();
+    loop {
+        let target = Target::new(&router.cluster.peek(), addon.clone(), Among::Only(node.clone()));
+        if router.route(&target, &mut call, &mut attempts).await.is_some() {
+            return;
         }
     }
 }

@@ -1,11 +1,13 @@
-//! From a name's entry in the catalog to the instances that may take a call of it.
+//! From a name's entry in the catalog to the instances that may take a call of it. Arguments are checked here.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 
 use hivemesh_addon_sdk::{AddonId, Call, Error, Json, Reply, Result};
 use hivemesh_registry::{Digest, NodeName};
 
+use super::Continuation;
 use crate::catalog::{Composite, Entry, composite};
+use crate::cluster::View;
 use crate::schema::CheckError;
 
 /// Where a call must go.
@@ -15,7 +17,11 @@ pub struct Target {
     /// It may run twice.
     pub repeatable: bool,
     /// The call's arguments in the form that was checked, which takes the place of the given ones.
-    pub arguments: Option<Json>,
+    arguments: Option<Json>,
+    /// The serial number of the view that it was found in.
+    view: u64,
+    /// If set, the target holds in every view that has this same entry for the call's name.
+    entry: Option<Arc<Entry>>,
 }
 
 /// Which instances of the addon will do.
@@ -29,95 +35,136 @@ pub enum Among {
     Preferably(NodeName),
     /// None yet: the name is reserved, and the addon has not said what it stands for.
     Nobody,
+    /// This front's own built-in tools.
+    BuiltIn,
 }
 
-/// A target, or the outcome of a call that must reach none.
-pub type Resolution = ControlFlow<Result<Reply>, Target>;
-
-/// What a resolution needs beside the catalog.
-pub struct Resolver<'a> {
-    /// Answers the built-in tool.
-    pub built_in: &'a dyn Fn() -> Reply,
-    /// Which commands of a composite tool the caller may know of.
-    pub commands: &'a dyn Fn(&Entry) -> bool,
+pub enum Resolution {
+    Route(Target),
+    /// The outcome of a call that must reach no addon.
+    Answer(Result<Reply>),
 }
 
-impl Resolver<'_> {
-    /// Checks the call's arguments on the way.
-    pub fn resolve(&self, entry: &Entry, call: &Call) -> Resolution {
-        match &entry.composite {
-            Some(composite) => self.command(entry, composite, call),
-            None => self.target(entry, &call.name, call.arguments.as_ref()),
-        }
+/// `claim` is the name's `entry`, or one that it shadows. `may_use` says which commands of a composite tool the
+/// caller may know of.
+pub fn resolve(
+    view: &View,
+    entry: &Arc<Entry>,
+    claim: &Entry,
+    call: &Call,
+    may_use: &dyn Fn(&Entry) -> bool,
+) -> Resolution {
+    let mut resolution = match &claim.composite {
+        Some(composite) => resolve_command(view, composite, call, may_use),
+        None => resolve_claim(view, claim, &call.name, call.arguments.as_ref()),
+    };
+    if let Resolution::Route(target) = &mut resolution {
+        target.entry = Some(entry.clone());
     }
+    resolution
+}
 
-    fn target(&self, entry: &Entry, name: &str, arguments: Option<&Json>) -> Resolution {
-        let addon = entry.owner.clone();
-        let definition = match &entry.definition {
-            Some(Ok(definition)) => definition,
-            Some(Err(why)) => {
-                return Break(Err(Error::new(format!("{addon}'s definition of {name:?} is invalid: {why}"))));
-            }
-            None => return Continue(Target::new(addon, Among::Nobody)),
-        };
-        let arguments = match definition.check(arguments) {
-            Ok(checked) => checked,
-            Err(why) => return invalid_arguments(name, &why),
-        };
-        if entry.is_built_in() {
-            return Break(Ok((self.built_in)()));
+fn resolve_claim(view: &View, claim: &Entry, name: &str, arguments: Option<&Json>) -> Resolution {
+    let addon = claim.owner.clone();
+    let definition = match &claim.definition {
+        Some(Ok(definition)) => definition,
+        Some(Err(why)) => {
+            return Resolution::Answer(Err(Error::new(format!(
+                "{addon}'s definition of {name:?} is invalid: {why}"
+            ))));
         }
-        let among =
-            if entry.versions.is_empty() { Among::All } else { Among::Versions(entry.versions.clone()) };
-        Continue(Target { addon, among, repeatable: definition.repeatable, arguments })
-    }
+        None => return Resolution::Route(Target::new(view, addon, Among::Nobody)),
+    };
+    let arguments = match definition.check(arguments) {
+        Ok(checked) => checked,
+        Err(why) => return invalid_arguments(name, &why),
+    };
+    let among = if claim.is_built_in() {
+        Among::BuiltIn
+    } else if claim.versions.is_empty() {
+        Among::All
+    } else {
+        Among::Versions(claim.versions.clone())
+    };
+    Resolution::Route(Target {
+        repeatable: definition.repeatable,
+        arguments,
+        ..Target::new(view, addon, among)
+    })
+}
 
-    fn command(&self, entry: &Entry, composite: &Composite, call: &Call) -> Resolution {
-        let mut arguments = call.arguments.as_ref().and_then(Json::object).unwrap_or_default();
-        if arguments.iter().filter(|(key, _)| key == composite::PARAMETER).count() > 1 {
-            return invalid_arguments(&entry.name, &CheckError::RepeatedKey(composite::PARAMETER.to_owned()));
-        }
-        let name: String =
-            arguments.remove(composite::PARAMETER).and_then(|it| it.parse().ok()).unwrap_or_default();
-        match composite.commands.get(&name).filter(|command| (self.commands)(command)) {
-            Some(command) => {
-                let mut target =
-                    self.target(command, &format!("{} {name}", entry.name), Some(&arguments.into()))?;
-                if let Some(checked) = target.arguments.as_ref().and_then(Json::object) {
-                    target.arguments = Some(checked.with(composite::PARAMETER, Json::of(&name)).into());
-                }
-                Continue(target)
-            }
-            None if name == composite::HELP => Break(Ok(Reply::text(composite.help(self.commands)))),
-            None => {
-                let valid = composite.names(self.commands).join(", ");
-                Break(Ok(Reply::failure(format!(
-                    "{name:?} is not a command of {}. Its commands are: {valid}",
-                    entry.name
-                ))))
-            }
-        }
+fn resolve_command(
+    view: &View,
+    composite: &Composite,
+    call: &Call,
+    may_use: &dyn Fn(&Entry) -> bool,
+) -> Resolution {
+    let tool = &composite.tool;
+    let mut arguments = call.arguments.as_ref().and_then(Json::object).unwrap_or_default();
+    if arguments.iter().filter(|(key, _)| key == composite::PARAMETER).count() > 1 {
+        return invalid_arguments(tool, &CheckError::RepeatedKey(composite::PARAMETER.to_owned()));
     }
+    let name: String =
+        arguments.remove(composite::PARAMETER).and_then(|name| name.parse().ok()).unwrap_or_default();
+    let Some(command) = composite.commands.get(&name).filter(|command| may_use(command)) else {
+        if name == composite::HELP {
+            return Resolution::Answer(Ok(Reply::text(composite.help(may_use))));
+        }
+        let valid = composite.names(may_use).join(", ");
+        let why = format!("{name:?} is not a command of {tool}. Its commands are: {valid}");
+        return Resolution::Answer(Ok(Reply::failure(why)));
+    };
+    let mut resolution = resolve_claim(view, command, &format!("{tool} {name}"), Some(&arguments.into()));
+    if let Resolution::Route(target) = &mut resolution
+        && let Some(checked) = target.arguments.as_ref().and_then(Json::object)
+    {
+        target.arguments = Some(checked.with(composite::PARAMETER, Json::of(&name)).into());
+    }
+    resolution
 }
 
 fn invalid_arguments(name: &str, why: &CheckError) -> Resolution {
-    Break(Ok(Reply::failure(format!("Invalid arguments for {name}: {why}"))))
+    Resolution::Answer(Ok(Reply::failure(format!("Invalid arguments for {name}: {why}"))))
 }
 
 impl Target {
     /// For a call that runs at most once, with its arguments as they are.
-    pub fn new(addon: AddonId, among: Among) -> Self {
-        Self { addon, among, repeatable: false, arguments: None }
+    pub fn new(view: &View, addon: AddonId, among: Among) -> Self {
+        Self { addon, among, repeatable: false, arguments: None, view: view.serial, entry: None }
     }
 
-    /// This target, for the next round of a call that the instance on `node` has asked questions in.
-    pub fn resumed(self, addon: &AddonId, node: &NodeName, parked: bool) -> Resolution {
-        match parked {
-            _ if self.addon != *addon => Break(Err(Error::invalid_params(
-                "The name has changed owner since the last round: call it afresh",
-            ))),
-            true => Continue(Self { among: Among::Only(node.clone()), repeatable: false, ..self }),
-            false => Continue(Self { among: Among::Preferably(node.clone()), ..self }),
+    pub(super) fn holds_in(&self, view: &View, call: &Call) -> bool {
+        if view.serial == self.view {
+            return true;
+        }
+        let current = view.catalog.owner(call.method, &call.name).and_then(|owner| owner.entry);
+        self.entry.as_ref().zip(current).is_some_and(|(own, current)| Arc::ptr_eq(own, current))
+    }
+
+    /// `call` as the addon is to get it.
+    pub(super) fn checked(&self, call: &Call) -> Call {
+        let mut call = call.clone();
+        if self.arguments.is_some() {
+            call.arguments.clone_from(&self.arguments);
+        }
+        call
+    }
+}
+
+impl Resolution {
+    /// For the round of a call that follows `earlier`, if there has been one.
+    pub fn after(self, earlier: Option<&Continuation>) -> Self {
+        match (self, earlier) {
+            (Self::Route(target), Some(earlier)) if target.addon != earlier.addon => Self::Answer(Err(
+                Error::invalid_params("The name has changed owner since the last round: call it afresh"),
+            )),
+            (Self::Route(target), Some(earlier)) if earlier.parked => {
+                Self::Route(Target { among: Among::Only(earlier.node.clone()), repeatable: false, ..target })
+            }
+            (Self::Route(target), Some(earlier)) => {
+                Self::Route(Target { among: Among::Preferably(earlier.node.clone()), ..target })
+            }
+            (resolution, _) => resolution,
         }
     }
 }

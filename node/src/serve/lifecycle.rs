@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use hivemesh_addon_sdk::grpc::Certificates;
@@ -16,19 +16,20 @@ use tokio::time::{sleep, timeout};
 use super::place::Place;
 use super::web::Web;
 use super::{Settings, settle};
-use crate::admin::health;
-use crate::backend::{NodeSettings, Tickets};
-use crate::cluster::{Dialing, Viewer};
+
+use crate::backend::{self, NodeSettings, Tickets};
+use crate::catalog::Publisher;
+use crate::cluster::{Dialing, Peers, ViewBuilder};
 use crate::host::{self, Host, Roster};
 use crate::mcp::List;
 use crate::net::server::Server;
 use crate::router::Router;
 use crate::wait::when;
-use crate::workers::Workers;
+use crate::workers::{self, Workers};
 use crate::{coordinator, discovery, memory};
 
 /// For what is left to say once the work is done: last answers, and the news that the node is leaving.
-const FAREWELL: Duration = Duration::from_secs(1);
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub settings: Settings,
@@ -75,29 +76,17 @@ impl Node {
             registry.snapshots(),
             presence.clone(),
         );
-        let dialing = Dialing {
-            certificates: self.certificates.clone(),
-            max_message: self.settings.limits.max_message,
-            results: self.web.front.result_budget.clone(),
-        };
-        let viewer = Viewer::new(self.router.cluster.clone(), health::publisher(), dialing);
-        let coordinate = self
-            .place
-            .has(Role::Coordinator)
-            .then(|| coordinator::run(&registry, &self.place.name, self.boot));
+        let control_plane = self.control_plane(registry.clone()).await?;
+        let control_thread = workers::thread("control-plane".to_owned())?.handle();
         let front = &self.web.front;
-        let release_memory =
-            memory::return_to_system(front.request_budget.clone(), front.result_budget.clone(), |work| {
-                self.workers.run_on_each(work)
-            });
+        let release_memory = memory::return_to_system(
+            [&front.request_budget, &front.result_budget, &front.stdio_budget],
+            |work| self.workers.run_on_each(work),
+        );
         let background = async {
-            let (announce, view) = (registry.announce(wanted), viewer.run(registry.snapshots()));
             tokio::join!(
                 follow_files,
-                announce,
-                view,
-                when(coordinate),
-                front.follow_lists(),
+                registry.announce(wanted),
                 front.relay_lists_wanted(),
                 release_memory,
                 self.open()
@@ -116,8 +105,12 @@ impl Node {
             stopped.await.ok();
             presence.send_modify(|presence| presence.node.draining = true);
             self.drain_clients().await;
-            timeout(FAREWELL, OptionFuture::from(stdio.clone())).await.ok();
-            self.router.cluster.view().plan.order.clone()
+            timeout(EXIT_GRACE, OptionFuture::from(stdio.clone())).await.ok();
+            let view = self.router.cluster.view();
+            if view.fronts().next().is_none() {
+                self.host.forget_parked_calls();
+            }
+            view.plan.order.to_vec()
         };
         let work = async {
             roster.run(drain).await;
@@ -125,12 +118,40 @@ impl Node {
             let is_known = |it: &Arc<hivemesh_registry::Snapshot>| {
                 !it.is_live() || it.nodes.get(&self.place.name).is_none_or(|node| node.draining)
             };
-            timeout(FAREWELL, registry.snapshots().wait_for(is_known)).await.ok();
+            timeout(EXIT_GRACE, registry.snapshots().wait_for(is_known)).await.ok();
         };
-        tokio::select! { () = work => {}, () = until_stopped => {}, () = background => {} }
+        tokio::select! {
+            () = work => {}
+            () = until_stopped => {}
+            () = background => {}
+            _ = workers::run_on(&control_thread, control_plane) => bail!("the control plane has failed"),
+        }
         tokio::join!(registry.close(), self.answer_the_rest(stdio));
-        timeout(FAREWELL, self.peers.close()).await.ok();
+        timeout(EXIT_GRACE, self.peers.close()).await.ok();
         Ok(())
+    }
+
+    /// The work whose cost grows with the mesh. It has a thread of its own, so that it never delays the lease or
+    /// new connections. It never ends.
+    async fn control_plane(&self, registry: Arc<Registry>) -> Result<impl Future<Output = ()> + use<>> {
+        let front = self.web.front.clone();
+        let dialing = Dialing {
+            certificates: self.certificates.clone(),
+            max_message: self.settings.limits.max_message,
+            results: front.result_budget.clone(),
+        };
+        let built_in = &self.router.built_in;
+        let definitions = built_in.definitions().await.map_err(|error| anyhow!("{error}"))?;
+        let peers = Peers::new(self.place.name.clone(), dialing);
+        let builder = ViewBuilder::new(peers, Publisher::built_in(built_in.identity().id, definitions));
+        let build_views = self.router.cluster.clone().follow(builder, registry.snapshots());
+        let coordinate = self
+            .place
+            .has(Role::Coordinator)
+            .then(|| coordinator::run(registry, self.place.name.clone(), self.boot));
+        Ok(async move {
+            tokio::join!(build_views, front.follow_lists(), when(coordinate));
+        })
     }
 
     /// Gives the requests that have outlasted the drain an error, and the time to read it.
@@ -139,7 +160,7 @@ impl Node {
         front.closing.cancel();
         front.exiting.cancel();
         let written = async { tokio::join!(self.clients.close(), OptionFuture::from(stdio)) };
-        timeout(FAREWELL, written).await.ok();
+        timeout(EXIT_GRACE, written).await.ok();
     }
 
     fn presence(&self) -> Presence {
@@ -158,7 +179,7 @@ impl Node {
     }
 
     fn host_settings(&self) -> host::Settings {
-        let backend = NodeSettings {
+        let node = NodeSettings {
             tickets: self.tickets.clone(),
             certificates: self.certificates.clone(),
             limits: self.settings.limits,
@@ -170,7 +191,10 @@ impl Node {
         host::Settings {
             mesh_for: Arc::new(move |manifest| router.mesh_for(manifest)),
             workers: self.workers.clone(),
-            backend,
+            prepare_backend: Arc::new(move |manifest, output| {
+                backend::prepare(manifest, backend::Context { node: node.clone(), output })
+            }),
+            results: self.web.front.result_budget.clone(),
             retries_edits: self.settings.dev.is_none(),
             drain_timeout: self.settings.drain_timeout,
         }

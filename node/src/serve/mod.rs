@@ -28,14 +28,15 @@ use self::place::Place;
 use self::ports::Ports;
 use self::web::{Reach, Web};
 use crate::admin::api::Api;
-use crate::admin::health;
+
 use crate::backend::Tickets;
+use crate::builtin::BuiltIn;
 use crate::cluster::Cluster;
 use crate::front::{Front, stdio};
 use crate::host::Host;
 use crate::net::server::{Protocol, Server};
 use crate::router::Router;
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry;
 use crate::wait::when;
 use crate::workers::Workers;
 
@@ -58,8 +59,9 @@ pub async fn run(settings: Settings) -> Result<()> {
     let store = place.store(&settings)?;
     let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
     let cluster = Arc::new(Cluster::new(place.name.clone()));
-    let router = Arc::new(Router::new(cluster.clone(), host.clone(), health::answer));
-    let telemetry = Telemetry::start(&cluster, &host, settings.slow_call)?;
+    let built_in = Arc::new(BuiltIn { cluster: cluster.clone() });
+    let router = Arc::new(Router::new(cluster.clone(), host.clone(), built_in));
+    let telemetry = crate::reporting::start(&cluster, &host, settings.slow_call)?;
     let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
     let web = Arc::new(Web {
         front: front.clone(),

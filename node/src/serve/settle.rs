@@ -22,11 +22,10 @@ fn is_settled(view: &View, cluster: &Cluster, boot: Stamp) -> bool {
     let (snapshot, name) = (&view.snapshot, &cluster.node);
     let Some(node) = snapshot.nodes.get(name).filter(|node| node.boot == boot) else { return false };
     snapshot.records.iter().all(|(id, record)| {
-        let is_granted =
-            || view.plan.grants.get(id).is_some_and(|grant| grant.start.iter().any(|(it, _)| it == name));
+        let is_granted = || view.plan.grants.get(id).is_some_and(|grant| grant.starts_on(name));
         match snapshot.instances_of(id).find(|(it, _)| *it == name).map(|(_, instance)| &instance.state) {
             Some(InstanceState::Starting) => false,
-            Some(InstanceState::Waiting) => !view.plan.standings[id].is_pending() && !is_granted(),
+            Some(InstanceState::Waiting) => !view.plan.statuses[id].is_pending() && !is_granted(),
             Some(_) => true,
             // Its manifest has gone since the last run, and its record is about to.
             None => {

@@ -1,115 +1,117 @@
-//! What the cluster has been doing, for the dashboard. Each node answers from its own counts and buffer when it is
-//! asked, so nothing crosses the network while nobody looks.
+//! What this node has been doing, for the dashboard.
 
 use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
-use futures_util::future::join_all;
-use hivemesh_addon_sdk::Json;
-use hivemesh_registry::NodeName;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Clock, Record};
-use super::series::{self, BOUNDS, Kind};
-use super::{buffer, context, policy};
-use crate::cluster::Cluster;
+use super::series::{self, Kind, Outcome};
+use super::{buffer, histogram};
 
-/// From each node.
-const NOTABLE_CALLS: usize = 100;
-const OTHER_CALLS: usize = 30;
-const MOST_SPANS: usize = 1000;
+const MAX_SLOW_OR_FAILED_CALLS: usize = 100;
+const MAX_ORDINARY_CALLS: usize = 30;
+const MAX_SPANS_OF_TRACE: usize = 1000;
 
-#[derive(Serialize)]
-pub struct Activity {
-    /// The upper bounds of [`Usage::buckets`], in seconds.
-    bounds: &'static [f64],
-    /// `None` for a node that does not answer.
-    nodes: BTreeMap<NodeName, Option<Report>>,
-}
-
-/// One node's spans of a trace, or else its latest calls and its usage of each tool.
+/// This node's spans of one trace, or else its latest calls and its usage of each tool.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
-    tools: BTreeMap<String, Usage>,
-    spans: Vec<Shown>,
+    tools: BTreeMap<String, ToolUsage>,
+    spans: Vec<ReportedSpan>,
 }
 
-/// Since the node started.
-#[derive(Default, Serialize, Deserialize)]
-struct Usage {
+/// Counted since the node started.
+#[derive(Serialize, Deserialize)]
+struct ToolUsage {
     errors: u64,
-    buckets: [u64; BOUNDS.len() + 1],
+    /// A count for each of [`bucket_bounds`], and one for longer calls.
+    buckets: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Shown {
+struct ReportedSpan {
     trace: String,
     id: String,
     parent: String,
     kind: String,
     name: String,
-    /// From 1970.
+    /// Since the Unix epoch.
     start_us: u64,
     duration_us: u64,
     slow: bool,
     attributes: BTreeMap<String, String>,
 }
 
-impl Shown {
+/// The upper bounds of the buckets in a [`Report`], in seconds.
+pub fn bucket_bounds() -> Vec<f64> {
+    histogram::bounds().collect()
+}
+
+impl Report {
+    /// `trace` is a trace id in hex, or empty.
+    pub fn new(trace: &str) -> Self {
+        let (tools, records) = if trace.is_empty() {
+            (tool_usage(), latest_calls())
+        } else {
+            (BTreeMap::new(), spans_of(trace))
+        };
+        let clock = Clock::read();
+        Self { tools, spans: records.iter().map(|record| ReportedSpan::new(record, clock)).collect() }
+    }
+}
+
+fn tool_usage() -> BTreeMap<String, ToolUsage> {
+    let mut tools = BTreeMap::new();
+    for (labels, durations) in series::totals(Kind::Request) {
+        if labels.method != "tools/call" || labels.name.is_empty() {
+            continue;
+        }
+        let usage = tools
+            .entry(labels.name.to_owned())
+            .or_insert_with(|| ToolUsage { errors: 0, buckets: vec![0; histogram::bounds().len() + 1] });
+        for outcome in Outcome::ALL {
+            for bucket in durations.of(outcome).buckets() {
+                usage.buckets[bucket.index] += bucket.count;
+                if outcome != Outcome::Success {
+                    usage.errors += bucket.count;
+                }
+            }
+        }
+    }
+    tools
+}
+
+fn latest_calls() -> Vec<Record> {
+    let is_call = |record: &Record| record.series.labels.kind == Kind::Request;
+    let mut calls =
+        buffer::latest(MAX_SLOW_OR_FAILED_CALLS, |record| is_call(record) && record.is_slow_or_failed());
+    calls.extend(buffer::latest(MAX_ORDINARY_CALLS, |record| is_call(record) && !record.is_slow_or_failed()));
+    calls
+}
+
+fn spans_of(trace: &str) -> Vec<Record> {
+    match u128::from_str_radix(trace, 16) {
+        Ok(id) if trace.len() == 32 => buffer::latest(MAX_SPANS_OF_TRACE, |record| record.trace == id),
+        _ => Vec::new(),
+    }
+}
+
+impl ReportedSpan {
     fn new(record: &Record, clock: Clock) -> Self {
+        let start = clock.system_time(record.start).duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
             trace: format!("{:032x}", record.trace),
             id: format!("{:016x}", record.id),
             parent: format!("{:016x}", record.parent),
             kind: format!("{:?}", record.series.labels.kind).to_lowercase(),
             name: record.series.labels.span_name(),
-            start_us: clock.date(record.start).as_micros() as u64,
+            start_us: start.as_micros() as u64,
             duration_us: record.duration.as_micros() as u64,
-            slow: record.duration >= policy().slow,
+            slow: record.is_slow(),
             attributes: record
                 .attributes()
                 .map(|(key, value)| (key.to_owned(), value.into_owned()))
                 .collect(),
         }
-    }
-}
-
-impl Report {
-    /// `trace` is an id in hex, or empty.
-    pub fn new(trace: &str) -> Self {
-        let mut tools = BTreeMap::<_, Usage>::new();
-        let records = if trace.is_empty() {
-            for (labels, totals) in series::totals(Kind::Request) {
-                if labels.method == "tools/call" && !labels.name.is_empty() {
-                    let usage = tools.entry(labels.name.to_owned()).or_default();
-                    usage.errors += totals.errors.iter().sum::<u64>();
-                    usage.buckets.iter_mut().zip(totals.buckets).for_each(|(sum, count)| *sum += count);
-                }
-            }
-            let calls = |count, is_notable| {
-                buffer::latest(count, |it| {
-                    it.series.labels.kind == Kind::Request && it.is_notable() == is_notable
-                })
-            };
-            [calls(NOTABLE_CALLS, true), calls(OTHER_CALLS, false)].concat()
-        } else {
-            let trace = context::hex_id(trace, 32);
-            buffer::latest(MOST_SPANS, |record| Some(record.trace) == trace)
-        };
-        let clock = Clock::read();
-        Self { tools, spans: records.iter().map(|record| Shown::new(record, clock)).collect() }
-    }
-}
-
-impl Activity {
-    /// Every node's [`Report`].
-    pub async fn gather(cluster: &Cluster, trace: &str) -> Self {
-        let view = cluster.view();
-        let asking = view.peers.iter().map(|(name, peer)| async move {
-            let text = if peer.answers() { peer.activity(trace).await.ok() } else { None };
-            (name.clone(), text.and_then(|text: Json| text.parse().ok()))
-        });
-        let mut nodes: BTreeMap<_, _> = join_all(asking.collect::<Vec<_>>()).await.into_iter().collect();
-        nodes.insert(cluster.node.clone(), Some(Report::new(trace)));
-        Self { bounds: &BOUNDS, nodes }
     }
 }

@@ -3,19 +3,17 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Context, Result};
 use hivemesh_addon_sdk::{AddonId, Call, Json, Object, Value, json};
 use hivemesh_registry::NodeName;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
-use crate::mcp;
-
-const BACKLOG: usize = 8192;
-const LONGEST_NAME: usize = 1024;
+/// With this many lines not yet written, recording another blocks.
+const MAX_PENDING_LINES: usize = 8192;
+const MAX_NAME_BYTES: usize = 1024;
 
 struct Audit {
     lines: NonBlocking,
@@ -26,9 +24,9 @@ struct Audit {
 static AUDIT: OnceLock<Audit> = OnceLock::new();
 
 /// The writer's thread ignores errors, so they are logged here.
-struct Watched(File);
+struct AuditFile(File);
 
-impl Write for Watched {
+impl Write for AuditFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.0.write(line).inspect_err(|error| tracing::error!("an entry of the audit log is lost: {error}"))
     }
@@ -38,17 +36,26 @@ impl Write for Watched {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the audit log {}", path.display())]
+pub struct OpenError {
+    path: PathBuf,
+    source: io::Error,
+}
+
 /// The log is flushed when the guard is dropped.
-pub fn start(path: &Path, node: &NodeName, with_arguments: bool) -> Result<WorkerGuard> {
+pub fn start(path: &Path, node: &NodeName, with_arguments: bool) -> Result<WorkerGuard, OpenError> {
     let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
-    let file = file.with_context(|| format!("cannot open the audit log {}", path.display()))?;
-    let (lines, guard) =
-        NonBlockingBuilder::default().lossy(false).buffered_lines_limit(BACKLOG).finish(Watched(file));
+    let file = file.map_err(|source| OpenError { path: path.to_owned(), source })?;
+    let (lines, guard) = NonBlockingBuilder::default()
+        .lossy(false)
+        .buffered_lines_limit(MAX_PENDING_LINES)
+        .finish(AuditFile(file));
     AUDIT.get_or_init(|| Audit { lines, node: node.clone(), with_arguments });
     Ok(guard)
 }
 
-/// `details` gives an object, and runs only if there is an audit log.
+/// Writes an entry. `details` returns a JSON object, and runs only if there is an audit log.
 pub fn record<T: Into<Json>>(event: &str, details: impl FnOnce() -> T) {
     let Some(audit) = AUDIT.get() else { return };
     let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
@@ -56,7 +63,13 @@ pub fn record<T: Into<Json>>(event: &str, details: impl FnOnce() -> T) {
     let entry = details.with("time", json!(time)).with("node", json!(audit.node)).with("event", json!(event));
     let mut line = Vec::new();
     entry.write(&mut line);
-    mcp::lines::make_line(&mut line);
+    // Arguments keep the client's formatting. In JSON a raw line break can only be white space.
+    for byte in &mut line {
+        if matches!(byte, b'\n' | b'\r') {
+            *byte = b' ';
+        }
+    }
+    line.push(b'\n');
     audit.lines.clone().write_all(&line).ok();
 }
 
@@ -68,7 +81,7 @@ struct CallEntry {
     details: Value,
     arguments: Option<Json>,
     began: Instant,
-    /// Why the node itself turned the call away, if it did.
+    /// Why the node itself refused the call, if it did.
     refusal: Option<&'static str>,
     /// Set once there is an answer.
     outcome: Option<&'static str>,
@@ -78,14 +91,18 @@ struct CallEntry {
 impl CallRecord {
     pub fn begin(call: &Call) -> Self {
         let Some(audit) = AUDIT.get() else { return Self(None) };
+        let trace_id = match call.routing.position.trace {
+            0 => None,
+            trace => Some(format!("{trace:032x}")),
+        };
         let details = json!({
             "caller": call.client.caller.as_deref().unwrap_or("anonymous"),
-            "method": mcp::method_name(call.method),
-            "name": &call.name[..call.name.floor_char_boundary(LONGEST_NAME)],
+            "method": call.method.mcp_name(),
+            "name": &call.name[..call.name.floor_char_boundary(MAX_NAME_BYTES)],
             "addon": null,
-            "trace_id": (call.routing.position.trace != 0).then(|| format!("{:032x}", call.routing.position.trace)),
+            "trace_id": trace_id,
         });
-        let arguments = call.arguments.clone().filter(|_| audit.with_arguments);
+        let arguments = if audit.with_arguments { call.arguments.clone() } else { None };
         let began = Instant::now();
         Self(Some(Box::new(CallEntry {
             details,

@@ -1,6 +1,7 @@
-//! The last spans of each thread. Those of a slow or failed call move to a second ring when their time in the
-//! first is up, so a flood of ordinary calls does not wash them out.
+//! The last spans of each thread. When a span of a slow or failed call leaves the first ring it moves to a second,
+//! so that many ordinary calls do not evict it.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,8 +10,7 @@ use thread_local::ThreadLocal;
 
 use super::record::Record;
 
-/// Spans in each ring.
-const ROOM: usize = 2048;
+const RING_CAPACITY: usize = 2048;
 
 #[derive(Default)]
 struct Rings {
@@ -19,50 +19,54 @@ struct Rings {
 }
 
 static THREADS: ThreadLocal<Mutex<Rings>> = ThreadLocal::new();
-/// The traces to keep, each in the slot that its id picks. It is how one thread tells the others.
-static MARKED: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+/// Fingerprints of the traces to keep, shared by all threads. A later trace overwrites one that has the same slot.
+static KEPT_TRACES: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
-fn slot(trace: u128) -> (&'static AtomicU64, u64) {
-    let mark = trace as u64 ^ (trace >> 64) as u64;
-    (&MARKED[mark as usize % MARKED.len()], mark)
+fn fingerprint(trace: u128) -> u64 {
+    trace as u64 ^ (trace >> 64) as u64
 }
 
-/// Has every span of this trace kept, on this node.
+fn slot(trace: u128) -> &'static AtomicU64 {
+    &KEPT_TRACES[fingerprint(trace) as usize % KEPT_TRACES.len()]
+}
+
+/// Keeps every span of this trace on this node.
 pub fn keep(trace: u128) {
-    let (slot, mark) = slot(trace);
-    slot.store(mark, Relaxed);
+    slot(trace).store(fingerprint(trace), Relaxed);
 }
 
-fn is_marked(trace: u128) -> bool {
-    let (slot, mark) = slot(trace);
-    slot.load(Relaxed) == mark
+fn is_kept(trace: u128) -> bool {
+    slot(trace).load(Relaxed) == fingerprint(trace)
 }
 
-/// Returns the record that had to make room.
+/// Returns the record that was evicted, if the ring was full.
 fn push(ring: &mut VecDeque<Record>, record: Record) -> Option<Record> {
-    let oldest = if ring.len() == ROOM { ring.pop_front() } else { None };
+    let evicted = if ring.len() == RING_CAPACITY { ring.pop_front() } else { None };
     ring.push_back(record);
-    oldest
+    evicted
 }
 
 pub fn add(record: Record) {
-    if record.is_notable() {
+    if record.is_slow_or_failed() {
         keep(record.trace);
     }
     let mut rings = THREADS.get_or_default().lock();
-    if let Some(old) = push(&mut rings.recent, record).filter(|it| it.is_notable() || is_marked(it.trace)) {
-        push(&mut rings.kept, old);
+    if let Some(evicted) = push(&mut rings.recent, record)
+        && (evicted.is_slow_or_failed() || is_kept(evicted.trace))
+    {
+        push(&mut rings.kept, evicted);
     }
 }
 
-/// The latest records that pass `test`, latest first.
-pub fn latest(count: usize, test: impl Fn(&Record) -> bool) -> Vec<Record> {
+/// Up to `count` records that match the filter, latest first.
+pub fn latest(count: usize, filter: impl Fn(&Record) -> bool) -> Vec<Record> {
     let mut found = Vec::new();
     for rings in &THREADS {
         let rings = rings.lock();
-        found.extend(rings.kept.iter().chain(&rings.recent).rev().filter(|it| test(it)).take(count).cloned());
+        let latest_first = rings.kept.iter().chain(&rings.recent).rev();
+        found.extend(latest_first.filter(|record| filter(record)).take(count).cloned());
     }
-    found.sort_by_key(|record| std::cmp::Reverse(record.start + record.duration));
+    found.sort_by_key(|record| Reverse(record.end()));
     found.truncate(count);
     found
 }
@@ -81,8 +85,11 @@ mod tests {
         let span = |trace| Record::begin(series, Position { trace, ..Position::default() });
         add(span(7));
         add(Record { failure: Some(Failure::Tool), ..span(7) });
-        (0..10 * ROOM as u128).for_each(|number| add(span(100 + number)));
-        assert_eq!(latest(usize::MAX, |it| it.trace == 7).len(), 2);
-        assert_eq!(latest(usize::MAX, |it| it.series.labels.addon == "flooded").len(), ROOM + 2);
+        (0..10 * RING_CAPACITY as u128).for_each(|number| add(span(100 + number)));
+        assert_eq!(latest(usize::MAX, |record| record.trace == 7).len(), 2);
+        assert_eq!(
+            latest(usize::MAX, |record| record.series.labels.addon == "flooded").len(),
+            RING_CAPACITY + 2
+        );
     }
 }

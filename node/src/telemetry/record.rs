@@ -1,7 +1,7 @@
-//! A span as data. It owns no memory unless it has notes, and its words are made only when someone reads it.
+//! A span as plain data. Making one allocates nothing: its name and most attributes are built only when it is read.
 
 use std::borrow::Cow;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 use hivemesh_addon_sdk::Position;
 
@@ -14,13 +14,13 @@ pub struct Record {
     pub series: &'static Series,
     pub trace: u128,
     pub id: u64,
-    /// The mesh's own span that this one is within, or zero.
+    /// The id of the enclosing span that the mesh made, or zero.
     pub parent: u64,
     pub start: Instant,
     pub duration: Duration,
     pub failure: Option<Failure>,
-    /// What the series does not say.
-    pub notes: Vec<Attribute>,
+    /// Attributes beyond the labels of the series.
+    pub extra_attributes: Vec<Attribute>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,54 +41,67 @@ impl Failure {
 }
 
 impl Record {
-    /// The note that says why it failed.
-    pub const CAUSE: &str = "error.message";
+    /// The attribute that says why it failed.
+    pub const ERROR_MESSAGE: &str = "error.message";
 
-    pub fn begin(series: &'static Series, within: Position) -> Self {
+    pub fn begin(series: &'static Series, parent: Position) -> Self {
         Self {
             series,
-            trace: within.trace,
+            trace: parent.trace,
             id: fastrand::u64(1..),
-            parent: within.span,
+            parent: parent.span,
             start: Instant::now(),
             duration: Duration::ZERO,
             failure: None,
-            notes: Vec::new(),
+            extra_attributes: Vec::new(),
         }
     }
 
-    pub fn cause(&self) -> Option<&str> {
-        self.notes.iter().find(|(key, _)| *key == Self::CAUSE).map(|(_, cause)| &**cause)
+    pub fn error_message(&self) -> Option<&str> {
+        let (_, message) = self.extra_attributes.iter().find(|(key, _)| *key == Self::ERROR_MESSAGE)?;
+        Some(message)
     }
 
-    pub fn is_notable(&self) -> bool {
-        self.failure.is_some() || self.duration >= super::policy().slow
+    pub fn end(&self) -> Instant {
+        self.start + self.duration
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.duration >= super::policy().slow_call
+    }
+
+    pub fn is_slow_or_failed(&self) -> bool {
+        self.failure.is_some() || self.is_slow()
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = Attribute> {
         let labels = &self.series.labels;
-        let is_tool = labels.method == "tools/call" && matches!(labels.kind, Kind::Request | Kind::Addon);
-        let fixed = labels.attributes().chain(is_tool.then_some(("gen_ai.operation.name", "execute_tool")));
-        let failure = self.failure.map(|failure| ("error.type", failure.error_type()));
-        fixed.map(|(key, value)| (key, value.into())).chain(failure).chain(self.notes.iter().cloned())
+        let is_tool_call =
+            labels.method == "tools/call" && matches!(labels.kind, Kind::Request | Kind::Addon);
+        let operation = is_tool_call.then_some(("gen_ai.operation.name", "execute_tool"));
+        let constant = labels.attributes().chain(operation).map(|(key, value)| (key, value.into()));
+        let error_type = self.failure.map(|failure| ("error.type", failure.error_type()));
+        constant.chain(error_type).chain(self.extra_attributes.iter().cloned())
     }
 }
 
-/// Turns moments into dates, all by one reading of the clock, so that spans keep their order.
+/// Converts instants to wall-clock times. It reads the system clock once, so that spans keep their order.
 #[derive(Clone, Copy)]
-pub struct Clock(Instant, SystemTime);
+pub struct Clock {
+    instant: Instant,
+    system_time: SystemTime,
+}
 
 impl Clock {
     pub fn read() -> Self {
-        Self(Instant::now(), SystemTime::now())
+        Self { instant: Instant::now(), system_time: SystemTime::now() }
     }
 
-    pub fn now(&self) -> Duration {
-        self.1.duration_since(UNIX_EPOCH).unwrap_or_default()
-    }
-
-    /// The time from 1970 to `moment`.
-    pub fn date(&self, moment: Instant) -> Duration {
-        (self.now() + moment.duration_since(self.0)).saturating_sub(self.0.duration_since(moment))
+    pub fn system_time(&self, instant: Instant) -> SystemTime {
+        if instant >= self.instant {
+            self.system_time + (instant - self.instant)
+        } else {
+            self.system_time - (self.instant - instant)
+        }
     }
 }

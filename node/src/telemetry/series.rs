@@ -1,50 +1,50 @@
-//! The spans that share their labels, and the counts of them. Each thread counts by itself.
+//! A series is the spans that share their labels, and their durations. Each thread has its own copy of a series.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use hivemesh_addon_sdk::code;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
+use super::histogram::Histogram;
 use super::record::Failure;
 
-/// The upper bounds of the histograms' buckets, in seconds. One more bucket has no bound.
-pub const BOUNDS: [f64; 17] = [
-    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10., 30., 120.,
-];
-/// An addon chooses its own codes, so most of them share the last label.
-pub const ERROR_TYPES: [&str; 5] = ["tool_error", "cancelled", "-32602", "-32603", OTHER];
+/// The label value that stands for all that have no value of their own.
 const OTHER: &str = "_OTHER";
-/// Series are never freed, so names that come and go for ever must share one in the end.
-const MOST: usize = 20_000;
+/// For each thread. Series are never freed, so beyond this all new names share one series.
+const MAX_SERIES: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     /// A front serves a client's request.
     Request,
-    /// A call crosses to the node with the name.
+    /// A call crosses to another node.
     Hop,
     /// A host runs a call on an addon.
     Addon,
-    /// A call waits for its turn.
+    /// A call waits because all of the addon's `concurrency` is taken.
     Queue,
     /// Something waits for an addon to be ready.
     Wait,
+    /// The root of a start-up trace.
     StartUp,
     /// An addon's part of a start-up.
     Start,
-    /// An addon is started on the node with the name.
+    /// A node starts an addon.
     Initialize,
 }
 
-/// What does not apply is empty.
+/// A field that does not apply to the kind is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Labels<'a> {
     pub kind: Kind,
     pub method: &'static str,
+    /// The tool, prompt or function. For [`Kind::Hop`] and [`Kind::Initialize`], the node.
     pub name: &'a str,
     pub addon: &'a str,
 }
@@ -68,7 +68,7 @@ impl<'a> Labels<'a> {
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &'a str)> + use<'a> {
-        let name = match (self.kind, self.method) {
+        let name_key = match (self.kind, self.method) {
             (Kind::Hop | Kind::Initialize, _) => "hivemesh.node",
             (_, "tools/call") => "gen_ai.tool.name",
             (_, "prompts/get") => "gen_ai.prompt.name",
@@ -77,7 +77,7 @@ impl<'a> Labels<'a> {
         let system = if self.kind == Kind::Hop { "grpc" } else { "" };
         [
             ("mcp.method.name", self.method),
-            (name, self.name),
+            (name_key, self.name),
             ("hivemesh.addon", self.addon),
             ("rpc.system", system),
         ]
@@ -86,72 +86,112 @@ impl<'a> Labels<'a> {
     }
 }
 
+/// How a span ended, as metrics tell it apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Success,
+    ToolError,
+    Cancelled,
+    InvalidParams,
+    InternalError,
+    /// An addon chooses its own codes, so the remaining ones share a label.
+    OtherError,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [
+        Self::Success,
+        Self::ToolError,
+        Self::Cancelled,
+        Self::InvalidParams,
+        Self::InternalError,
+        Self::OtherError,
+    ];
+
+    fn of(failure: Option<Failure>) -> Self {
+        match failure {
+            None => Self::Success,
+            Some(Failure::Tool) => Self::ToolError,
+            Some(Failure::Cancelled) => Self::Cancelled,
+            Some(Failure::Code(code::INVALID_PARAMS)) => Self::InvalidParams,
+            Some(Failure::Code(code::INTERNAL)) => Self::InternalError,
+            Some(Failure::Code(_)) => Self::OtherError,
+        }
+    }
+
+    /// The value of the `error.type` label.
+    pub fn error_type(self) -> Option<&'static str> {
+        match self {
+            Self::Success => None,
+            Self::ToolError => Some("tool_error"),
+            Self::Cancelled => Some("cancelled"),
+            Self::InvalidParams => Some("-32602"),
+            Self::InternalError => Some("-32603"),
+            Self::OtherError => Some(OTHER),
+        }
+    }
+}
+
+/// A histogram for each outcome.
+#[derive(Clone, Default)]
+pub struct Durations([Histogram; Outcome::ALL.len()]);
+
+impl Durations {
+    pub fn of(&self, outcome: Outcome) -> &Histogram {
+        &self.0[outcome as usize]
+    }
+
+    fn merge(&mut self, other: &Self) {
+        for (histogram, addition) in self.0.iter_mut().zip(&other.0) {
+            histogram.merge(addition);
+        }
+    }
+}
+
 pub struct Series {
     pub labels: Labels<'static>,
-    buckets: [AtomicU64; BOUNDS.len() + 1],
-    errors: [AtomicU64; ERROR_TYPES.len()],
-    micros: AtomicU64,
+    durations: Mutex<Durations>,
 }
 
-/// By a keyed hash of the labels, so that a look-up copies no text.
+/// Each thread's series by a hash of their labels, so that a look-up copies no text.
 static THREADS: ThreadLocal<Mutex<HashMap<u64, &'static Series>>> = ThreadLocal::new();
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 impl Series {
-    /// The labels must not be of a client's choosing.
-    pub fn of(labels: Labels) -> &'static Self {
+    /// This thread's series with these labels. A client must not be able to choose them.
+    pub fn of(mut labels: Labels) -> &'static Self {
         let mut known = THREADS.get_or_default().lock();
-        let mut key = known.hasher().hash_one(labels);
-        let mut labels = labels;
-        if known.len() >= MOST && !known.contains_key(&key) {
-            (labels.name, labels.addon) = (OTHER, OTHER);
-            key = known.hasher().hash_one(labels);
+        let mut key = HASHER.hash_one(labels);
+        if known.len() >= MAX_SERIES && !known.contains_key(&key) {
+            labels = Labels { name: OTHER, addon: OTHER, ..labels };
+            key = HASHER.hash_one(labels);
         }
-        known.entry(key).or_insert_with(|| {
-            let (name, addon) = (labels.name.to_owned().leak(), labels.addon.to_owned().leak());
-            Box::leak(Box::new(Self {
-                labels: Labels { kind: labels.kind, method: labels.method, name, addon },
-                buckets: Default::default(),
-                errors: Default::default(),
-                micros: AtomicU64::new(0),
-            }))
-        })
+        known.entry(key).or_insert_with(|| Self::leak(labels))
     }
 
-    pub fn count(&self, duration: Duration, failure: Option<Failure>) {
-        let seconds = duration.as_secs_f64();
-        self.buckets[BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
-        self.micros.fetch_add((seconds * 1e6 + 0.5) as u64, Relaxed);
-        let error = match failure {
-            None => return,
-            Some(Failure::Tool) => 0,
-            Some(Failure::Cancelled) => 1,
-            Some(Failure::Code(code::INVALID_PARAMS)) => 2,
-            Some(Failure::Code(code::INTERNAL)) => 3,
-            Some(Failure::Code(_)) => 4,
-        };
-        self.errors[error].fetch_add(1, Relaxed);
+    fn leak(labels: Labels) -> &'static Self {
+        let name = labels.name.to_owned().leak();
+        let addon = labels.addon.to_owned().leak();
+        let labels = Labels { kind: labels.kind, method: labels.method, name, addon };
+        Box::leak(Box::new(Self { labels, durations: Mutex::default() }))
+    }
+
+    pub fn record(&self, duration: Duration, failure: Option<Failure>) {
+        let Durations(histograms) = &mut *self.durations.lock();
+        histograms[Outcome::of(failure) as usize].record(duration);
     }
 }
 
-#[derive(Default)]
-pub struct Totals {
-    pub buckets: [u64; BOUNDS.len() + 1],
-    pub errors: [u64; ERROR_TYPES.len()],
-    pub seconds: f64,
-}
-
-/// The counts of every thread, added up.
-pub fn totals(kind: Kind) -> BTreeMap<Labels<'static>, Totals> {
-    let add = |sums: &mut [u64], counts: &[AtomicU64]| {
-        sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count.load(Relaxed));
-    };
-    let mut all = BTreeMap::<_, Totals>::new();
-    let series = THREADS.iter().flat_map(|known| known.lock().values().copied().collect::<Vec<_>>());
-    for series in series.filter(|series| series.labels.kind == kind) {
-        let totals = all.entry(series.labels).or_default();
-        add(&mut totals.buckets, &series.buckets);
-        add(&mut totals.errors, &series.errors);
-        totals.seconds += series.micros.load(Relaxed) as f64 / 1e6;
+/// The durations of all series of one kind, added up over the threads.
+pub fn totals(kind: Kind) -> BTreeMap<Labels<'static>, Durations> {
+    let mut totals = BTreeMap::<_, Durations>::new();
+    for thread in &THREADS {
+        // Calls take these locks too, so each is held only for a copy.
+        let known: Vec<_> = thread.lock().values().copied().collect();
+        for series in known.into_iter().filter(|series| series.labels.kind == kind) {
+            let durations = series.durations.lock().clone();
+            totals.entry(series.labels).or_default().merge(&durations);
+        }
     }
-    all
+    totals
 }

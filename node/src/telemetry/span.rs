@@ -1,7 +1,7 @@
 //! The spans of a call, by the OpenTelemetry conventions for MCP.
 //!
-//! [`Call::position`] links them within the mesh, always. [`Call::trace`] is what addons are told: it changes only
-//! where traces are exported, so that no addon names a parent that no backend will get.
+//! A call's [`Position`] links its spans within the mesh, always. [`Call::trace`] is the context that addons get. It
+//! changes only when traces are exported, so that no addon names a parent that no backend will receive.
 
 use std::time::Instant;
 
@@ -9,45 +9,50 @@ use hivemesh_addon_sdk::{
     AddonId, Call, Delivery, Error, Json, Method, Position, Reply, Result, TraceContext,
 };
 
-use super::context::Traceparent;
-use super::otlp::{self, Outline};
+use super::context::{self, Parent};
+use super::otlp::{self, ExportDetails};
 use super::record::{Failure, Record};
 use super::series::{Kind, Labels, Series};
 use super::{buffer, logs, policy};
-use crate::catalog::Catalog;
-use crate::mcp::{self, Revision};
 
-const LONGEST_NAME: usize = 256;
-const LONGEST_CONTENT: usize = 2000;
-/// The `tracestate` with which the dashboard asks for its own call to be kept.
-const KEEP: &str = "hivemesh=keep";
+const MAX_NAME_BYTES: usize = 256;
+const MAX_CONTENT_BYTES: usize = 2000;
+/// W3C allows a longer `tracestate` to be dropped.
+const MAX_TRACESTATE_BYTES: usize = 512;
+/// The `tracestate` with which the dashboard asks for the spans of its own call to be kept.
+const KEEP_TRACESTATE: &str = "hivemesh=keep";
 
 /// It counts as cancelled if it is dropped before [`Span::end`].
-pub struct Span(Option<Open>);
-
-struct Open {
-    record: Record,
-    /// Set if it is to be exported.
-    outline: Option<Box<Outline>>,
+pub struct Span {
+    /// `None` for a method that has no spans, and after the end.
+    open: Option<OpenSpan>,
 }
 
 impl Span {
-    /// A front serves a client's request. Only a name that is in the catalog becomes a label.
-    pub fn request(call: &mut Call, id: &Json, revision: Revision, catalog: &Catalog) -> Self {
-        let owner = catalog.owner(call.method, &call.name).map_or("", |owner| owner.addon.as_str());
+    const NONE: Self = Self { open: None };
+
+    /// A front serves a client's request. The call's name becomes a label only if it has an owner.
+    pub fn request(
+        call: &mut Call,
+        id: &Json,
+        protocol_version: &'static str,
+        owner: Option<&AddonId>,
+    ) -> Self {
         let mut span = Self::operation(call, Kind::Request, owner);
-        if let Some(Open { record, outline }) = &mut span.0 {
-            if let Some(outline) = outline {
-                let id = id.string().unwrap_or_else(|| String::from_utf8_lossy(id.as_bytes()));
-                outline.attributes.extend([
-                    ("mcp.protocol.version", revision.as_str().into()),
-                    ("jsonrpc.request.id", cut(&id, LONGEST_NAME).into()),
-                    ("network.transport", if call.client.local { "pipe" } else { "tcp" }.into()),
-                ]);
-            }
-            if let Some(arguments) = call.arguments.as_ref().filter(|_| policy().records_content) {
-                record.notes.push(("gen_ai.tool.call.arguments", content(arguments).into()));
-            }
+        let Some(open) = &mut span.open else { return span };
+        if let Some(export) = &mut open.export {
+            let id = id.string().unwrap_or_else(|| String::from_utf8_lossy(id.as_bytes()));
+            let transport = if call.client.local { "pipe" } else { "tcp" };
+            export.attributes.extend([
+                ("mcp.protocol.version", protocol_version.into()),
+                ("jsonrpc.request.id", truncate(&id, MAX_NAME_BYTES).into()),
+                ("network.transport", transport.into()),
+            ]);
+        }
+        if policy().records_content
+            && let Some(arguments) = &call.arguments
+        {
+            open.add_attribute("gen_ai.tool.call.arguments", truncate_json(arguments));
         }
         span
     }
@@ -59,61 +64,71 @@ impl Span {
 
     /// A host runs a call on an addon.
     pub fn addon(call: &mut Call, addon: &AddonId) -> Self {
-        Self::operation(call, Kind::Addon, addon.as_str())
+        Self::operation(call, Kind::Addon, Some(addon))
     }
 
-    fn operation(call: &mut Call, kind: Kind, addon: &str) -> Self {
-        let (key, is_label) = match call.method {
-            Method::CallTool => ("gen_ai.tool.name", !addon.is_empty()),
-            Method::GetPrompt => ("gen_ai.prompt.name", !addon.is_empty()),
+    fn operation(call: &mut Call, kind: Kind, addon: Option<&AddonId>) -> Self {
+        let (name_key, name_is_label) = match call.method {
+            Method::CallTool => ("gen_ai.tool.name", addon.is_some()),
+            Method::GetPrompt => ("gen_ai.prompt.name", addon.is_some()),
             Method::CompletePrompt => ("gen_ai.prompt.name", false),
             Method::CallFunction => ("hivemesh.function", true),
             Method::ReadResource | Method::CompleteResource => ("mcp.resource.uri", false),
-            Method::Subscribe | Method::Abandon => return Self(None),
+            Method::Subscribe | Method::Abandon => return Self::NONE,
         };
-        let name = if is_label { &call.name } else { "" };
-        let series = Series::of(Labels { kind, method: mcp::method_name(call.method), name, addon });
+        let series = Series::of(Labels {
+            kind,
+            method: call.method.mcp_name(),
+            name: if name_is_label { &call.name } else { "" },
+            addon: addon.map_or("", AddonId::as_str),
+        });
         let mut span = Self::start(call, series);
-        if let Some(open) = span.0.as_mut().filter(|_| !is_label) {
-            open.record.notes.push((key, cut(&without_credentials(&call.name), LONGEST_NAME).into()));
+        if !name_is_label && let Some(open) = &mut span.open {
+            open.add_attribute(name_key, truncate(&without_credentials(&call.name), MAX_NAME_BYTES));
         }
         span
     }
 
-    /// Starts a span within the call's, and makes it the call's.
+    /// Starts a child of the call's current span, and makes it the current one.
     fn start(call: &mut Call, series: &'static Series) -> Self {
         if call.method == Method::Subscribe {
-            return Self(None);
+            return Self::NONE;
         }
-        let (mut open, context) = Open::within(call, series);
+        let mut open = OpenSpan::begin(call, series);
         if call.routing.position.retries > 0 {
-            open.record.notes.push(("hivemesh.retry", call.routing.position.retries.to_string().into()));
+            open.add_attribute("hivemesh.retry", call.routing.position.retries.to_string());
         }
         call.routing.position = Position { trace: open.record.trace, span: open.record.id, retries: 0 };
-        if let Some(context) = context {
+        if super::exports_traces() {
+            let parent = context::traceparent(open.record.trace, open.record.id, open.export.is_some());
             let state = call.trace.take().map(|trace| trace.state).unwrap_or_default();
-            call.trace = Some(TraceContext { parent: context.text(), state });
+            call.trace = Some(TraceContext { parent, state });
         }
-        Self(Some(open))
+        Self { open: Some(open) }
     }
 
     pub fn end(mut self, outcome: &Result<Reply>) {
-        let Some(mut open) = self.0.take() else { return };
-        let record = &mut open.record;
-        let is_request = record.series.labels.kind == Kind::Request;
+        let Some(mut open) = self.open.take() else { return };
+        let labels = &open.record.series.labels;
+        let is_request = labels.kind == Kind::Request;
         match outcome {
             // The router only asked whether the addon is ready yet, and its `Wait` covers that.
             Err(error) if error.delivery == Delivery::Early && !is_request => return,
             Err(error) => {
-                record.failure = Some(Failure::Code(error.code));
-                if policy().records_content || is_the_meshes_own(error, record.series.labels.addon) {
-                    record.notes.push((Record::CAUSE, cut(&error.message, LONGEST_CONTENT).into()));
+                open.record.failure = Some(Failure::Code(error.code));
+                if policy().records_content || is_from_mesh(error, labels.addon) {
+                    open.add_attribute(Record::ERROR_MESSAGE, truncate(&error.message, MAX_CONTENT_BYTES));
                 }
             }
             Ok(reply) => {
-                record.failure = reply.is_failure().then_some(Failure::Tool);
-                if let (Reply::Complete(result), true) = (reply, is_request && policy().records_content) {
-                    record.notes.push(("gen_ai.tool.call.result", content(&result.to_json()).into()));
+                if reply.is_failure() {
+                    open.record.failure = Some(Failure::Tool);
+                }
+                if is_request
+                    && policy().records_content
+                    && let Reply::Complete(result) = reply
+                {
+                    open.add_attribute("gen_ai.tool.call.result", truncate_json(&result.to_json()));
                 }
             }
         }
@@ -123,18 +138,21 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        if let Some(mut open) = self.0.take() {
+        if let Some(mut open) = self.open.take() {
             open.record.failure = Some(Failure::Cancelled);
             open.close(Instant::now());
         }
     }
 }
 
-/// Time in which nothing is done for a call. It ends when it is dropped, unless it has been paused.
-pub struct Wait(Option<Box<Open>>, Option<Instant>);
+/// A span for the time that a call waits. It ends when it is dropped, or else when it was paused.
+pub struct Wait {
+    open: Option<Box<OpenSpan>>,
+    paused_at: Option<Instant>,
+}
 
 impl Wait {
-    /// Every turn of the addon is taken.
+    /// All of the addon's `concurrency` is taken.
     pub fn for_turn(call: &Call, addon: &AddonId) -> Self {
         Self::start(call, Kind::Queue, addon)
     }
@@ -145,89 +163,118 @@ impl Wait {
     }
 
     fn start(call: &Call, kind: Kind, addon: &AddonId) -> Self {
-        let open = || Box::new(Open::within(call, Series::of(Labels::new(kind, addon.as_str()))).0);
-        Self((call.method != Method::Subscribe).then(open), None)
+        if call.method == Method::Subscribe {
+            return Self { open: None, paused_at: None };
+        }
+        let series = Series::of(Labels::new(kind, addon.as_str()));
+        Self { open: Some(Box::new(OpenSpan::begin(call, series))), paused_at: None }
     }
 
-    /// It has ended now, unless it is resumed.
+    /// Makes now the end of the span, unless it is resumed.
     pub fn pause(&mut self) {
-        self.1.get_or_insert_with(Instant::now);
+        self.paused_at.get_or_insert_with(Instant::now);
     }
 
     pub fn resume(&mut self) {
-        self.1 = None;
+        self.paused_at = None;
     }
 }
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        if let Some(open) = self.0.take() {
-            open.close(self.1.unwrap_or_else(Instant::now));
+        if let Some(open) = self.open.take() {
+            open.close(self.paused_at.unwrap_or_else(Instant::now));
         }
     }
 }
 
-impl Open {
-    /// Also gives the new span's context, if traces are exported.
-    fn within(call: &Call, series: &'static Series) -> (Self, Option<Traceparent>) {
-        let given = call.trace.as_ref().and_then(|it| Some((Traceparent::parse(&it.parent)?, &*it.state)));
-        let trace = match call.routing.position.trace {
-            0 => given.map_or_else(|| fastrand::u128(1..), |(parent, _)| parent.trace),
-            trace => trace,
+struct OpenSpan {
+    record: Record,
+    /// Set if the span is sampled for export.
+    export: Option<Box<ExportDetails>>,
+}
+
+impl OpenSpan {
+    fn begin(call: &Call, series: &'static Series) -> Self {
+        let sampler = policy().sampler.as_ref();
+        let mut position = call.routing.position;
+        let tracestate = call.trace.as_ref().map_or("", |trace| &trace.state);
+        let asks_to_keep = tracestate == KEEP_TRACESTATE;
+
+        // Without export, only the first span of a call has to parse the `traceparent`.
+        let needs_parent = position.trace == 0 || sampler.is_some() || asks_to_keep;
+        let parent = match &call.trace {
+            Some(trace) if needs_parent => Parent::extract(&trace.parent),
+            _ => None,
         };
-        let (parent, state) = given.filter(|(parent, _)| parent.trace == trace).unzip();
-        if state == Some(KEEP) {
-            buffer::keep(trace);
+        if position.trace == 0 {
+            position.trace = parent.as_ref().map_or_else(|| fastrand::u128(1..), Parent::trace_id);
         }
-        let record = Record::begin(series, Position { trace, ..call.routing.position });
-        let context = policy().sampler.map(|sampler| Traceparent {
-            trace,
-            span: record.id,
-            is_sampled: sampler.samples(trace, parent),
-        });
-        let outline = context.filter(|context| context.is_sampled).map(|_| {
-            let (parent, state) = (parent.map_or(0, |it| it.span), state.unwrap_or_default());
-            // W3C lets a longer one be dropped.
-            let state = if state.len() > 512 { "" } else { state };
-            Box::new(Outline { parent, state: state.to_owned(), attributes: Vec::new() })
-        });
-        (Self { record, outline }, context)
+        let parent = parent.filter(|parent| parent.trace_id() == position.trace);
+        if asks_to_keep && parent.is_some() {
+            buffer::keep(position.trace);
+        }
+
+        let mut export = None;
+        if sampler.is_some_and(|sampler| context::is_sampled(sampler, position.trace, parent.as_ref())) {
+            let mut details = ExportDetails::default();
+            if let Some(parent) = parent {
+                details.parent = parent.span_id();
+                if tracestate.len() <= MAX_TRACESTATE_BYTES {
+                    details.tracestate = tracestate.to_owned();
+                }
+            }
+            export = Some(Box::new(details));
+        }
+        Self { record: Record::begin(series, position), export }
+    }
+
+    fn add_attribute(&mut self, key: &'static str, value: String) {
+        self.record.extra_attributes.push((key, value.into()));
     }
 
     fn close(self, end: Instant) {
-        let Self { mut record, outline } = self;
+        let Self { mut record, export } = self;
         record.duration = end - record.start;
-        record.series.count(record.duration, record.failure);
+        record.series.record(record.duration, record.failure);
         if record.series.labels.kind == Kind::Request {
-            logs::call(&record);
+            logs::log_call(&record);
         }
-        if let Some(outline) = outline {
-            otlp::export_span(record.clone(), *outline);
+        if let Some(details) = export {
+            otlp::export_span(record.clone(), *details);
         }
         buffer::add(record);
     }
 }
 
-/// An addon's own message may quote the call's arguments. The mesh's never does.
-fn is_the_meshes_own(error: &Error, addon: &str) -> bool {
-    let rest = error.message.strip_prefix(addon).unwrap_or_default();
-    error.delivery != Delivery::Answered
-        || error.message.strip_prefix("timed out: ").is_some_and(|why| why.contains(addon))
-        || [" timed out: ", " is down: ", " is waiting: "].iter().any(|words| rest.starts_with(words))
+/// Whether the mesh wrote the error's message. An addon's own message may quote the call's arguments.
+fn is_from_mesh(error: &Error, addon: &str) -> bool {
+    if error.delivery != Delivery::Answered {
+        return true;
+    }
+    if error.message.strip_prefix("timed out: ").is_some_and(|reason| reason.contains(addon)) {
+        return true;
+    }
+    let Some(after_addon) = error.message.strip_prefix(addon) else { return false };
+    [" timed out: ", " is down: ", " is waiting: "].iter().any(|words| after_addon.starts_with(words))
 }
 
-fn cut(text: &str, longest: usize) -> String {
-    text[..text.floor_char_boundary(longest)].to_owned()
+fn truncate(text: &str, max_bytes: usize) -> String {
+    text[..text.floor_char_boundary(max_bytes)].to_owned()
 }
 
-fn content(json: &Json) -> String {
-    String::from_utf8_lossy(&json.as_bytes()[..json.as_bytes().len().min(LONGEST_CONTENT)]).into_owned()
+fn truncate_json(json: &Json) -> String {
+    let bytes = json.as_bytes();
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_CONTENT_BYTES)]).into_owned()
 }
 
-/// A URI without its user and its query, which is where keys are put.
+/// A URI without its user, query and fragment, which may hold credentials.
 fn without_credentials(uri: &str) -> String {
     let uri = uri.split(['?', '#']).next().unwrap_or_default();
     let Some((scheme, rest)) = uri.split_once("://") else { return uri.to_owned() };
-    let user = rest.split('/').next().and_then(|authority| authority.rfind('@'));
-    format!("{scheme}://{}", &rest[user.map_or(0, |at| at + 1)..])
+    let authority = rest.split('/').next().unwrap_or_default();
+    match authority.rfind('@') {
+        Some(at) => format!("{scheme}://{}", &rest[at + 1..]),
+        None => uri.to_owned(),
+    }
 }

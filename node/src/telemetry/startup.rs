@@ -1,95 +1,67 @@
-//! A start-up as a trace: which addon waited for which, and how long each then took. Every node follows it in
-//! its view, and the elected one exports it, so the whole cluster's is one trace on one clock.
+//! The spans of a start-up, which are exported after the fact.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::time::Instant;
 
 use hivemesh_addon_sdk::{AddonId, Position, code};
 
-use super::otlp::{self, Outline};
-use super::policy;
+use super::otlp::{self, ExportDetails};
 use super::record::{Failure, Record};
 use super::series::{Kind, Labels, Series};
-use crate::cluster::{Cluster, View};
-use crate::plan::State;
-use crate::wait::when;
+use super::{context, policy};
 
-/// How long a start-up stays open for a dependency that has not turned up.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// When each addon began to wait, and when it stopped waiting and starting.
-type Times = BTreeMap<AddonId, (Instant, Option<Instant>)>;
-
-pub async fn trace(cluster: Arc<Cluster>) {
-    let (mut changes, mut times, mut before) = (cluster.changes(), Times::new(), BTreeSet::new());
-    loop {
-        let (view, now) = (cluster.view(), Instant::now());
-        let standings = &view.plan.standings;
-        let unfinished =
-            standings.iter().filter(|(_, it)| matches!(it.state(), State::Waiting | State::Starting));
-        let unfinished: BTreeSet<_> = unfinished.map(|(id, _)| id.clone()).collect();
-        for id in unfinished.difference(&before) {
-            times.entry(id.clone()).or_insert((now, None));
-        }
-        for (id, (_, end)) in &mut times {
-            *end = if unfinished.contains(id) { None } else { end.or(Some(now)) };
-        }
-        before = unfinished;
-        let limit = times.values().map(|(start, _)| *start + PATIENCE).max();
-        let is_stuck =
-            limit.is_some_and(|limit| now >= limit) && !standings.values().any(|it| it.is_pending());
-        if is_stuck || times.values().all(|(_, end)| end.is_some()) {
-            let is_elected = view.snapshot.leader.as_ref().is_some_and(|leader| leader.node == cluster.node);
-            let trace = fastrand::u128(1..);
-            if is_elected && policy().sampler.is_some_and(|sampler| sampler.samples(trace, None)) {
-                export(trace, &times, &view, now);
-            }
-            times.clear();
-        }
-        let limit = limit.filter(|limit| *limit > now).map(|limit| tokio::time::sleep_until(limit.into()));
-        tokio::select! {
-            open = changes.changed() => if open.is_err() { return },
-            () = when(limit) => {}
-        }
-    }
+pub enum StartupStep<'a> {
+    /// All of one addon's part. `failure` says why it takes no calls at the end, if it does not.
+    Start {
+        addon: &'a AddonId,
+        failure: Option<String>,
+    },
+    Wait {
+        dependency: &'a AddonId,
+    },
+    Initialize {
+        addon: &'a AddonId,
+        node: &'a str,
+    },
 }
 
-fn export(trace: u128, times: &Times, view: &View, now: Instant) {
-    let span = |labels: Labels, parent, start: Instant, end: Instant, cause: Option<String>| {
-        let record = Record {
-            start,
-            duration: end - start,
-            failure: cause.is_some().then_some(Failure::Code(code::INTERNAL)),
-            notes: cause.map(|cause| (Record::CAUSE, cause.into())).into_iter().collect(),
-            ..Record::begin(Series::of(labels), Position { trace, span: parent, retries: 0 })
-        };
-        let id = record.id;
-        otlp::export_span(record, Outline { parent, ..Outline::default() });
-        id
-    };
-    let Some(first) = times.values().map(|(start, _)| *start).min() else { return };
-    let root = span(Labels::new(Kind::StartUp, ""), 0, first, now, None);
-    for (id, &(start, end)) in times {
-        let Some((record, standing)) = view.snapshot.records.get(id).zip(view.plan.standings.get(id)) else {
-            continue;
-        };
-        let cause = view.plan.reason(id).filter(|_| !standing.serves());
-        let own = span(Labels::new(Kind::Start, id.as_str()), root, start, end.unwrap_or(now), cause);
-        let mut free = start;
-        for dependency in &record.identity.dependencies {
-            let serves = view.plan.standings.get(dependency).is_some_and(|it| it.serves());
-            let ready = if serves { times.get(dependency).and_then(|(_, end)| *end) } else { Some(now) };
-            if let Some(ready) =
-                ready.map(|ready| ready.min(end.unwrap_or(now))).filter(|ready| *ready > start)
-            {
-                span(Labels::new(Kind::Wait, dependency.as_str()), own, start, ready, None);
-                free = free.max(ready);
+/// A span of a start-up trace that has been exported, and can be the parent of more.
+pub struct StartupTrace {
+    position: Position,
+}
+
+impl StartupTrace {
+    /// Starts a new trace. `None` if it is not sampled.
+    pub fn export_root(time: Range<Instant>) -> Option<Self> {
+        let trace = fastrand::u128(1..);
+        if !context::is_sampled(policy().sampler.as_ref()?, trace, None) {
+            return None;
+        }
+        let no_parent = Position { trace, ..Position::default() };
+        Some(Self::export(no_parent, Labels::new(Kind::StartUp, ""), time, None))
+    }
+
+    pub fn export_child(&self, step: StartupStep, time: Range<Instant>) -> Self {
+        let (labels, failure) = match step {
+            StartupStep::Start { addon, failure } => (Labels::new(Kind::Start, addon.as_str()), failure),
+            StartupStep::Wait { dependency } => (Labels::new(Kind::Wait, dependency.as_str()), None),
+            StartupStep::Initialize { addon, node } => {
+                (Labels { name: node, ..Labels::new(Kind::Initialize, addon.as_str()) }, None)
             }
+        };
+        Self::export(self.position, labels, time, failure)
+    }
+
+    fn export(parent: Position, labels: Labels, time: Range<Instant>, failure: Option<String>) -> Self {
+        let mut record = Record::begin(Series::of(labels), parent);
+        record.start = time.start;
+        record.duration = time.end - time.start;
+        if let Some(message) = failure {
+            record.failure = Some(Failure::Code(code::INTERNAL));
+            record.extra_attributes.push((Record::ERROR_MESSAGE, message.into()));
         }
-        let node = view.snapshot.instances_of(id).find(|(_, it)| it.state.is_placed());
-        if let Some(((node, _), end)) = node.zip(end) {
-            span(Labels { name: node, ..Labels::new(Kind::Initialize, id.as_str()) }, own, free, end, None);
-        }
+        let position = Position { span: record.id, ..parent };
+        otlp::export_span(record, ExportDetails { parent: parent.span, ..ExportDetails::default() });
+        Self { position }
     }
 }

@@ -47,10 +47,22 @@ async fn prometheus_scrapes_a_node_and_promtool_accepts_the_metrics_and_the_aler
     let _prometheus = world.start("prometheus", world.command(tool("prometheus/usr/bin/prometheus"), &flags));
     for (query, expected) in [
         (
-            r#"mcp_server_operation_duration_seconds_count{gen_ai_tool_name="tool",hivemesh_addon="probe"}"#,
+            r#"sum(mcp_server_operation_duration_seconds_count{gen_ai_tool_name="tool",hivemesh_addon="probe"})"#,
             "3",
         ),
-        (r#"mcp_client_operation_duration_seconds_bucket{hivemesh_addon="probe",le="+Inf"}"#, "2"),
+        (r#"mcp_server_operation_duration_seconds_count{hivemesh_addon="probe",error_type=""}"#, "1"),
+        (
+            r#"mcp_server_operation_duration_seconds_count{hivemesh_addon="probe",error_type="tool_error"}"#,
+            "1",
+        ),
+        (r#"mcp_client_operation_duration_seconds_count{hivemesh_addon="probe",error_type="-32603"}"#, "1"),
+        (r#"sum(mcp_client_operation_duration_seconds_bucket{hivemesh_addon="probe",le="+Inf"})"#, "2"),
+        // With one call, the sum is the median.
+        (
+            r#"abs(histogram_quantile(0.5, mcp_server_operation_duration_seconds_bucket{hivemesh_addon="probe",error_type=""})
+               / mcp_server_operation_duration_seconds_sum - 1) < bool 0.05"#,
+            "1",
+        ),
         (r#"hivemesh_request_errors_total{hivemesh_addon="probe",error_type="tool_error"}"#, "1"),
         (r#"hivemesh_request_errors_total{hivemesh_addon="probe",error_type="-32603"}"#, "1"),
         (r#"hivemesh_request_errors_total{gen_ai_tool_name="",error_type="-32602"}"#, "20"),

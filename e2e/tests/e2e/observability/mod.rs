@@ -3,6 +3,7 @@
 mod dashboard;
 mod export;
 mod metrics;
+mod receiver;
 mod spans;
 mod terminal;
 

@@ -172,7 +172,7 @@ impl Session {
         {
             marks.iter().for_each(|mark| mark.write(call.arguments.as_ref(), &mut headers));
         }
-        link.open(mcp::method_name(call.method), params, Some((call, headers)))
+        link.open(call.method.mcp_name(), params, Some((call, headers)))
     }
 
     fn reply(&self, call: &Call, outcome: Result<Object, RequestError>) -> Result<Reply, RequestError> {

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::Refusal;
 use super::body::JSON;
@@ -18,9 +18,6 @@ use crate::memory::{Room, SMALL};
 
 /// Bytes a second that a sender must keep up, after its first `--stall-timeout`.
 const SLOWEST: usize = 32 << 10;
-
-/// How long a large request waits for room. It is a call's default `timeout`, which frees the room ahead of it.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Received {
     pub head: Parts,
@@ -77,8 +74,7 @@ impl Front {
     }
 
     async fn wait_for_room(&self, head: &Parts, start: &[u8], length: usize) -> Result<Room, Refusal> {
-        let account = self.request_account(Some(&head.headers), start, length);
-        timeout(ROOM_TIMEOUT, account.reserve(length)).await.map_err(|_| {
+        self.room_for_request(&head.headers, start, length).await.ok_or_else(|| {
             Refusal::busy(Error::coded(
                 code::OVERLOADED,
                 "There are too many large requests (--max-buffered)",

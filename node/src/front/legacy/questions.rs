@@ -11,10 +11,10 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until};
 
 use crate::front::relay::Relay;
-use crate::front::seal::Continuation;
 use crate::front::{Front, Outbox, Outgoing, send};
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
+use crate::router::Continuation;
 
 use crate::wait::when;
 

@@ -1,155 +1,253 @@
-//! Where one signal goes, over gRPC or HTTP.
+//! The connection to one signal's collector. `opentelemetry-otlp` encodes, compresses, sends and retries over it.
+//!
+//! The connection is made here because the crate reads none of the certificate variables.
 
+use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use http::header::CONTENT_TYPE;
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
+use opentelemetry_otlp::{
+    ExporterBuildError, LogExporter, MetricExporter, Protocol, RetryPolicy, SpanExporter, WithExportConfig,
+    WithHttpConfig, WithTonicConfig,
+};
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
-use tonic::metadata::MetadataMap;
-use tonic::transport::{self, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{self, ClientTlsConfig, Endpoint};
 
-use super::variables::{Signal, is_true, milliseconds, pairs, variable};
-use crate::net::http_client;
+use super::http_client::HttpClient;
+use super::signal::Signal;
+use crate::telemetry::{HttpClientFactory, variables};
 
-/// A request of one of OTLP's services.
-pub trait Export: prost::Message + 'static {
-    /// The gRPC method.
-    const PATH: &str;
-    type Response: prost::Message + Default + 'static;
+const DEFAULT_TIMEOUT: Duration = opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
 
-    /// How many items the collector has turned away.
-    fn rejected(response: Self::Response) -> i64;
+/// No message quotes the endpoint, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+enum ConfigError {
+    #[error("{variable} must be a URL, such as {example}")]
+    Endpoint { variable: String, example: &'static str },
+    #[error("cannot read the file in {variable}: {cause}")]
+    ReadFile { variable: String, cause: io::Error },
+    #[error("cannot set up the gRPC client: {}", root_cause(.0))]
+    GrpcClient(#[from] transport::Error),
+    #[error("cannot set up the HTTP client: {}", root_cause(.0))]
+    HttpClient(#[from] reqwest::Error),
+}
+
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
 }
 
 pub struct Collector {
-    signal: Signal,
+    pub signal: Signal,
     transport: Transport,
-    headers: HeaderMap,
+    /// For one batch, with its retries.
     timeout: Duration,
     is_failing: bool,
 }
 
 enum Transport {
-    /// The channel is made on the thread that uses it.
-    Grpc(Box<Endpoint>, Option<Channel>),
-    Http(reqwest::Client, Url),
+    Grpc(Box<Endpoint>),
+    Http { client: HttpClient, url: Url },
+}
+
+/// The builders of the three exporters have the same methods, but no trait for them.
+macro_rules! build_exporter {
+    ($exporter:ty, $collector:expr) => {
+        match &$collector.transport {
+            Transport::Grpc(endpoint) => <$exporter>::builder()
+                .with_tonic()
+                .with_channel(endpoint.connect_lazy())
+                .with_timeout($collector.timeout)
+                .with_retry_policy(retry_until_timeout())
+                .build(),
+            Transport::Http { client, url } => <$exporter>::builder()
+                .with_http()
+                .with_protocol(Protocol::HttpBinary)
+                .with_http_client(client.clone())
+                .with_endpoint(url.as_str())
+                .with_timeout($collector.timeout)
+                .with_retry_policy(retry_until_timeout())
+                .build(),
+        }
+    };
+}
+
+/// The default policy gives up within a second, which is less than a collector needs to restart.
+fn retry_until_timeout() -> RetryPolicy {
+    RetryPolicy::recommended().with_max_retries(usize::MAX)
 }
 
 impl Collector {
-    /// `None` if the signal is not to be exported.
-    pub fn of(signal: Signal) -> Result<Option<Self>> {
-        if !signal.is_wanted()? {
-            return Ok(None);
+    /// `None` if the signal is not to be exported, or if its endpoint or certificates are unusable.
+    pub fn from_variables(signal: Signal, http_client: HttpClientFactory) -> Option<Self> {
+        if !signal.is_exported() {
+            return None;
         }
-        let name = signal.setting("HEADERS");
-        let header = |(key, value): (String, String)| {
-            HeaderName::try_from(key).ok().zip(HeaderValue::try_from(value).ok())
+        let transport = match Transport::from_variables(signal, http_client) {
+            Ok(transport) => transport,
+            Err(error) => {
+                tracing::warn!("not exporting {signal}: {error}");
+                return None;
+            }
         };
-        let headers = pairs(&name)?.into_iter().map(header).collect::<Option<_>>();
-        let headers = headers.with_context(|| format!("{name} holds what no HTTP header can"))?;
-        let timeout = milliseconds(&signal.setting("TIMEOUT"), 10_000)?;
-        Ok(Some(Self { signal, transport: Transport::new(signal)?, headers, timeout, is_failing: false }))
+        check_exporter_variables(signal);
+        let timeout = signal.read("TIMEOUT", variables::milliseconds).unwrap_or(DEFAULT_TIMEOUT);
+        Some(Self { signal, transport, timeout, is_failing: false })
     }
 
-    /// How many items were turned away, or `None` if none arrived. An outage is logged once.
-    pub async fn send<E: Export>(&mut self, request: E) -> Option<u64> {
-        let sending = tokio::time::timeout(self.timeout, self.transport.send(request, self.headers.clone()));
-        let outcome = sending.await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
-        let (signal, was_failing) =
-            (self.signal.name(), std::mem::replace(&mut self.is_failing, outcome.is_err()));
-        match &outcome {
-            Err(error) if !was_failing => {
-                tracing::warn!("the collector takes no {signal}: {}", error.root_cause())
+    pub fn span_exporter(&self) -> Result<SpanExporter, ExporterBuildError> {
+        build_exporter!(SpanExporter, self)
+    }
+
+    pub fn metric_exporter(&self) -> Result<MetricExporter, ExporterBuildError> {
+        build_exporter!(MetricExporter, self)
+    }
+
+    pub fn log_exporter(&self) -> Result<LogExporter, ExporterBuildError> {
+        build_exporter!(LogExporter, self)
+    }
+
+    /// Runs one export within the timeout, and returns whether it succeeded. Logs when an outage begins and ends.
+    pub async fn deliver(&mut self, export: impl Future<Output = OTelSdkResult>) -> bool {
+        // The exporter checks its timeout only between tries.
+        let outcome = tokio::time::timeout(self.timeout, export).await;
+        let outcome = outcome.unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
+        let is_failing = outcome.is_err();
+        match outcome {
+            Err(error) if !self.is_failing => {
+                tracing::warn!("cannot export {}: {}", self.signal, self.describe(error));
             }
-            Ok(_) if was_failing => tracing::info!("the collector takes {signal} again"),
+            Ok(()) if self.is_failing => tracing::info!("exporting {} again", self.signal),
             _ => {}
         }
-        outcome.ok().map(|response| E::rejected(response).max(0) as u64)
+        self.is_failing = is_failing;
+        !is_failing
+    }
+
+    fn describe(&self, error: OTelSdkError) -> String {
+        if let Transport::Http { client, .. } = &self.transport
+            && let Some(cause) = client.last_network_error()
+        {
+            return cause;
+        }
+        match error {
+            OTelSdkError::Timeout(timeout) => format!("the collector did not answer within {timeout:?}"),
+            OTelSdkError::InternalFailure(message) => message,
+            other => other.to_string(),
+        }
+    }
+}
+
+/// Warns about unusable values in the variables that the exporters read and apply themselves.
+fn check_exporter_variables(signal: Signal) {
+    signal.read("COMPRESSION", |name| variables::choice(name, &["gzip", "none"]));
+    variables::check_pairs(&signal.variable("HEADERS"), |key, value| {
+        let value: Vec<u8> = percent_decode_str(value).collect();
+        HeaderName::try_from(key).is_ok() && HeaderValue::try_from(value).is_ok()
+    });
+    if signal == Signal::Metrics {
+        variables::choice(
+            &signal.own_variable("TEMPORALITY_PREFERENCE"),
+            &["cumulative", "delta", "lowmemory"],
+        );
     }
 }
 
 impl Transport {
-    fn new(signal: Signal) -> Result<Self> {
-        let name = signal.setting("PROTOCOL");
-        let is_grpc = match variable(&name).map(|it| it.to_lowercase()).as_deref() {
-            Some("grpc") => true,
-            Some("http/protobuf") | None => false,
-            Some(other) => bail!("{name} is {other:?}, and hivemesh knows `grpc` and `http/protobuf`"),
-        };
-        let url = url(signal, is_grpc)?;
-        let pem = |setting| {
-            let name = signal.setting(setting);
-            variable(&name)
-                .map(std::fs::read)
-                .transpose()
-                .with_context(|| format!("cannot read the file in {name}"))
-        };
-        let (authority, identity) = (pem("CERTIFICATE")?, pem("CLIENT_CERTIFICATE")?.zip(pem("CLIENT_KEY")?));
-        if is_grpc {
-            let mut tls = match authority {
+    fn from_variables(signal: Signal, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
+        let protocol = signal.read("PROTOCOL", |name| variables::choice(name, &["http/protobuf", "grpc"]));
+        let tls = TlsFiles::read(signal)?;
+        if protocol == Some("grpc") {
+            Self::grpc(&grpc_url(signal)?, tls)
+        } else {
+            Self::http(http_url(signal)?, tls, http_client)
+        }
+    }
+
+    fn grpc(url: &Url, tls: TlsFiles) -> Result<Self, ConfigError> {
+        let mut endpoint = Endpoint::from_shared(url.origin().ascii_serialization())?;
+        if url.scheme() == "https" {
+            let mut config = match tls.authority {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(transport::Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
-            if let Some((certificate, key)) = identity {
-                tls = tls.identity(transport::Identity::from_pem(certificate, key));
+            if let (Some(certificate), Some(key)) = (tls.client_certificate, tls.client_key) {
+                config = config.identity(transport::Identity::from_pem(certificate, key));
             }
-            let endpoint = Endpoint::from_shared(url.origin().ascii_serialization())?;
-            let endpoint = if url.scheme() == "https" { endpoint.tls_config(tls)? } else { endpoint };
-            return Ok(Self::Grpc(Box::new(endpoint), None));
+            endpoint = endpoint.tls_config(config)?;
         }
-        // A redirect would take the headers to another host.
-        let mut client = http_client::builder(&url).redirect(reqwest::redirect::Policy::none());
-        if let Some(pem) = authority {
-            client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
-        }
-        if let Some((certificate, key)) = identity {
-            client = client.identity(reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'))?);
-        }
-        Ok(Self::Http(client.build()?, url))
+        Ok(Self::Grpc(Box::new(endpoint)))
     }
 
-    async fn send<E: Export>(&mut self, message: E, headers: HeaderMap) -> Result<E::Response> {
-        match self {
-            Self::Grpc(endpoint, channel) => {
-                let mut client =
-                    tonic::client::Grpc::new(channel.get_or_insert_with(|| endpoint.connect_lazy()).clone());
-                let request = tonic::Request::from_parts(
-                    MetadataMap::from_headers(headers),
-                    Default::default(),
-                    message,
-                );
-                client.ready().await?;
-                let codec = tonic_prost::ProstCodec::default();
-                Ok(client.unary(request, PathAndQuery::from_static(E::PATH), codec).await?.into_inner())
-            }
-            Self::Http(client, url) => {
-                let request =
-                    client.post(url.clone()).headers(headers).header(CONTENT_TYPE, "application/x-protobuf");
-                let response =
-                    request.body(message.encode_to_vec()).send().await.map_err(|it| it.without_url())?;
-                if !response.status().is_success() {
-                    bail!("it answers with HTTP {}", response.status());
-                }
-                // Some backends answer with JSON.
-                Ok(prost::Message::decode(response.bytes().await.unwrap_or_default()).unwrap_or_default())
-            }
+    fn http(url: Url, tls: TlsFiles, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
+        // A redirect would take the headers to another host.
+        let mut builder = http_client(&url).redirect(reqwest::redirect::Policy::none());
+        if let Some(pem) = tls.authority {
+            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
         }
+        if let (Some(certificate), Some(key)) = (tls.client_certificate, tls.client_key) {
+            builder = builder.identity(reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'))?);
+        }
+        Ok(Self::Http { client: HttpClient::new(builder.build()?), url })
     }
 }
 
-fn url(signal: Signal, is_grpc: bool) -> Result<Url> {
-    let name = signal.setting("ENDPOINT");
-    let default = if is_grpc { "http://localhost:4317" } else { "http://localhost:4318" };
-    let mut text = variable(&name).unwrap_or_else(|| default.to_owned());
-    if is_grpc && !text.contains("://") {
-        text.insert_str(0, if is_true(&signal.setting("INSECURE")) { "http://" } else { "https://" });
+/// The contents of the PEM files that the variables name.
+struct TlsFiles {
+    authority: Option<Vec<u8>>,
+    client_certificate: Option<Vec<u8>>,
+    client_key: Option<Vec<u8>>,
+}
+
+impl TlsFiles {
+    fn read(signal: Signal) -> Result<Self, ConfigError> {
+        let read = |setting| {
+            let variable = signal.variable(setting);
+            let Some(path) = variables::text(&variable) else { return Ok(None) };
+            match std::fs::read(path) {
+                Ok(pem) => Ok(Some(pem)),
+                Err(cause) => Err(ConfigError::ReadFile { variable, cause }),
+            }
+        };
+        Ok(Self {
+            authority: read("CERTIFICATE")?,
+            client_certificate: read("CLIENT_CERTIFICATE")?,
+            client_key: read("CLIENT_KEY")?,
+        })
     }
-    let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.with_context(|| format!("{name} must be a URL, such as {default}"))?;
-    if name != signal.own("ENDPOINT") {
-        url.set_path(&format!("{}/v1/{}", url.path().trim_end_matches('/'), signal.name()));
+}
+
+fn grpc_url(signal: Signal) -> Result<Url, ConfigError> {
+    const DEFAULT: &str = "http://localhost:4317";
+    let variable = signal.variable("ENDPOINT");
+    let mut text = variables::text(&variable).unwrap_or_else(|| DEFAULT.to_owned());
+    if !text.contains("://") {
+        let scheme = if variables::flag(&signal.variable("INSECURE")) { "http" } else { "https" };
+        text = format!("{scheme}://{text}");
+    }
+    parse_url(&text).ok_or(ConfigError::Endpoint { variable, example: DEFAULT })
+}
+
+/// A signal's own endpoint is used as it is. The shared one is a base for the signal's path.
+fn http_url(signal: Signal) -> Result<Url, ConfigError> {
+    const DEFAULT: &str = "http://localhost:4318";
+    let variable = signal.variable("ENDPOINT");
+    let is_base = variable != signal.own_variable("ENDPOINT");
+    let text = variables::text(&variable).unwrap_or_else(|| DEFAULT.to_owned());
+    let mut url = parse_url(&text).ok_or(ConfigError::Endpoint { variable, example: DEFAULT })?;
+    if is_base {
+        url.set_path(&format!("{}/v1/{signal}", url.path().trim_end_matches('/')));
     }
     Ok(url)
+}
+
+fn parse_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    // The exporter parses it again as a `Uri`, and would quote it in its error.
+    let is_usable = matches!(url.scheme(), "http" | "https") && url.as_str().parse::<http::Uri>().is_ok();
+    is_usable.then_some(url)
 }

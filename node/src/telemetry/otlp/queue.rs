@@ -4,27 +4,30 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::collector::{Collector, Export};
-use super::variables::{milliseconds, number};
+use crate::telemetry::variables;
+
+const DEFAULT_CAPACITY: usize = 16_384;
+const DEFAULT_BATCH_SIZE: usize = 512;
+const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Queue<T: Send> {
     threads: ThreadLocal<Mutex<Vec<T>>>,
-    /// Set if anything takes from it.
-    pace: OnceLock<Pace>,
-    has_batch: Notify,
+    /// Set once the queue is open. Until then it discards items without counting them.
+    config: OnceLock<BatchConfig>,
+    batch_is_full: Notify,
     dropped: AtomicU64,
 }
 
-#[derive(Clone, Copy)]
-pub struct Pace {
-    room: usize,
-    batch: usize,
+struct BatchConfig {
+    /// For each thread.
+    capacity: usize,
+    batch_size: usize,
+    /// How long an item waits for its batch to fill.
     delay: Duration,
 }
 
@@ -32,59 +35,56 @@ impl<T: Send> Queue<T> {
     pub const fn new() -> Self {
         Self {
             threads: ThreadLocal::new(),
-            pace: OnceLock::new(),
-            has_batch: Notify::const_new(),
+            config: OnceLock::new(),
+            batch_is_full: Notify::const_new(),
             dropped: AtomicU64::new(0),
         }
     }
 
-    /// Starts to take items, as the variables with this prefix say.
-    pub fn open(&self, prefix: &str) -> Result<Pace> {
-        let room = number(&format!("{prefix}_MAX_QUEUE_SIZE"), 16_384)?;
-        let batch = number(&format!("{prefix}_MAX_EXPORT_BATCH_SIZE"), 512)?.min(room);
-        let delay = milliseconds(&format!("{prefix}_SCHEDULE_DELAY"), 1000)?;
-        Ok(*self.pace.get_or_init(|| Pace { room, batch, delay }))
+    /// Starts to accept items, as the variables with this prefix configure it.
+    pub fn open(&self, prefix: &str) {
+        let capacity = variables::count(&format!("{prefix}_MAX_QUEUE_SIZE")).unwrap_or(DEFAULT_CAPACITY);
+        let batch_size =
+            variables::count(&format!("{prefix}_MAX_EXPORT_BATCH_SIZE")).unwrap_or(DEFAULT_BATCH_SIZE);
+        let delay = variables::milliseconds(&format!("{prefix}_SCHEDULE_DELAY")).unwrap_or(DEFAULT_DELAY);
+        self.config.get_or_init(|| BatchConfig { capacity, batch_size: batch_size.min(capacity), delay });
     }
 
-    pub fn add(&self, item: T) {
-        let Some(pace) = self.pace.get() else { return };
+    pub fn push(&self, item: T) {
+        let Some(config) = self.config.get() else { return };
         let mut items = self.threads.get_or_default().lock();
-        if items.len() >= pace.room {
-            self.dropped.fetch_add(1, Relaxed);
+        if items.len() >= config.capacity {
+            self.count_dropped(1);
             return;
         }
         items.push(item);
-        if items.len() == pace.batch {
-            self.has_batch.notify_one();
+        if items.len() == config.batch_size {
+            self.batch_is_full.notify_one();
         }
+    }
+
+    pub fn count_dropped(&self, count: u64) {
+        self.dropped.fetch_add(count, Relaxed);
     }
 
     pub fn dropped(&self) -> u64 {
         self.dropped.load(Relaxed)
     }
 
-    /// Sends batches until `stop`, and then what is left.
-    pub async fn forward<E: Export>(
-        &self,
-        mut collector: Collector,
-        pace: Pace,
-        stop: &CancellationToken,
-        encode: impl Fn(Vec<T>) -> E,
-    ) {
+    /// Sends batches until `stop`, and then what is left. `send` returns whether a batch was delivered.
+    pub async fn drain_until(&self, stop: &CancellationToken, mut send: impl AsyncFnMut(Vec<T>) -> bool) {
+        let Some(config) = self.config.get() else { return };
         loop {
-            let due = tokio::time::timeout(pace.delay, self.has_batch.notified());
-            let is_last = stop.run_until_cancelled(due).await.is_none();
+            let batch_is_due = tokio::time::timeout(config.delay, self.batch_is_full.notified());
+            let is_last = stop.run_until_cancelled(batch_is_due).await.is_none();
             let taken: Vec<_> = self.threads.iter().map(|items| std::mem::take(&mut *items.lock())).collect();
             let mut items = taken.into_iter().flatten().peekable();
             while items.peek().is_some() {
-                let batch: Vec<_> = items.by_ref().take(pace.batch).collect();
+                let batch: Vec<_> = items.by_ref().take(config.batch_size).collect();
                 let count = batch.len() as u64;
-                // After a failure the rest would each wait for a time-out of their own.
-                let lost = collector
-                    .send(encode(batch))
-                    .await
-                    .unwrap_or_else(|| count + items.by_ref().count() as u64);
-                self.dropped.fetch_add(lost, Relaxed);
+                if !send(batch).await {
+                    self.count_dropped(count);
+                }
             }
             if is_last {
                 return;

@@ -15,8 +15,8 @@ pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, Argumen
     let mut line = CommandLine::default();
     // The first positional argument that is absent. A later positional word would take its position.
     let mut first_absent = None;
-// An absent argument after an option, which would take any next word as its value.
-let mut absent_value = None;
+    // An absent argument after an option, which would take any next word as its value.
+    let mut absent_value = None;
     for (index, group) in groups.iter().enumerate() {
         if !is_enabled(group, arguments) {
             continue;
@@ -24,11 +24,11 @@ let mut absent_value = None;
         if Words::is_positional(groups, index) {
             match (absent_argument(group, arguments), first_absent) {
                 (Some(name), _) if group.when.is_none() => {
- first_absent.get_or_insert(name);
- if Words::follows_option(groups, index) {
- absent_value.get_or_insert(name);
- }
- }
+                    first_absent.get_or_insert(name);
+                    if Words::follows_option(groups, index) {
+                        absent_value.get_or_insert(name);
+                    }
+                }
                 (None, Some(name)) => return Err(ArgumentError::WouldShift(name.to_owned())),
                 _ => {}
             }
@@ -36,9 +36,9 @@ let mut absent_value = None;
         let Some(values) = GroupValues::of(group, arguments) else { continue };
         for repetition in 0..values.repetitions()? {
             for template in &group.words {
-if let Some(name) = absent_value {
-return Err(ArgumentError::WouldShift(name.to_owned()));
-}
+                if let Some(name) = absent_value {
+                    return Err(ArgumentError::WouldShift(name.to_owned()));
+                }
                 line.push(template, template.fill(|name| values.item(name, repetition))?)?;
             }
         }
@@ -150,8 +150,8 @@ mod tests {
             ("{a} -- {b}", None),
             ("{a} file", None),
             ("-o {a} --dry-run", None),
-("-v {a}", Some("-v")),
-("{b} {a}", Some("B")),
+            ("-v {a}", Some("-v")),
+            ("{b} {a}", Some("B")),
             ("{a} -name x", Some("-name x")),
             ("{a} --b={b}", Some("--b=B")),
             ("if={a} of={b} {b}", Some("of=B B")),

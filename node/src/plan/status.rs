@@ -1,4 +1,4 @@
-//! Where an addon stands, and why, as typed data. Words are made from it only for display.
+//! An addon's status and its cause, as typed data. Words are made from it only for display.
 
 use std::fmt;
 
@@ -18,44 +18,52 @@ pub enum State {
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["waiting", "starting", "ready", "degraded", "down"][*self as usize])
+        f.pad(match self {
+            Self::Waiting => "waiting",
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Degraded => "degraded",
+            Self::Down => "down",
+        })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AddonStatus {
     Ready,
     /// It serves, but its instance on this node reports a problem.
-    Unwell(NodeName, String),
+    Degraded(NodeName, String),
     /// It serves, but a dependency no longer does.
-    Stranded(AddonId),
+    DependencyLost(AddonId),
     Starting(NodeName),
-    /// Nothing stands in its way but the coordinator's word, or an instance that must stop first.
-    Due,
+    /// It waits only for the coordinator's grant, or for an instance that must stop first.
+    AboutToStart,
     /// No live node has the coordinator's role.
-    Uncoordinated,
+    NoCoordinator,
     /// It waits for a dependency that is on its way.
-    Following(AddonId),
+    WaitingFor(AddonId),
     /// It waits for a dependency that is missing, down or itself blocked.
-    Blocked(AddonId),
+    BlockedBy(AddonId),
     /// It waits for itself, along this path.
     Cycle(Vec<AddonId>),
     Failed(NodeName, String),
     /// The file that held its manifest cannot be read on this node.
     Unreadable(NodeName, String),
-    Unoffered,
+    NotOffered,
 }
 
-impl Standing {
+impl AddonStatus {
     pub fn state(&self) -> State {
         match self {
             Self::Ready => State::Ready,
-            Self::Unwell(..) | Self::Stranded(_) => State::Degraded,
+            Self::Degraded(..) | Self::DependencyLost(_) => State::Degraded,
             Self::Starting(_) => State::Starting,
-            Self::Due | Self::Uncoordinated | Self::Following(_) | Self::Blocked(_) | Self::Cycle(_) => {
-                State::Waiting
-            }
-            Self::Failed(..) | Self::Unreadable(..) | Self::Unoffered => State::Down,
+            Self::AboutToStart
+            | Self::NoCoordinator
+            | Self::WaitingFor(_)
+            | Self::BlockedBy(_)
+            | Self::Cycle(_) => State::Waiting,
+            Self::Failed(..) | Self::Unreadable(..) | Self::NotOffered => State::Down,
         }
     }
 
@@ -63,15 +71,15 @@ impl Standing {
         matches!(self.state(), State::Ready | State::Degraded)
     }
 
-    /// Whether it will be ready with nothing being mended, so that calls should wait for it.
+    /// Whether it will be ready with no one's help, so that calls should wait for it.
     pub fn is_pending(&self) -> bool {
-        matches!(self, Self::Starting(_) | Self::Due | Self::Following(_))
+        matches!(self, Self::Starting(_) | Self::AboutToStart | Self::WaitingFor(_))
     }
 
-    /// The dependency that explains this standing.
+    /// The dependency that explains this status.
     pub fn cause(&self) -> Option<&AddonId> {
         match self {
-            Self::Stranded(dependency) | Self::Following(dependency) | Self::Blocked(dependency) => {
+            Self::DependencyLost(dependency) | Self::WaitingFor(dependency) | Self::BlockedBy(dependency) => {
                 Some(dependency)
             }
             _ => None,
@@ -80,15 +88,17 @@ impl Standing {
 }
 
 /// One link of a reason. [`Plan::reason`](super::Plan::reason) follows the links to the root cause.
-impl fmt::Display for Standing {
+impl fmt::Display for AddonStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ready => write!(f, "it is ready"),
-            Self::Unwell(node, why) | Self::Failed(node, why) => write!(f, "on {node}, {why}"),
-            Self::Stranded(it) | Self::Following(it) | Self::Blocked(it) => write!(f, "it needs {it}"),
+            Self::Degraded(node, why) | Self::Failed(node, why) => write!(f, "on {node}, {why}"),
+            Self::DependencyLost(dependency) | Self::WaitingFor(dependency) | Self::BlockedBy(dependency) => {
+                write!(f, "it needs {dependency}")
+            }
             Self::Starting(node) => write!(f, "it is being started on {node}"),
-            Self::Due => write!(f, "it is about to be started"),
-            Self::Uncoordinated => {
+            Self::AboutToStart => write!(f, "it is about to be started"),
+            Self::NoCoordinator => {
                 write!(f, "no node has the coordinator role; add it to one node's --roles")
             }
             Self::Cycle(path) => {
@@ -98,7 +108,7 @@ impl fmt::Display for Standing {
             Self::Unreadable(node, file) => {
                 write!(f, "on {node}, {file} is invalid; `hivemesh check` shows why")
             }
-            Self::Unoffered => write!(f, "no live node offers it"),
+            Self::NotOffered => write!(f, "no live node offers it"),
         }
     }
 }

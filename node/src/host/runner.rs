@@ -1,0 +1,123 @@
+//! Runs an addon's code on its thread, and contains its panics.
+
+use std::sync::Arc;
+
+use actix::{Arbiter, ArbiterHandle};
+use hivemesh_addon_sdk::{Addon, AddonId, Error, Health, Host, Result, unwound};
+use hivemesh_registry::Blob;
+
+use crate::backend::Build;
+use crate::workers::{self, run_on};
+
+/// Where an addon is built, checked and dropped, and where its background tasks run.
+pub enum AddonThread {
+    /// For the node's own backends, which never block.
+    Worker(ArbiterHandle),
+    /// For someone else's code. If that blocks for good, the thread is left behind and the next run gets another.
+    Dedicated(Arbiter),
+}
+
+impl AddonThread {
+    pub fn dedicated(addon: &AddonId) -> std::io::Result<Self> {
+        workers::batch_thread(addon.to_string()).map(Self::Dedicated)
+    }
+
+    fn handle(&self) -> ArbiterHandle {
+        match self {
+            Self::Worker(handle) => handle.clone(),
+            Self::Dedicated(arbiter) => arbiter.handle(),
+        }
+    }
+}
+
+impl Drop for AddonThread {
+    fn drop(&mut self) {
+        if let Self::Dedicated(arbiter) = self {
+            arbiter.stop();
+        }
+    }
+}
+
+/// Why an addon's code gave no value.
+#[derive(Debug, thiserror::Error)]
+pub enum Crash {
+    #[error("{0}")]
+    Panic(String),
+    #[error("its thread has stopped")]
+    ThreadStopped,
+}
+
+pub struct Runner {
+    /// `None` only while the runner is dropped.
+    addon: Option<Arc<dyn Addon>>,
+    host: Host,
+    handle: ArbiterHandle,
+    thread: AddonThread,
+}
+
+impl Runner {
+    /// Builds and initializes an addon on `thread`.
+    pub async fn start(thread: AddonThread, build: Build, host: Host) -> Result<Self> {
+        let handle = thread.handle();
+        let own_host = host.clone();
+        let initialize = unwound(async move {
+            let mut addon = build();
+            addon.initialize(own_host).await.map(|()| Arc::from(addon))
+        });
+        let addon =
+            run_on(&handle, initialize).await.ok_or(Crash::ThreadStopped)?.map_err(Crash::Panic)??;
+        Ok(Self { addon: Some(addon), host, handle, thread })
+    }
+
+    pub fn may_block(&self) -> bool {
+        matches!(self.thread, AddonThread::Dedicated(_))
+    }
+
+    pub fn addon(&self) -> &Arc<dyn Addon> {
+        self.addon.as_ref().expect("a runner has its addon until it is dropped")
+    }
+
+    /// Runs the addon's code on the current thread. A panic has the addon restarted.
+    pub async fn run_here<T>(&self, work: impl Future<Output = T>) -> Result<T, Crash> {
+        unwound(work).await.map_err(|cause| self.panicked(cause))
+    }
+
+    /// Like [`Runner::run_here`], on the addon's thread. Dropping the future cancels the work.
+    pub async fn run_on_thread<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Crash> {
+        let outcome = run_on(&self.handle, unwound(work)).await.ok_or(Crash::ThreadStopped)?;
+        outcome.map_err(|cause| self.panicked(cause))
+    }
+
+    fn panicked(&self, cause: String) -> Crash {
+        self.host.failed(&cause);
+        Crash::Panic(cause)
+    }
+
+    /// The definitions, prepared for the registry on the addon's thread.
+    pub async fn definitions(&self) -> Result<Arc<Blob>, Error> {
+        let addon = self.addon().clone();
+        self.run_on_thread(async move { Ok(Arc::new(Blob::new(&addon.definitions().await?))) }).await?
+    }
+
+    pub async fn health(&self) -> Health {
+        let addon = self.addon().clone();
+        let outcome = self.run_on_thread(async move { addon.health().await }).await;
+        outcome.unwrap_or_else(|crash| Health::Down(crash.to_string()))
+    }
+
+    pub async fn shutdown(&self) {
+        let addon = self.addon().clone();
+        self.run_on_thread(async move { addon.shutdown().await }).await.ok();
+    }
+}
+
+impl Drop for Runner {
+    /// The addon's destructor is its own code too.
+    fn drop(&mut self) {
+        let addon = self.addon.take();
+        self.handle.spawn_fn(move || drop(addon));
+    }
+}
