@@ -8,10 +8,7 @@
 //! }
 //! ```
 //!
-//! ```text
-//! control   discovery -> host -> registry -> coordinator -> registry -> host      registry -> catalog
-//! call      front -> catalog -> router -> [gRPC to a peer] -> host -> backend
-//! ```
+//! `docs/architecture.md` follows a start-up and a call through the modules.
 
 mod access;
 mod admin;

@@ -6,6 +6,7 @@ mod cluster;
 mod deploy;
 mod dist;
 mod editors;
+mod imports;
 mod licenses;
 mod shell;
 mod test;
@@ -20,6 +21,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bench [PART]    measure hivemesh beside nginx, mcp-proxy and rmcp
   deploy-check    run real nodes from the Helm chart and the Compose file; it needs micromamba
   licenses        check the licences of dependencies, which `test` does too
+  imports         check that the node's modules import each other one way, which `test` does too
   cluster         run the Compose file's cluster as local processes, until Ctrl-C
   dist [BINARY]   write a release archive to target/dist, from a release build or the given binary
   conformance     run the official MCP conformance suite, which `test` does too
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
         Some(("bench", flags)) => bench::run(flags),
         Some(("deploy-check", [])) => deploy::check(),
         Some(("licenses", [])) => licenses::check(),
+        Some(("imports", [])) => imports::check(),
         Some(("cluster", [])) => cluster::run(),
         Some(("dist", [])) => dist::run(),
         Some(("dist", [binary])) => dist::pack(binary),

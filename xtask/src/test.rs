@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{deploy, licenses, tools};
+use crate::{deploy, imports, licenses, tools};
 
 pub fn run(filter: &[String]) -> Result<()> {
     build()?;
@@ -26,6 +26,7 @@ fn lint() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
     licenses::check()?;
+    imports::check()?;
     let ruff = || Command::new(tools::folder().join("python/bin/ruff"));
     shell::run(ruff().args(["check", "--no-cache", "."]))?;
     let mut mypy = Command::new(tools::folder().join("python/bin/mypy"));
