@@ -61,6 +61,7 @@ impl Front {
                 code::INVALID_REQUEST,
                 format!("Invalid request: it nests deeper than {max_depth} levels (--max-depth)"),
             );
+            self.fail_question(session.client.id, text, text, &error);
             return self.reject(Invalid { id: mcp::lines::id_at_ends(text, text), error }, outbox);
         }
         let room = room.map(Arc::new);
@@ -96,7 +97,10 @@ impl Front {
     ) -> Accepted {
         let client = session.client.id;
         match Message::parse(text) {
-            Err(invalid) => self.reject(invalid, outbox),
+            Err(invalid) => {
+                self.fail_question(client, text, text, &invalid.error);
+                self.reject(invalid, outbox)
+            }
             Ok(Message::Request { id, method, params }) => {
                 let request =
                     Request::new(id.clone(), method, params, session, http).and_then(|mut request| {

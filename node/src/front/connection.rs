@@ -60,10 +60,11 @@ impl Front {
                     };
                     self.accept(&text, room, &mut session, None, outbox.clone())
                 }
-                Line::TooLong { head, tail } => self.reject(
-                    Invalid { id: id_at_ends(&head, &tail), error: self.too_large() },
-                    outbox.clone(),
-                ),
+                Line::TooLong { head, tail } => {
+                    let error = self.too_large();
+                    self.fail_question(id, &head, &tail, &error);
+                    self.reject(Invalid { id: id_at_ends(&head, &tail), error }, outbox.clone())
+                }
             };
             if accepted == Accepted::Initialized && !std::mem::replace(&mut is_listening, true) {
                 let (front, session, outbox) = (self.clone(), session.clone(), outbox.clone());

@@ -1,13 +1,15 @@
 //! A legacy server's question reaches the client that it is for, in a form that this client knows.
 
+use std::process::Stdio;
 use std::time::Duration;
 
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::upstream::{Server, Upstream};
 use super::*;
 use crate::protocol::LEGACY;
-use crate::protocol::wire::{Session, Stream};
+use crate::protocol::wire::{Session, Stream, initialize, request};
 
 /// `params`, from a modern client that takes questions and has this name in its `clientInfo`.
 fn from_client(name: &str, mut params: Value) -> Value {
@@ -206,4 +208,80 @@ async fn a_nested_calls_question_reaches_a_modern_client_with_nothing_added() {
     let asked = node.mcp().request("tools/call", params).await.unwrap();
     let members: Vec<_> = question_in(&asked).1.as_object().unwrap().keys().collect();
     assert_eq!(members, ["method", "params"]);
+}
+
+const SMALL_MESSAGES: &str = "--max-message=64KiB";
+
+/// An answer that a node with [`SMALL_MESSAGES`] refuses.
+#[derive(Clone, Copy)]
+enum BadAnswer {
+    TooLargeWithIdFirst,
+    TooLargeWithIdLast,
+    NotJson,
+}
+
+impl BadAnswer {
+    const ALL: [Self; 3] = [Self::TooLargeWithIdFirst, Self::TooLargeWithIdLast, Self::NotJson];
+
+    fn text(self, question: &Value) -> String {
+        let id = &question["id"];
+        let large = json!({"action": "accept", "content": {"text": "x".repeat(200_000)}});
+        match self {
+            Self::TooLargeWithIdFirst => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{large}}}"#),
+            Self::TooLargeWithIdLast => format!(r#"{{"result":{large},"jsonrpc":"2.0","id":{id}}}"#),
+            Self::NotJson => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"number":NaN}}}}"#),
+        }
+    }
+
+    /// The mock's result is the error that its question got.
+    fn assert_is_reported_in(self, response: &Value) {
+        let reason = match self {
+            Self::TooLargeWithIdFirst | Self::TooLargeWithIdLast => "--max-message",
+            Self::NotJson => "Parse error",
+        };
+        let error = response["result"]["structuredContent"]["error"].to_string();
+        assert!(error.contains("answer cannot be read") && error.contains(reason), "{response}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_refused_over_http_fails_its_question() {
+    let world = World::default();
+    let node = serving_with(&world, stdio_server(&[]), &[SMALL_MESSAGES]).await;
+    let session = Session::open(&node, LEGACY).await;
+    for answer in BadAnswer::ALL {
+        let mut call = session.call(&node, ask("Sure?")).await;
+        let text = answer.text(&call.next().await);
+        let refusal = session.post(&node, Value::Null).body(text).send().await.unwrap();
+        assert!(refusal.status().is_client_error(), "{refusal:?}");
+        answer.assert_is_reported_in(&timeout(PATIENCE, call.next()).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_refused_over_stdio_fails_its_question() {
+    let world = World::default();
+    world.give("addons", stdio_server(&[]));
+    let command = world.command(binary("hivemesh"), &["serve", "--stdio", SMALL_MESSAGES, "addons"]);
+    let mut command = tokio::process::Command::from(command);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    let mut node = command.spawn().unwrap();
+    let mut input = node.stdin.take().unwrap();
+    let mut output = BufReader::new(node.stdout.take().unwrap()).lines();
+    let mut exchange = async |line: String, key: &str, expected: Value| {
+        input.write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        loop {
+            let line = timeout(PATIENCE, output.next_line()).await.unwrap().unwrap().unwrap();
+            let message: Value = serde_json::from_str(&line).unwrap();
+            if message[key] == expected {
+                return message;
+            }
+        }
+    };
+    exchange(initialize(LEGACY).to_string(), "id", json!(0)).await;
+    for (id, answer) in (1..).zip(BadAnswer::ALL) {
+        let call = request(id, "tools/call", ask("Sure?"));
+        let question = exchange(call.to_string(), "method", json!("elicitation/create")).await;
+        answer.assert_is_reported_in(&exchange(answer.text(&question), "id", json!(id)).await);
+    }
 }

@@ -1,6 +1,7 @@
 //! The `/mcp` endpoint: Streamable HTTP of every revision, and the HTTP+SSE transport of 2024.
 
 pub(super) mod body;
+mod oversized;
 mod reading;
 
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
 
-pub(super) use self::reading::Received;
+pub(super) use self::reading::{ReadOutcome, Received};
 use super::accept::Accepted;
 use super::legacy::event_source;
+use super::legacy::questions::unreadable_answer;
 use super::legacy::session::Session;
 use super::legacy::session_state::Wish;
 use super::request::unsupported;
@@ -117,7 +119,17 @@ async fn post(
     caller: Arc<Caller>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let Received { mut head, text, room } = front.read(request).await?;
+    let Received { mut head, text, room } = match front.read_up_to_limit(request).await? {
+        ReadOutcome::Complete(received) => received,
+        ReadOutcome::TooLarge { head, body } => {
+            // Only a client with a session is asked questions.
+            if let Ok(session) = lasting_session(front, caller, &head.headers) {
+                let id = Box::pin(body.answer_id()).await;
+                front.route_answer(session.client.id, id, Err(unreadable_answer(&front.too_large())));
+            }
+            return Err(front.refuse_too_large());
+        }
+    };
     let mut session = match session(front, caller.clone(), &head.headers) {
         // Some clients keep their old session's header when they start a new one.
         Err(_) if matches!(Message::parse(&text), Ok(Message::Request { method, .. }) if method == "initialize") =>

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Refusal;
 use super::body::JSON;
+use super::oversized::OversizedBody;
 use crate::front::Front;
 use crate::memory::{Room, SMALL};
 
@@ -26,9 +27,29 @@ pub struct Received {
     pub room: Option<Room>,
 }
 
+pub enum ReadOutcome {
+    Complete(Received),
+    TooLarge { head: Parts, body: OversizedBody },
+}
+
 impl Front {
-    /// A browser sends no JSON to another origin without asking first, so insisting on it keeps pages out.
+    /// Reads a body, and refuses one that is over `--max-message`.
     pub async fn read(&self, request: Request<Incoming>) -> Result<Received, Refusal> {
+        match self.read_up_to_limit(request).await? {
+            ReadOutcome::Complete(received) => Ok(received),
+            ReadOutcome::TooLarge { .. } => Err(self.refuse_too_large()),
+        }
+    }
+
+    pub(in crate::front) fn refuse_too_large(&self) -> Refusal {
+        Refusal(StatusCode::PAYLOAD_TOO_LARGE, self.too_large())
+    }
+
+    /// A browser sends no JSON to another origin without asking first, so insisting on it keeps pages out.
+    pub(in crate::front) async fn read_up_to_limit(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<ReadOutcome, Refusal> {
         let (head, mut body) = request.into_parts();
         let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..JSON.len()));
         if !media_type.is_some_and(|it| it.eq_ignore_ascii_case(JSON.as_bytes())) {
@@ -39,9 +60,8 @@ impl Front {
         }
         let (limit, patience) = (self.limits.max_message, self.limits.stall_timeout);
         let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        let too_large = || Refusal(StatusCode::PAYLOAD_TOO_LARGE, self.too_large());
         if announced.is_some_and(|length| length > limit) {
-            return Err(too_large());
+            return Ok(ReadOutcome::TooLarge { head, body: OversizedBody::new(&[], body) });
         }
         let (mut text, mut room, mut began) = (Vec::new(), None, Instant::now());
         while announced != Some(text.len()) {
@@ -57,7 +77,10 @@ impl Front {
             })?;
             let part = frame.into_data().unwrap_or_default();
             if text.len() + part.len() > limit {
-                return Err(too_large());
+                return Ok(ReadOutcome::TooLarge {
+                    head,
+                    body: OversizedBody::new(&[&text[..], &part[..]], body),
+                });
             }
             text.extend_from_slice(&part);
             if text.len() > SMALL && room.is_none() {
@@ -70,7 +93,7 @@ impl Front {
         if let Some(room) = &mut room {
             room.shrink_to(text.capacity());
         }
-        Ok(Received { head, text: text.into(), room })
+        Ok(ReadOutcome::Complete(Received { head, text: text.into(), room }))
     }
 
     async fn wait_for_room(&self, head: &Parts, start: &[u8], length: usize) -> Result<Room, Refusal> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use hivemesh_addon_sdk::Json;
 use http::{Request, Response, StatusCode, Uri};
@@ -10,10 +11,13 @@ use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::questions::{answer_id, unreadable_answer};
 use crate::access::Caller;
 use crate::front::Front;
-use crate::front::http::{Body, Received, Refusal, body};
+use crate::front::http::{Body, ReadOutcome, Received, Refusal, body};
 use crate::front::relay::Relay;
+use crate::mcp;
+use crate::memory::Room;
 use crate::private::nonce;
 
 const PARAMETER: &str = "sessionId=";
@@ -57,22 +61,42 @@ pub async fn post(
     connection: String,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let Received { text, room, .. } = front.read(request).await?;
-    let holder =
-        connection.split_once('.').and_then(|(_, node)| front.router.cluster.view().peers.get(node).cloned());
-    let connection = key(&connection, caller);
-    let is_delivered = match holder {
-        Some(peer) => {
-            let message = Json::from_text(text).map_err(|error| {
-                Refusal::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {error}"))
-            })?;
-            peer.relay(Json::of(&Relay::Post { connection, message }))
-                .await
-                .is_ok_and(|reply| reply == Json::of(&true))
+    let (refusal, answered) = match front.read_up_to_limit(request).await? {
+        ReadOutcome::Complete(Received { text, room, .. }) => {
+            match deliver(front, caller, &connection, text.clone(), room).await {
+                Ok(true) => return Ok(body::empty(StatusCode::ACCEPTED)),
+                Ok(false) => {
+                    return Err(Refusal::new(StatusCode::NOT_FOUND, "Session not found: connect again"));
+                }
+                Err(refusal) => (refusal, answer_id(&text, &text)),
+            }
         }
-        None => front.connections.post(&connection, text, room).await,
+        ReadOutcome::TooLarge { body, .. } => (front.refuse_too_large(), body.answer_id().await),
     };
-    is_delivered
-        .then(|| body::empty(StatusCode::ACCEPTED))
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: connect again"))
+    // An error takes the place of a refused answer, so that the call does not wait for its timeout.
+    if let Some(id) = answered {
+        let error = mcp::response(Some(&id), &Err(unreadable_answer(&refusal.1)));
+        deliver(front, caller, &connection, error.into(), None).await.ok();
+    }
+    Err(refusal)
+}
+
+/// Passes a message to the front that holds the stream. Returns `false` if there is no such connection.
+async fn deliver(
+    front: &Front,
+    caller: &Caller,
+    address: &str,
+    text: Bytes,
+    room: Option<Room>,
+) -> Result<bool, Refusal> {
+    let holder =
+        address.split_once('.').and_then(|(_, node)| front.router.cluster.view().peers.get(node).cloned());
+    let connection = key(address, caller);
+    let Some(peer) = holder else {
+        return Ok(front.connections.post(&connection, text, room).await);
+    };
+    let message = Json::from_text(text)
+        .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {error}")))?;
+    let reply = peer.relay(Json::of(&Relay::Post { connection, message })).await;
+    Ok(reply.is_ok_and(|reply| reply == Json::of(&true)))
 }

@@ -12,6 +12,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::front::relay::Relay;
 use crate::front::{Front, Outbox, Outgoing, send};
+use crate::mcp::lines::{id_at_ends, member_at_ends};
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
 use crate::router::Continuation;
@@ -58,6 +59,19 @@ impl Drop for Waiting<'_> {
             self.2.try_send(Outgoing::message(text)).ok();
         }
     }
+}
+
+/// The id of a message that cannot be parsed, if its two ends show that it is a response.
+pub fn answer_id(head: &[u8], tail: &[u8]) -> Option<Json> {
+    if member_at_ends("method", head, tail).is_some() {
+        return None;
+    }
+    id_at_ends(head, tail)
+}
+
+/// The error that a question gets in place of an answer that the front has refused.
+pub fn unreadable_answer(refusal: &Error) -> Error {
+    Error::new(format!("The client's answer cannot be read: {}", refusal.message))
 }
 
 impl Front {
@@ -110,6 +124,17 @@ impl Front {
         }
         send(outbox, text).await;
         answered.await.map_err(|_| gone())
+    }
+
+    /// If a refused message is an answer, fails its question, so that the call does not wait for its timeout.
+    pub(in crate::front) fn fail_question(
+        self: &Arc<Self>,
+        client: ClientId,
+        head: &[u8],
+        tail: &[u8],
+        refusal: &Error,
+    ) {
+        self.route_answer(client, answer_id(head, tail), Err(unreadable_answer(refusal)));
     }
 
     /// Takes a client's response to the front that asked.
