@@ -41,7 +41,7 @@ pub struct Edit {
     pub force: bool,
 }
 
-fn list(ids: impl IntoIterator<Item = impl ToString>) -> String {
+fn comma_separated(ids: impl IntoIterator<Item = impl ToString>) -> String {
     ids.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(", ")
 }
 
@@ -66,24 +66,14 @@ impl Api {
             }
             (Method::GET, "/api/status") => Json::of(&self.status().await),
             (Method::GET, "/api/tools") => Json::of(&Tools::new(&self.cluster.view(), None)),
-            (Method::POST, "/api/tool") => Json::of(&{
+            (Method::POST, "/api/tool") => {
                 let name: String = self.body(request).await?;
-                let view = self.cluster.view();
-                let mut found = Tools::new(&view, Some(&name));
-                // `hivemesh call` needs the schema, which is all that any caller may know.
-                found.tools.retain_mut(|tool| {
-                    caller.is_operator || {
-                        (tool.definition, tool.shadows) =
-                            (visibility::tool(caller, &view.catalog, &name), Vec::new());
-                        tool.definition.is_some()
-                    }
-                });
-                found
-            }),
-            (Method::POST, "/api/preview") => Json::of(&{
+                Json::of(&self.tool(caller, &name))
+            }
+            (Method::POST, "/api/preview") => {
                 let identities: Vec<Identity> = self.body(request).await?;
-                Preview::new(&self.cluster.view(), &Change::Offer(&identities))
-            }),
+                Json::of(&Preview::new(&self.cluster.view(), &Change::Offer(&identities)))
+            }
             (Method::POST, "/api/promote") => {
                 Json::of(&self.promote(caller, self.body(request).await?).await?)
             }
@@ -98,23 +88,39 @@ impl Api {
         Ok(web::json(StatusCode::OK, answer.into_bytes()))
     }
 
+    /// A caller who is no operator gets only the definition that its own list has, which `hivemesh call` needs.
+    fn tool(&self, caller: &Caller, name: &str) -> Tools {
+        let view = self.cluster.view();
+        let mut found = Tools::new(&view, Some(name));
+        if !caller.is_operator {
+            for tool in &mut found.tools {
+                tool.definition = visibility::tool(caller, &view.catalog, name);
+                tool.shadows.clear();
+            }
+            found.tools.retain(|tool| tool.definition.is_some());
+        }
+        found
+    }
+
     /// The status, with the last output of each failing instance, fetched from its node.
     async fn status(&self) -> Status {
         let view = self.cluster.view();
         let mut status = Status::new(&view);
-        let instances =
-            status.addons.iter_mut().flat_map(|it| std::iter::repeat(&it.identity.id).zip(&mut it.instances));
-        let failing =
-            instances.filter(|(_, it)| matches!(it.state, State::Down | State::Degraded)).collect::<Vec<_>>();
         let mut fetches = Vec::new();
-        for (addon, instance) in failing {
-            let peer = view.peers.get(&instance.node);
-            fetches.push(async move {
-                instance.output = match peer {
-                    Some(peer) => peer.output(addon).await.unwrap_or_default(),
-                    None => self.host.output(addon.as_str()),
-                };
-            });
+        for addon in &mut status.addons {
+            let id = &addon.identity.id;
+            for instance in &mut addon.instances {
+                if !matches!(instance.state, State::Down | State::Degraded) {
+                    continue;
+                }
+                let peer = view.peers.get(&instance.node);
+                fetches.push(async move {
+                    instance.output = match peer {
+                        Some(peer) => peer.output(id).await.unwrap_or_default(),
+                        None => self.host.output(id.as_str()),
+                    };
+                });
+            }
         }
         join_all(fetches).await;
         status
@@ -122,12 +128,17 @@ impl Api {
 
     fn preview(&self, addon: &AddonId, change: &Change) -> Result<Preview, Refusal> {
         let view = self.cluster.view();
-        let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no addon {addon}"));
-        view.snapshot.records.contains_key(addon).then(|| Preview::new(&view, change)).ok_or_else(unknown)
+        if !view.snapshot.records.contains_key(addon) {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("there is no addon {addon}")));
+        }
+        Ok(Preview::new(&view, change))
     }
 
     fn registry(&self) -> Result<&Registry, Refusal> {
-        self.registry.get().map(|it| &**it).ok_or_else(|| unavailable("it has not been reached yet"))
+        match self.registry.get() {
+            Some(registry) => Ok(registry),
+            None => Err(unavailable("it has not been reached yet")),
+        }
     }
 
     async fn promote(&self, caller: &Caller, edit: Edit) -> Result<Preview, Refusal> {
@@ -140,12 +151,13 @@ impl Api {
     }
 
     async fn remove(&self, caller: &Caller, edit: Edit) -> Result<Preview, Refusal> {
-        let (addon, preview) = (&edit.addon, self.preview(&edit.addon, &Change::Remove(&edit.addon))?);
+        let addon = &edit.addon;
+        let preview = self.preview(addon, &Change::Remove(addon))?;
         if edit.dry_run {
             return Ok(preview);
         }
         let refuse = |why: String| Err(Refusal::new(StatusCode::CONFLICT, why));
-        let nodes = list(self.cluster.view().snapshot.instances_of(addon).map(|(node, _)| node));
+        let nodes = comma_separated(self.cluster.view().snapshot.instances_of(addon).map(|(node, _)| node));
         if !nodes.is_empty() {
             return refuse(format!(
                 "{addon} is still offered by {nodes}: delete its manifest there, or stop its process"
@@ -154,7 +166,7 @@ impl Api {
         if !edit.force && !preview.dependents.is_empty() {
             return refuse(format!(
                 "removing {addon} would strand {}: pass --force to do so",
-                list(&preview.dependents)
+                comma_separated(&preview.dependents)
             ));
         }
         if !self.registry()?.remove(addon).await.map_err(unavailable)? {

@@ -43,23 +43,21 @@ impl Change<'_> {
         let mut stamp = snapshot.next_stamp();
         match *self {
             Self::Promote(id) => {
-                snapshot
-                    .records
-                    .entry(id.clone())
-                    .and_modify(|it| *it = Record { promoted: Some(stamp), ..Record::clone(it) }.into());
+                snapshot.records.entry(id.clone()).and_modify(|record| {
+                    *record = Record { promoted: Some(stamp), ..Record::clone(record) }.into()
+                });
             }
-            Self::Remove(id) => drop(snapshot.records.remove(id)),
+            Self::Remove(id) => {
+                snapshot.records.remove(id);
+            }
             Self::Offer(identities) => {
                 for identity in identities {
                     stamp = stamp.next();
-                    let old = snapshot
-                        .records
-                        .get(&identity.id)
-                        .map(|old| Record { identity: identity.clone(), ..Record::clone(old) });
-                    snapshot.records.insert(
-                        identity.id.clone(),
-                        old.unwrap_or_else(|| Record::new(identity.clone(), stamp)).into(),
-                    );
+                    let record = match snapshot.records.get(&identity.id) {
+                        Some(old) => Record { identity: identity.clone(), ..Record::clone(old) },
+                        None => Record::new(identity.clone(), stamp),
+                    };
+                    snapshot.records.insert(identity.id.clone(), record.into());
                 }
             }
         }
@@ -86,16 +84,13 @@ impl Preview {
             // A bare reservation is of every kind, and is shown once, as a tool.
             let entries = tables
                 .iter()
-                .flat_map(|it| it.entries())
-                .filter(|it| list == List::Tools || it.definition.is_some());
+                .flat_map(|table| table.entries())
+                .filter(|entry| list == List::Tools || entry.definition.is_some());
             for name in entries.map(|entry| &entry.name).collect::<BTreeSet<_>>() {
                 let [from, to] = tables.map(|table| table.get(name).map(|entry| entry.owner.clone()));
-                owners.extend((from != to).then(|| NewOwner {
-                    kind: list.noun().to_owned(),
-                    name: name.clone(),
-                    from,
-                    to,
-                }));
+                if from != to {
+                    owners.push(NewOwner { kind: list.noun().to_owned(), name: name.clone(), from, to });
+                }
             }
         }
         let dependents = match change {
@@ -112,18 +107,18 @@ fn dependents(view: &View, addon: &AddonId) -> Vec<AddonId> {
     loop {
         let before = affected.len();
         for id in view.plan.order.iter() {
-            if view.snapshot.records[id].identity.dependencies.iter().any(|it| affected.contains(it)) {
+            if view.snapshot.records[id]
+                .identity
+                .dependencies
+                .iter()
+                .any(|dependency| affected.contains(dependency))
+            {
                 affected.insert(id);
             }
         }
         if affected.len() == before {
-            return view
-                .plan
-                .order
-                .iter()
-                .filter(|id| *id != addon && affected.contains(id))
-                .cloned()
-                .collect();
+            break;
         }
     }
+    view.plan.order.iter().filter(|id| *id != addon && affected.contains(id)).cloned().collect()
 }

@@ -101,7 +101,8 @@ impl Status {
 
 impl Addon {
     fn new(view: &View, id: &AddonId) -> Self {
-        let (status, reason) = (&view.plan.statuses[id], view.plan.reason(id));
+        let status = &view.plan.statuses[id];
+        let reason = view.plan.reason(id);
         let stands_by = |node| view.plan.grants.get(id).is_some_and(|grant| grant.stands_by_on(node));
         let instances = view.snapshot.instances_of(id).map(|(node, instance)| {
             let (state, reason) = match &instance.state {
@@ -147,11 +148,10 @@ impl Tools {
             definition: entry.listing().map(|definition| definition.text.clone()),
         };
         let table = view.catalog.table(List::Tools);
-        Self {
-            tools: name.map_or_else(
-                || table.entries().iter().map(tool).collect(),
-                |name| table.get(name).map(tool).into_iter().collect(),
-            ),
-        }
+        let tools = match name {
+            Some(name) => table.get(name).map(tool).into_iter().collect(),
+            None => table.entries().iter().map(tool).collect(),
+        };
+        Self { tools }
     }
 }

@@ -22,26 +22,50 @@ use crate::telemetry::audit::CallRecord;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accepted {
     /// Nothing will come back.
-    Noted,
+    NoResponse,
     /// The client's handshake is over.
     Initialized,
     /// An answer will come, unless the request is cancelled.
     Answering,
-    /// The same, and the session has changed.
+    /// An answer will come, and the message has started a session.
     Initializing,
 }
 
 /// The requests that `notifications/cancelled` can name. Ids are the client's own, so the client is part of the key.
 #[derive(Default)]
-pub struct InFlight(DashMap<(ClientId, Json), AbortHandle>);
+pub struct InFlight {
+    requests: DashMap<RequestKey, AbortHandle>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct RequestKey {
+    client: ClientId,
+    id: Json,
+}
 
 impl InFlight {
+    fn insert(&self, client: ClientId, id: Json, handle: AbortHandle) {
+        self.requests.insert(RequestKey { client, id }, handle);
+    }
+
+    fn remove(&self, client: ClientId, id: Json) -> Option<AbortHandle> {
+        let (_, handle) = self.requests.remove(&RequestKey { client, id })?;
+        Some(handle)
+    }
+
+    /// Returns `false` if this front has no such request.
     pub fn cancel(&self, client: ClientId, id: Json) -> bool {
-        self.0.remove(&(client, id)).map(|(_, request)| request.abort()).is_some()
+        let Some(handle) = self.remove(client, id) else { return false };
+        handle.abort();
+        true
     }
 
     pub fn cancel_all(&self, client: ClientId) {
-        self.0.iter().filter(|entry| entry.key().0 == client).for_each(|entry| entry.abort());
+        for request in &self.requests {
+            if request.key().client == client {
+                request.value().abort();
+            }
+        }
     }
 }
 
@@ -76,7 +100,7 @@ impl Front {
                     .map(|text| self.accept_one(text, room.clone(), session, http, inner.clone()))
                     .max();
                 self.requests.spawn(self.batches.clone().gather(answers, outbox));
-                accepted.unwrap_or(Accepted::Noted)
+                accepted.unwrap_or(Accepted::NoResponse)
             }
             Some(_) => {
                 let why = format!(
@@ -102,16 +126,8 @@ impl Front {
                 self.reject(invalid, outbox)
             }
             Ok(Message::Request { id, method, params }) => {
-                let request =
-                    Request::new(id.clone(), method, params, session, http).and_then(|mut request| {
-                        if request.method != "initialize" || request.revision.is_modern() {
-                            return Ok((request, Accepted::Answering));
-                        }
-                        session.initialize(&request.params)?;
-                        request.revision = session.revision;
-                        Ok((request, Accepted::Initializing))
-                    });
-                match request {
+                let request = Request::new(id.clone(), method, params, session, http);
+                match request.and_then(|request| apply_handshake(request, session)) {
                     Ok((request, accepted)) => {
                         self.start(request, room, outbox);
                         accepted
@@ -123,7 +139,8 @@ impl Front {
                 Accepted::Initialized
             }
             Ok(Message::Notification { method, mut params }) => {
-                if let Some(id) = params.remove("requestId").filter(|_| method == "notifications/cancelled")
+                if method == "notifications/cancelled"
+                    && let Some(id) = params.remove("requestId")
                     && !self.in_flight.cancel(client, id.clone())
                     && http.is_some()
                 {
@@ -132,11 +149,11 @@ impl Front {
                         async move { front.broadcast(&Relay::Cancel { client: client.0, id }).await },
                     );
                 }
-                Accepted::Noted
+                Accepted::NoResponse
             }
             Ok(Message::Response { id, outcome }) => {
                 self.route_answer(client, id, outcome);
-                Accepted::Noted
+                Accepted::NoResponse
             }
         }
     }
@@ -149,14 +166,17 @@ impl Front {
 
     /// A request of a lasting client runs until it is cancelled by name. Any other ends when its client hangs up.
     fn start(self: &Arc<Self>, request: Request, room: Option<Arc<Room>>, outbox: Outbox) {
-        let (front, client, is_lasting) = (self.clone(), request.client.id, request.client.lasts);
+        let front = self.clone();
+        let client = request.client.id;
+        let is_lasting = request.client.lasts;
         let (handle, registration) = AbortHandle::new_pair();
         if is_lasting {
-            self.in_flight.0.insert((client, request.id.clone()), handle);
+            self.in_flight.insert(client, request.id.clone(), handle);
         }
         // Boxed, or spawning would copy its kilobytes several times.
         self.requests.spawn(Box::pin(async move {
-            let (id, is_modern) = (request.id.clone(), request.revision.is_modern());
+            let id = request.id.clone();
+            let is_modern = request.revision.is_modern();
             let mut record = CallRecord::default();
             let outcome = tokio::select! {
                 biased;
@@ -164,7 +184,7 @@ impl Front {
                     match ended {
                         Ok(Ok(outcome)) => Some(outcome),
                         Ok(Err(panic)) => Some(Err(Error::new(format!("The node has failed: {panic}")))),
-                        Err(_) if front.wishes.has_ended(client) => Some(Err(Error::new("The session has ended"))),
+                        Err(_) if front.sessions.has_ended(client) => Some(Err(Error::new("The session has ended"))),
                         // A request that its client has cancelled gets no response.
                         Err(_) => None,
                     }
@@ -173,7 +193,7 @@ impl Front {
                 () = front.exiting.cancelled() => Some(Err(Error::new("The node has stopped before the request ended"))),
             };
             if is_lasting {
-                front.in_flight.0.remove(&(client, id.clone()));
+                front.in_flight.remove(client, id.clone());
             }
             let Some(outcome) = outcome else { return };
             record.answered(&outcome);
@@ -187,6 +207,16 @@ impl Front {
             outbox.send(answer).await.ok();
         }));
     }
+}
+
+/// If the request is a legacy `initialize`, starts the session from it.
+fn apply_handshake(mut request: Request, session: &mut Session) -> Result<(Request, Accepted), Error> {
+    if request.method != "initialize" || request.revision.is_modern() {
+        return Ok((request, Accepted::Answering));
+    }
+    session.initialize(&request.params)?;
+    request.revision = session.revision;
+    Ok((request, Accepted::Initializing))
 }
 
 fn verdict(outcome: &Result<Object, Error>) -> Verdict {

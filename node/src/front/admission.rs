@@ -1,4 +1,4 @@
-//! Whether a caller's call may go ahead, and where to. A name that it may not use is one that does not exist.
+//! Whether a caller's call may go ahead, and where to. A name that it may not use is reported as unknown.
 
 use hivemesh_addon_sdk::{AddonId, Call, Error, Method, Result, code, json};
 use http::HeaderMap;
@@ -51,7 +51,7 @@ impl<'a> Admission<'a> {
 
     fn resolve(&mut self, view: &View, call: &Call) -> Result<Resolution> {
         let Some(owner) = view.catalog.owner(call.method, &call.name) else {
-            return Err(self.refuse("unknown name", unknown(call)));
+            return Err(self.refuse("unknown name", unknown_name(call)));
         };
         self.authorize(call, owner)?;
         let resolution = match owner.entry {
@@ -76,7 +76,7 @@ impl<'a> Admission<'a> {
         let caller = self.caller;
         let may_use = |command: &Entry| visibility::may_use_command(caller, &call.name, command);
         if !composite.commands.entries().iter().any(may_use) {
-            return Err(self.refuse("not allowed", unknown(call)));
+            return Err(self.refuse("not allowed", unknown_name(call)));
         }
         let name =
             call.arguments.as_ref().and_then(|arguments| arguments.object()?.remove(composite::PARAMETER));
@@ -102,7 +102,7 @@ impl<'a> Admission<'a> {
         let qualified = command.map(|command| visibility::command_name(&call.name, command));
         let name = qualified.as_deref().unwrap_or(&call.name);
         if !self.caller.may(addon, &[name, listed_as]) {
-            return Err(self.refuse("not allowed", unknown(call)));
+            return Err(self.refuse("not allowed", unknown_name(call)));
         }
         if self.is_counted || call.method == Method::Subscribe {
             return Ok(());
@@ -127,7 +127,7 @@ impl<'a> Admission<'a> {
     }
 }
 
-fn unknown(call: &Call) -> Error {
+fn unknown_name(call: &Call) -> Error {
     match call.method {
         Method::CompletePrompt => Error::invalid_params(format!("Unknown prompt: {}", call.name)),
         Method::CompleteResource => {

@@ -62,19 +62,14 @@ impl Front {
     }
 
     fn prepare(&self, method: Method, name: String, request: &mut Request) -> Result<Call> {
-        let mut object = |key: &str| match request.params.remove(key).filter(|value| !value.is_null()) {
-            Some(value) if !value.is_object() => {
-                Err(Error::invalid_params(format!("`{key}` must be an object")))
-            }
-            value => Ok(value),
-        };
-        let (arguments, answers) = (object("arguments")?, object("inputResponses")?);
+        let arguments = take_object(&mut request.params, "arguments")?;
+        let answers = take_object(&mut request.params, "inputResponses")?;
         // Tasks are not declared, and a server that is not told of one answers the call directly.
         request.params.remove("task");
         let is_modern = request.revision.is_modern();
         Ok(Call {
             arguments,
-            answers: answers.filter(|_| is_modern),
+            answers: if is_modern { answers } else { None },
             params: std::mem::take(&mut request.params),
             meta: std::mem::take(&mut request.meta),
             client: request.client.clone(),
@@ -82,7 +77,7 @@ impl Front {
             log_level: if is_modern {
                 request.log_level
             } else {
-                Some(self.wishes.log_level(request.client.id))
+                Some(self.sessions.log_level(request.client.id))
             },
             trace: request.trace.take(),
             ..Call::new(method, name)
@@ -101,7 +96,7 @@ impl Front {
             return outcome;
         }
         loop {
-            let (mut input, continuation) = match self.round(call, admission, request, outbox).await {
+            let (mut input, continuation) = match self.run_round(call, admission, request, outbox).await {
                 Routed::Asked(input, continuation) => (input, continuation),
                 Routed::Finished(Err(error))
                     if error.code == code::URL_ELICITATION_REQUIRED && request.revision.is_modern() =>
@@ -131,7 +126,7 @@ impl Front {
         }
     }
 
-    async fn round(
+    async fn run_round(
         &self,
         call: &mut Call,
         admission: &mut Admission<'_>,
@@ -166,6 +161,15 @@ impl Front {
         } else {
             send(outbox, text).await;
         }
+    }
+}
+
+/// Removes an optional parameter that must be an object.
+fn take_object(params: &mut Object, key: &str) -> Result<Option<Json>> {
+    match params.remove(key) {
+        Some(value) if value.is_object() => Ok(Some(value)),
+        Some(value) if !value.is_null() => Err(Error::invalid_params(format!("`{key}` must be an object"))),
+        _ => Ok(None),
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::accept::Accepted;
 use super::legacy::session::Session;
-use super::legacy::session_state::Wish;
+use super::legacy::session_state::SessionChange;
 use super::{Front, Outbox};
 use crate::access::Caller;
 use crate::mcp::lines::{Line, id_at_ends};
@@ -25,29 +25,42 @@ pub struct Incoming {
 
 /// The HTTP+SSE connections that this front holds, by their caller and the token in their POST address.
 #[derive(Default)]
-pub struct Table(pub DashMap<String, mpsc::Sender<Incoming>>);
+pub struct Connections {
+    inboxes: DashMap<String, mpsc::Sender<Incoming>>,
+}
 
-impl Table {
+impl Connections {
+    pub fn insert(&self, connection: String, inbox: mpsc::Sender<Incoming>) {
+        self.inboxes.insert(connection, inbox);
+    }
+
+    pub fn remove(&self, connection: &str) {
+        self.inboxes.remove(connection);
+    }
+
     /// Returns `false` if there is no such connection.
     pub async fn post(&self, connection: &str, message: Bytes, room: Option<Room>) -> bool {
-        let Some(inbox) = self.0.get(connection).map(|inbox| inbox.clone()) else { return false };
+        let Some(inbox) = self.inboxes.get(connection).map(|inbox| inbox.clone()) else { return false };
         inbox.send(Incoming { line: Line::Whole(message), room }).await.is_ok()
     }
 }
 
 impl Front {
     /// Serves until the input ends. Requests in flight then go on, and hold `outbox` open until they are answered.
-    pub(super) async fn converse_on(
+    pub(super) async fn serve_connection(
         self: Arc<Self>,
         mut input: impl Stream<Item = Incoming> + Unpin,
         outbox: Outbox,
         caller: Arc<Caller>,
         local: bool,
     ) -> ClientId {
-        let mut session = Session::stranger(Revision::LAST_LEGACY, caller);
-        (session.client.lasts, session.client.local) = (true, local);
-        let (id, mut is_listening) = (session.client.id, false);
-        let _known = self.wishes.of(id).subscribe();
+        let mut session = Session::stateless(Revision::LAST_LEGACY, caller);
+        session.client.lasts = true;
+        session.client.local = local;
+        let id = session.client.id;
+        let mut is_listening = false;
+        // A session that has a subscriber is never evicted.
+        let _subscriber = self.sessions.of(id).subscribe();
         while let Some(Incoming { line, room }) = input.next().await {
             let Some(caller) = self.access.renew(&session.caller).await else { break };
             session.caller = caller;
@@ -66,15 +79,18 @@ impl Front {
                     self.reject(Invalid { id: id_at_ends(&head, &tail), error }, outbox.clone())
                 }
             };
-            if accepted == Accepted::Initialized && !std::mem::replace(&mut is_listening, true) {
-                let (front, session, outbox) = (self.clone(), session.clone(), outbox.clone());
+            if accepted == Accepted::Initialized && !is_listening {
+                is_listening = true;
+                let front = self.clone();
+                let session = session.clone();
+                let outbox = outbox.clone();
                 tokio::spawn(async move { front.listen_legacy(&session, &outbox).await });
             }
             // Lets the request start, so that a long script is not all admitted at once.
             tokio::task::consume_budget().await;
         }
-        self.wishes.apply(id, Wish::End);
-        self.questions.give_up(id);
+        self.sessions.apply(id, SessionChange::End);
+        self.questions.abandon_all(id);
         id
     }
 

@@ -14,7 +14,7 @@ use tokio_stream::StreamMap;
 
 use super::admission::Admission;
 use super::legacy::session::Session;
-use super::legacy::session_state::{MAX_URI_LENGTH, MOST_SUBSCRIPTIONS, Wishes, too_many_uris};
+use super::legacy::session_state::{MAX_SUBSCRIPTIONS, MAX_URI_LENGTH, SessionState, too_many_uris};
 use super::request::Request;
 use super::{Front, Outbox, results, send, visibility};
 use crate::access::Caller;
@@ -48,55 +48,76 @@ struct Listener<'a> {
 impl Listener<'_> {
     async fn notify(&self, method: &str, mut params: Object) {
         if let Some(id) = self.subscription {
-            let about = params.get("_meta").and_then(Json::object).unwrap_or_default();
-            params.set("_meta", about.with(meta::SUBSCRIPTION, id.clone()));
+            let current_meta = params.get("_meta").and_then(Json::object).unwrap_or_default();
+            params.set("_meta", current_meta.with(meta::SUBSCRIPTION, id.clone()));
         }
         send(self.outbox, mcp::notification(method, &params)).await;
+    }
+
+    /// Sends one notification for each subscribed capability that has a list whose fingerprint has changed.
+    async fn notify_list_changes(&self, before: [u64; 4], after: [u64; 4]) {
+        let mut changed = BTreeSet::new();
+        for list in List::ALL {
+            if before[list as usize] != after[list as usize] {
+                changed.insert(list.capability());
+            }
+        }
+        for capability in changed.intersection(&self.lists) {
+            self.notify(&format!("notifications/{capability}/list_changed"), Object::new()).await;
+        }
     }
 }
 
 impl Front {
     pub(super) async fn listen_modern(&self, request: &Request, outbox: &Outbox) -> Result<Object> {
         let filter: Value =
-            request.params.get("notifications").and_then(|it| it.parse().ok()).unwrap_or_default();
+            request.params.get("notifications").and_then(|filter| filter.parse().ok()).unwrap_or_default();
         let uris: Option<BTreeSet<String>> = serde_json::from_value(filter[URIS].clone()).ok().flatten();
         if !filter.is_object() {
             return Err(Error::invalid_params("`notifications` must be an object"));
         }
         let each_uri = || uris.iter().flatten();
-        if each_uri().count() > MOST_SUBSCRIPTIONS || each_uri().any(|uri| uri.len() > MAX_URI_LENGTH) {
+        if each_uri().count() > MAX_SUBSCRIPTIONS || each_uri().any(|uri| uri.len() > MAX_URI_LENGTH) {
             return Err(too_many_uris());
         }
         let bytes = each_uri().map(|uri| subscription_bytes(uri)).sum();
         let _reserved =
             self.subscription_bytes.try_acquire_many(bytes).map_err(|_| too_many_subscriptions())?;
         let flag = |capability: &str| format!("{capability}ListChanged");
-        let lists =
-            List::ALL.map(List::capability).into_iter().filter(|it| filter[flag(it)] == true).collect();
+        let mut lists = BTreeSet::new();
+        for capability in List::ALL.map(List::capability) {
+            if filter[flag(capability)] == true {
+                lists.insert(capability);
+            }
+        }
         let listener = Listener { client: &request.client, outbox, lists, subscription: Some(&request.id) };
-        let agreed = listener
-            .lists
-            .iter()
-            .map(|it| (flag(it), json!(true)))
-            .chain(uris.as_ref().map(|it| (URIS.to_owned(), json!(it))));
-        let agreed = Object::new().with("notifications", agreed.collect::<Value>());
+        let mut agreed = json!({});
+        for capability in &listener.lists {
+            agreed[flag(capability)] = json!(true);
+        }
+        if let Some(uris) = &uris {
+            agreed[URIS] = json!(uris);
+        }
+        let agreed = Object::new().with("notifications", agreed);
 
-        let wishes = watch::Sender::new(Wishes { uris: uris.unwrap_or_default(), ..Wishes::default() });
-        let (seen, _room) = (self.fingerprints(&request.caller), self.room_for_a_stream()?);
+        let state =
+            watch::Sender::new(SessionState { uris: uris.unwrap_or_default(), ..SessionState::default() });
+        let seen = self.fingerprints(&request.caller);
+        let _permit = self.reserve_stream()?;
         listener.notify("notifications/subscriptions/acknowledged", agreed).await;
-        self.listen(&listener, request.caller.clone(), seen, wishes.subscribe()).await;
-        let about = Object::new().with(meta::SUBSCRIPTION, request.id.clone());
-        Ok(results::complete(Object::new().with("_meta", about), request.revision))
+        self.listen(&listener, request.caller.clone(), seen, state.subscribe()).await;
+        let result_meta = Object::new().with(meta::SUBSCRIPTION, request.id.clone());
+        Ok(results::complete(Object::new().with("_meta", result_meta), request.revision))
     }
 
     /// Returns when the client's session or this node ends.
     pub(super) async fn listen_legacy(&self, Session { client, caller, .. }: &Session, outbox: &Outbox) {
         let listener =
             Listener { client, outbox, lists: List::ALL.map(List::capability).into(), subscription: None };
-        let wishes = self.wishes.of(client.id).subscribe();
+        let state = self.sessions.of(client.id).subscribe();
         let listen = async {
             self.settled.cancelled().await;
-            self.listen(&listener, caller.clone(), self.fingerprints(caller), wishes).await;
+            self.listen(&listener, caller.clone(), self.fingerprints(caller), state).await;
         };
         tokio::select! {
             () = listen => {}
@@ -118,40 +139,43 @@ impl Front {
         listener: &Listener<'_>,
         mut caller: Arc<Caller>,
         mut seen: [u64; 4],
-        mut wishes: watch::Receiver<Wishes>,
+        mut state: watch::Receiver<SessionState>,
     ) {
-        let (mut lists, mut resources) = (self.lists.subscribe(), StreamMap::new());
-        let mut session = std::pin::pin!(self.wishes.end_of(listener.client.id));
+        let mut lists = self.lists.subscribe();
+        let mut resources = StreamMap::new();
+        let mut session_ended = std::pin::pin!(self.sessions.end_of(listener.client.id));
         let mut rules = self.access.changes();
         lists.mark_changed();
-        wishes.mark_changed();
+        state.mark_changed();
         loop {
-            let left =
-                caller.principal.expires.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
+            let token_lifetime = caller
+                .principal
+                .expires
+                .map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
-                () = when(left.map(sleep)) => return,
+                () = when(token_lifetime.map(sleep)) => return,
                 Ok(()) = rules.changed() => {
                     let Some(renewed) = self.access.renew(&caller).await else { return };
                     caller = renewed;
                     resources.clear();
                     lists.mark_changed();
-                    wishes.mark_changed();
+                    state.mark_changed();
                 }
                 () = self.closing.cancelled() => return,
-                () = &mut session => return,
+                () = &mut session_ended => return,
                 Ok(()) = lists.changed() => {
                     let before = std::mem::replace(&mut seen, self.fingerprints(&caller));
-                    let changed = List::ALL.into_iter().filter(|list| before[*list as usize] != seen[*list as usize]);
-                    for capability in &changed.map(List::capability).collect::<BTreeSet<_>>() & &listener.lists {
-                        listener.notify(&format!("notifications/{capability}/list_changed"), Object::new()).await;
-                    }
+                    listener.notify_list_changes(before, seen).await;
                 }
-                Ok(()) = wishes.changed() => {
-                    let (wanted, followed) = (wishes.borrow_and_update().uris.clone(), resources.keys().cloned().collect());
-                    for uri in wanted.symmetric_difference(&followed).cloned().collect::<Vec<String>>() {
-                        if resources.remove(&uri).is_none() {
-                            resources.insert(uri.clone(), Steps::new(|events| self.follow(uri, listener, caller.clone(), events)));
-                        }
+                Ok(()) = state.changed() => {
+                    let wanted = state.borrow_and_update().uris.clone();
+                    let followed: BTreeSet<String> = resources.keys().cloned().collect();
+                    for uri in followed.difference(&wanted) {
+                        resources.remove(uri);
+                    }
+                    for uri in wanted.difference(&followed) {
+                        let steps = Steps::new(|events| self.follow(uri.clone(), listener, caller.clone(), events));
+                        resources.insert(uri.clone(), steps);
                     }
                 }
                 Some((_, step)) = resources.next() => if let Step::Event(Event::ResourceUpdated(params)) = step {
@@ -174,9 +198,11 @@ impl Front {
         let owner = || {
             self.router.cluster.view().catalog.owner(Method::Subscribe, &uri).map(|owner| owner.addon.clone())
         };
-        let (mut changes, mut failures) = (self.router.cluster.changes(), 0);
+        let mut changes = self.router.cluster.changes();
+        let mut failures = 0;
         loop {
-            let (since, first_owner) = (Instant::now(), owner());
+            let since = Instant::now();
+            let first_owner = owner();
             let subscribe = async {
                 let mut unrecorded = CallRecord::default();
                 let mut admission = Admission::new(&caller, None, &mut unrecorded);
@@ -188,10 +214,10 @@ impl Front {
                 failures = if since.elapsed().as_secs() > 1 { 1 } else { failures + 1 };
                 sleep(backoff(failures.min(5))).await;
             };
-            let moved = async { while changes.changed().await.is_ok() && owner() == first_owner {} };
+            let owner_changed = async { while changes.changed().await.is_ok() && owner() == first_owner {} };
             tokio::select! {
                 () = subscribe => {}
-                () = moved => {}
+                () = owner_changed => {}
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hivemesh_addon_sdk::{Error, Json, Method, Object, Result, code, json};
 
-use super::legacy::session_state::Wish;
+use super::legacy::session_state::SessionChange;
 use super::request::{Request, parse_level};
 use super::results::CacheScope;
 use super::{Front, Outbox, results, visibility};
@@ -13,7 +13,7 @@ use crate::mcp::{self, List, Revision, meta};
 use crate::memory::SMALL;
 use crate::telemetry::audit::CallRecord;
 
-/// How long a new node's greeting waits for the registry, which has the instructions of earlier runs.
+/// How long a new node's handshake waits for the registry, which has the instructions of earlier runs.
 const FIRST_VIEW_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Front {
@@ -34,7 +34,7 @@ impl Front {
             "resources/read" => (Method::ReadResource, "uri"),
             "completion/complete" => completion_target(&mut request)?,
             // Boxed, so that calls do not carry the size of everything else.
-            _ => return Box::pin(self.answer_itself(request, outbox)).await,
+            _ => return Box::pin(self.answer_locally(request, outbox)).await,
         };
         let name = request.take_string(key)?;
         self.call(method, name, request, outbox, record).await
@@ -50,53 +50,61 @@ impl Front {
     }
 
     /// The methods that reach no addon.
-    async fn answer_itself(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
-        let (revision, scope) = (request.revision, self.cache_scope(&request.caller));
-        let wish = match (request.method.as_str(), revision.is_modern()) {
+    async fn answer_locally(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
+        let revision = request.revision;
+        let scope = self.cache_scope(&request.caller);
+        let change = match (request.method.as_str(), revision.is_modern()) {
             ("server/discover", true) => {
-                let result =
-                    self.greeting(&request.caller).await.with("supportedVersions", json!(Revision::names()));
-                let about = Object::new().with(meta::SERVER_INFO, mcp::implementation());
-                return Ok(results::cacheable(result.with("_meta", about), revision, scope));
+                let result = self
+                    .server_description(&request.caller)
+                    .await
+                    .with("supportedVersions", json!(Revision::names()));
+                let result_meta = Object::new().with(meta::SERVER_INFO, mcp::implementation());
+                return Ok(results::cacheable(result.with("_meta", result_meta), revision, scope));
             }
             ("initialize", false) => {
-                let result =
-                    self.greeting(&request.caller).await.with("protocolVersion", Json::of(revision.as_str()));
+                let result = self
+                    .server_description(&request.caller)
+                    .await
+                    .with("protocolVersion", Json::of(revision.as_str()));
                 return Ok(result.with("serverInfo", mcp::implementation()));
             }
             ("ping", false) => return Ok(Object::new()),
             ("subscriptions/listen", true) => return self.listen_modern(&request, outbox).await,
             ("logging/setLevel", false) => {
-                Wish::Level(parse_level(request.params.get("level").unwrap_or(&Json::EMPTY_OBJECT))?)
+                SessionChange::Level(parse_level(request.params.get("level").unwrap_or(&Json::EMPTY_OBJECT))?)
             }
             ("resources/subscribe", false) => {
                 let uri = request.take_string("uri")?;
-                self.router
-                    .cluster
-                    .view()
-                    .catalog
-                    .owner(Method::Subscribe, &uri)
-                    .filter(|owner| request.caller.may(owner.addon, &[&uri, owner.listed_as(&uri)]))
-                    .ok_or_else(|| Error::resource_not_found(&uri))?;
-                Wish::Subscribe(uri)
+                self.check_subscribable(&request.caller, &uri)?;
+                SessionChange::Subscribe(uri)
             }
-            ("resources/unsubscribe", false) => Wish::Unsubscribe(request.take_string("uri")?),
+            ("resources/unsubscribe", false) => SessionChange::Unsubscribe(request.take_string("uri")?),
             (method, _) => {
-                let list = List::ALL.into_iter().find(|list| list.method() == method);
-                let list = list.ok_or_else(|| {
-                    Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
-                })?;
+                let Some(list) = List::ALL.into_iter().find(|list| list.method() == method) else {
+                    return Err(Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}")));
+                };
                 let page = self.page(list, &request).await?;
                 return Ok(results::cacheable(page, revision, scope));
             }
         };
-        self.grant(&request.client, wish).await.map(|()| Object::new())
+        self.update_session(&request.client, change).await?;
+        Ok(Object::new())
+    }
+
+    /// A resource that the caller may not use is reported as not found.
+    fn check_subscribable(&self, caller: &Caller, uri: &str) -> Result<()> {
+        let view = self.router.cluster.view();
+        match view.catalog.owner(Method::Subscribe, uri) {
+            Some(owner) if caller.may(owner.addon, &[uri, owner.listed_as(uri)]) => Ok(()),
+            _ => Err(Error::resource_not_found(uri)),
+        }
     }
 
     /// The first page of a whole list is shared by all who read it. Any other is made for one client, and takes room.
     async fn page(&self, list: List, request: &Request) -> Result<Object> {
         let cursor = request.params.string("cursor");
-        let make = || {
+        let build_page = || {
             visibility::page(
                 &request.caller,
                 &self.router.cluster.view().catalog,
@@ -106,18 +114,19 @@ impl Front {
             )
         };
         if cursor.is_none() && !request.caller.is_restricted() {
-            return make();
+            return build_page();
         }
-        let mut page = make()?;
+        let mut page = build_page()?;
         if page.size() > SMALL {
-            let (account, size) = (self.own_results(), page.size());
+            let account = self.own_results();
+            let size = page.size();
             let room = match account.try_reserve(size) {
                 Some(room) => room,
                 None => {
                     // It is made again afterwards, so that the clients that wait hold nothing.
                     drop(page);
                     let room = account.reserve(size).await;
-                    page = make()?;
+                    page = build_page()?;
                     room
                 }
             };
@@ -127,7 +136,7 @@ impl Front {
     }
 
     /// Every capability is declared, because an addon that has it may arrive at any time.
-    async fn greeting(&self, caller: &Caller) -> Object {
+    async fn server_description(&self, caller: &Caller) -> Object {
         self.lists_wanted_here.notify_one();
         let mut changes = self.router.cluster.changes();
         let first_view = async {
@@ -141,9 +150,11 @@ impl Front {
             "completions": {},
             "logging": {},
         });
-        let instructions = visibility::instructions(caller, &self.router.cluster.view().catalog)
-            .map(|text| ("instructions", Json::of(&text)));
-        [("capabilities", capabilities.into())].into_iter().chain(instructions).collect()
+        let mut result = Object::new().with("capabilities", capabilities);
+        if let Some(instructions) = visibility::instructions(caller, &self.router.cluster.view().catalog) {
+            result.set("instructions", Json::of(&instructions));
+        }
+        result
     }
 }
 

@@ -22,7 +22,7 @@ mod seal;
 pub mod stdio;
 pub mod visibility;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use hivemesh_addon_sdk::{Error, Result, code};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
@@ -44,7 +44,7 @@ pub struct Front {
     pub result_budget: Budget,
     /// For the requests on standard input. They get more than others, because one that waits holds up all behind it.
     pub stdio_budget: Budget,
-    /// Room for streams that listen for changes.
+    /// Permits for streams that listen for changes.
     streams: Arc<Semaphore>,
     /// Bytes for the resources that those streams follow.
     subscription_bytes: Arc<Semaphore>,
@@ -64,9 +64,9 @@ pub struct Front {
     lists: watch::Sender<[u64; 4]>,
     batches: batch::Batches,
     in_flight: accept::InFlight,
-    wishes: session_state::Table,
-    questions: questions::Open,
-    connections: connection::Table,
+    sessions: session_state::SessionStore,
+    questions: questions::PendingQuestions,
+    connections: connection::Connections,
 }
 
 impl Front {
@@ -89,9 +89,9 @@ impl Front {
             lists: watch::Sender::default(),
             batches: batch::Batches::new(&limits),
             in_flight: accept::InFlight::default(),
-            wishes: session_state::Table::default(),
-            questions: questions::Open::default(),
-            connections: connection::Table::default(),
+            sessions: session_state::SessionStore::default(),
+            questions: questions::PendingQuestions::default(),
+            connections: connection::Connections::default(),
         }
     }
 
@@ -100,25 +100,25 @@ impl Front {
         self.result_budget.account(Holder::Front)
     }
 
-    fn room_for_a_stream(&self) -> Result<OwnedSemaphorePermit> {
-        let full = |_| {
-            Error::coded(
-                code::OVERLOADED,
-                format!("There are already {} streams (--max-streams)", self.limits.max_streams),
-            )
-        };
-        self.streams.clone().try_acquire_owned().map_err(full)
+    fn reserve_stream(&self) -> Result<OwnedSemaphorePermit> {
+        self.streams.clone().try_acquire_owned().map_err(|_| {
+            let why = format!("There are already {} streams (--max-streams)", self.limits.max_streams);
+            Error::coded(code::OVERLOADED, why)
+        })
     }
 
     /// Wakes listeners when the catalog changes. It never returns.
     pub async fn follow_lists(&self) {
-        let (mut changes, mut seen) = (self.router.cluster.changes(), std::sync::Weak::new());
+        let mut changes = self.router.cluster.changes();
+        let mut seen = Weak::new();
         loop {
             let catalog = self.router.cluster.view().catalog.clone();
-            if !std::mem::replace(&mut seen, Arc::downgrade(&catalog)).ptr_eq(&seen) {
-                let now = visibility::fingerprints(&Caller::unrestricted(), &catalog);
-                // Even if these are the same: a new owner may be one that some caller may not use.
-                self.lists.send_replace(now);
+            let current = Arc::downgrade(&catalog);
+            if !current.ptr_eq(&seen) {
+                seen = current;
+                let fingerprints = visibility::fingerprints(&Caller::unrestricted(), &catalog);
+                // Sent even if they are unchanged: a name may have a new owner that some caller may not use.
+                self.lists.send_replace(fingerprints);
             }
             drop(catalog);
             changes.changed().await.ok();

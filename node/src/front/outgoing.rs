@@ -63,7 +63,9 @@ impl Outgoing {
     }
 
     pub fn append_to(&self, text: &mut Vec<u8>) {
-        self.parts.iter().for_each(|part| text.extend_from_slice(part));
+        for part in &self.parts {
+            text.extend_from_slice(part);
+        }
     }
 
     /// The next piece of the text. With the last, the message counts as delivered.
@@ -112,7 +114,7 @@ impl Framer {
                 self.current = None;
             }
         }
-        (!chunk.is_empty()).then_some(chunk)
+        if chunk.is_empty() { None } else { Some(chunk) }
     }
 }
 

@@ -8,10 +8,11 @@ use hivemesh_addon_sdk::{ClientId, Json, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Front;
-use super::legacy::session_state::{Wish, Wishes};
+use super::legacy::session_state::{SessionChange, SessionState};
 
 const LISTS_WANTED_PAUSE: Duration = Duration::from_secs(1);
 
+/// Nodes of other releases read these, so their JSON must not change.
 #[derive(Serialize, Deserialize)]
 pub enum Relay {
     Cancel {
@@ -23,16 +24,18 @@ pub enum Relay {
         id: String,
         answer: Json,
     },
-    Wish {
+    #[serde(rename = "Wish")]
+    SessionChange {
         client: u64,
-        wish: Wish,
+        #[serde(rename = "wish")]
+        change: SessionChange,
     },
     /// A message of an HTTP+SSE client, for the front that holds its stream.
     Post {
         connection: String,
         message: Json,
     },
-    /// A new front asks for every client's wishes.
+    /// A new front asks for every client's session state.
     CatchUp,
     /// For every node: a client has started or has named an unknown tool, so bridges should list again.
     ListsWanted,
@@ -40,7 +43,8 @@ pub enum Relay {
 
 impl Front {
     pub(super) async fn broadcast(&self, relay: &Relay) {
-        let (view, message) = (self.router.cluster.view(), Json::of(relay));
+        let view = self.router.cluster.view();
+        let message = Json::of(relay);
         join_all(view.fronts().map(|front| front.relay(message.clone())).collect::<Vec<_>>()).await;
     }
 
@@ -58,12 +62,12 @@ impl Front {
     }
 
     /// Acts on a message from another front, and returns the reply.
-    pub async fn hear(self: &Arc<Self>, message: &Json) -> Result<Json> {
+    pub async fn on_relay(self: &Arc<Self>, message: &Json) -> Result<Json> {
         Ok(match message.parse()? {
             Relay::Post { connection, message } => {
                 Json::of(&self.connections.post(&connection, message.into_bytes(), None).await)
             }
-            Relay::CatchUp => Json::of(&self.wishes.all()),
+            Relay::CatchUp => Json::of(&self.sessions.all()),
             relay => {
                 self.apply(relay);
                 Json::EMPTY_OBJECT
@@ -73,11 +77,13 @@ impl Front {
 
     pub(super) fn apply(&self, relay: Relay) {
         match relay {
-            Relay::Cancel { client, id } => drop(self.in_flight.cancel(ClientId(client), id)),
+            Relay::Cancel { client, id } => {
+                self.in_flight.cancel(ClientId(client), id);
+            }
             Relay::Answer { client, id, answer } => self.questions.answer(ClientId(client), id, answer),
-            Relay::Wish { client, wish } => {
-                let has_ended = matches!(wish, Wish::End);
-                self.wishes.apply(ClientId(client), wish);
+            Relay::SessionChange { client, change } => {
+                let has_ended = matches!(change, SessionChange::End);
+                self.sessions.apply(ClientId(client), change);
                 if has_ended {
                     self.in_flight.cancel_all(ClientId(client));
                 }
@@ -93,12 +99,22 @@ impl Front {
         let replies =
             join_all(view.fronts().map(|front| front.relay(Json::of(&Relay::CatchUp))).collect::<Vec<_>>())
                 .await;
-        for (client, theirs) in
-            replies.iter().flatten().flat_map(|all| all.parse::<Vec<(u64, Wishes)>>().unwrap_or_default())
-        {
-            self.wishes
-                .of(ClientId(client))
-                .send_if_modified(|ours| (*ours == Wishes::default()).then(|| *ours = theirs).is_some());
+        for reply in replies.iter().flatten() {
+            let sessions: Vec<(u64, SessionState)> = reply.parse().unwrap_or_default();
+            for (client, state) in sessions {
+                self.sessions.restore(ClientId(client), state);
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_change_has_the_json_that_released_nodes_read() {
+        let relay = Relay::SessionChange { client: 1, change: SessionChange::End };
+        assert_eq!(Json::of(&relay).as_bytes(), br#"{"Wish":{"client":1,"wish":"End"}}"#);
     }
 }

@@ -47,9 +47,12 @@ impl Request {
         };
         let trace = trace_context(&mut meta, http);
         let progress_token = meta.remove(meta::PROGRESS_TOKEN).filter(|token| !token.is_null());
-        let (version, capabilities) = (meta.remove(meta::VERSION), meta.remove(meta::CAPABILITIES));
-        let (info, log_level) = (meta.remove(meta::CLIENT_INFO), meta.remove(meta::LOG_LEVEL));
-        let (revision, client) = (session.revision, session.client.clone());
+        let version = meta.remove(meta::VERSION);
+        let capabilities = meta.remove(meta::CAPABILITIES);
+        let info = meta.remove(meta::CLIENT_INFO);
+        let log_level = meta.remove(meta::LOG_LEVEL);
+        let revision = session.revision;
+        let client = session.client.clone();
         let mut request = Self {
             id,
             method,
@@ -69,14 +72,19 @@ impl Request {
 
         let missing = |key| Error::invalid_params(format!("`_meta` must have `{key}`"));
         let version = version.as_ref().and_then(Json::string).ok_or_else(|| missing(meta::VERSION))?;
-        http.iter().try_for_each(|http| headers::expect(http, &headers::VERSION, &version))?;
-        request.revision =
-            Revision::parse(&version).filter(|it| it.is_modern()).ok_or_else(|| unsupported(&version))?;
+        if let Some(http) = http {
+            headers::expect(http, &headers::VERSION, &version)?;
+        }
+        request.revision = Revision::parse(&version)
+            .filter(|revision| revision.is_modern())
+            .ok_or_else(|| unsupported(&version))?;
         request.client.capabilities =
             capabilities.filter(Json::is_object).ok_or_else(|| missing(meta::CAPABILITIES))?;
         request.client.info = info.filter(Json::is_object);
         request.log_level = log_level.as_ref().map(parse_level).transpose()?;
-        http.iter().try_for_each(|http| request.check_headers(http))?;
+        if let Some(http) = http {
+            request.check_headers(http)?;
+        }
         Ok(request)
     }
 
@@ -103,12 +111,12 @@ pub fn parse_level(level: &Json) -> Result<Level> {
         .map_err(|_| Error::invalid_params("The log level must be one of RFC 5424's, such as \"info\""))
 }
 
-fn trace_context(all: &mut Object, http: Option<&HeaderMap>) -> Option<TraceContext> {
-    let mut given = |key| all.remove(key).and_then(|value| value.parse::<String>().ok());
-    let header = |key| Some(http?.get(key)?.to_str().ok()?.to_owned());
-    let (parent, state) = match (given(meta::TRACEPARENT), given(meta::TRACESTATE)) {
+fn trace_context(request_meta: &mut Object, http: Option<&HeaderMap>) -> Option<TraceContext> {
+    let mut from_meta = |key| request_meta.remove(key).and_then(|value| value.parse::<String>().ok());
+    let from_header = |key| Some(http?.get(key)?.to_str().ok()?.to_owned());
+    let (parent, state) = match (from_meta(meta::TRACEPARENT), from_meta(meta::TRACESTATE)) {
         (Some(parent), state) => (parent, state),
-        (None, _) => (header(meta::TRACEPARENT)?, header(meta::TRACESTATE)),
+        (None, _) => (from_header(meta::TRACEPARENT)?, from_header(meta::TRACESTATE)),
     };
     Some(TraceContext { parent, state: state.unwrap_or_default() })
 }

@@ -35,15 +35,18 @@ impl Front {
             self.request_account(self.likely_owner(None, text), text.len())
         };
         tokio::select! {
-        biased;
-        room = account.reserve(text.len()) => room,
-        () = self.questions.any_open() => account.overdraw(text.len()),
+            biased;
+            room = account.reserve(text.len()) => room,
+            () = self.questions.wait_for_any() => account.overdraw(text.len()),
         }
     }
 
     fn request_account(&self, owner: Option<AddonId>, length: usize) -> Account {
-        let unknown = Holder::Unknown { size_class: length.max(1).ilog2() / 2 };
-        self.request_budget.account(owner.map_or(unknown, Holder::Addon))
+        let holder = match owner {
+            Some(addon) => Holder::Addon(addon),
+            None => Holder::Unknown { size_class: length.max(1).ilog2() / 2 },
+        };
+        self.request_budget.account(holder)
     }
 
     /// The addon that a request most likely goes to, from its `Mcp-Name` header or else from a
@@ -55,7 +58,7 @@ impl Front {
             serde_json::Deserializer::from_slice(value).into_iter::<String>().next()?.ok()
         };
         let in_header =
-            http.and_then(|all| all.get(headers::NAME)).and_then(headers::decode).map(String::from);
+            http.and_then(|http| http.get(headers::NAME)).and_then(headers::decode).map(String::from);
         let in_body = memchr::memmem::find_iter(start, NAME_KEY).take(MAX_NAMES_TRIED).filter_map(name_at);
         let catalog = &self.router.cluster.view().catalog;
         in_header.into_iter().chain(in_body).find_map(|name| {

@@ -28,7 +28,7 @@ pub fn complete(mut result: Object, revision: Revision) -> Object {
     result
 }
 
-/// Nothing is promised about how long it stays true: addons come and go.
+/// Adds the cache fields. The default lifetime is zero, because addons come and go.
 pub fn cacheable(mut result: Object, revision: Revision, scope: CacheScope) -> Object {
     if revision.is_modern() {
         set_default(&mut result, "ttlMs", || Json::of(&0));
@@ -73,12 +73,13 @@ fn for_legacy(mut result: Object) -> Object {
     if result.remove(RESULT_TYPE).is_some() {
         result.remove("ttlMs");
         result.remove(CACHE_SCOPE);
-        if let Some(mut about) = result.get("_meta").and_then(Json::object)
-            && about.remove(meta::SERVER_INFO).is_some()
+        if let Some(mut result_meta) = result.get("_meta").and_then(Json::object)
+            && result_meta.remove(meta::SERVER_INFO).is_some()
         {
-            match about.is_empty() {
-                true => drop(result.remove("_meta")),
-                false => result.set("_meta", about),
+            if result_meta.is_empty() {
+                result.remove("_meta");
+            } else {
+                result.set("_meta", result_meta);
             }
         }
     }

@@ -8,7 +8,6 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hivemesh_addon_sdk::{Call, Error, Json, Result};
-
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::View;
@@ -44,15 +43,15 @@ impl RequestState {
 
     pub fn open(sealed: &Json, call: &Call, view: &View) -> Result<Self> {
         let key = key(view)?;
-        let open = || {
+        let decrypt = || {
             let mut bytes = BASE64.decode(sealed.string()?.as_bytes()).ok()?;
             let (nonce, encrypted) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
             let text =
                 key.open_in_place(Nonce::assume_unique_for_key(*nonce), binding(call), encrypted).ok()?;
             let (expiry, state): (SystemTime, Self) = serde_json::from_slice(text).ok()?;
-            (expiry > SystemTime::now()).then_some(state)
+            if expiry > SystemTime::now() { Some(state) } else { None }
         };
-        open().ok_or_else(|| {
+        decrypt().ok_or_else(|| {
             Error::invalid_params("`requestState` is altered, expired or from another call or caller")
         })
     }

@@ -13,41 +13,43 @@ use super::outgoing::Framer;
 use super::{Front, Outgoing};
 use crate::mcp::lines::Lines;
 
-const MOST_AT_ONCE: usize = 64;
+const OUTBOX_CAPACITY: usize = 64;
 /// Reading pauses at this many requests in flight, so a script that is piped in is queued, not shed.
 /// It goes on while a question is open, because the answer comes the same way.
-const MOST_IN_FLIGHT: usize = 512;
+const MAX_IN_FLIGHT: usize = 512;
 
 /// The client's end of standard output.
-pub struct Output(std::fs::File);
+pub struct Output {
+    file: std::fs::File,
+}
 
 impl Output {
     /// From now on, whatever else the process prints goes to standard error, where it cannot corrupt a message.
     pub fn claim() -> io::Result<Self> {
         let output = io::stdout().as_fd().try_clone_to_owned()?;
         rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self(output.into()))
+        Ok(Self { file: output.into() })
     }
 }
 
 /// Returns once the input has ended and everything is answered, or the client has stopped reading for good.
 pub async fn serve(front: Arc<Front>, output: Output) {
-    let (outbox, outgoing) = mpsc::channel(MOST_AT_ONCE);
+    let (outbox, outgoing) = mpsc::channel(OUTBOX_CAPACITY);
     let input =
         Lines::read(tokio::io::stdin(), front.limits.max_message).take_until(front.closing.cancelled());
     let input = input.filter_map(async |line| {
-        while front.requests.len() > MOST_IN_FLIGHT && front.questions.is_empty() {
+        while front.requests.len() > MAX_IN_FLIGHT && front.questions.is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
         Some(Incoming { line: line.ok()?, room: None })
     });
     let read = async {
-        front.clone().converse_on(std::pin::pin!(input), outbox, front.access.anonymous(), true).await;
+        front.clone().serve_connection(std::pin::pin!(input), outbox, front.access.anonymous(), true).await;
         std::future::pending().await
     };
     tokio::select! {
         () = read => {}
-        _ = write(outgoing, output.0.into()) => {}
+        _ = write(outgoing, output.file.into()) => {}
     }
 }
 

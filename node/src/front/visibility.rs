@@ -17,17 +17,18 @@ pub fn may_use_command(caller: &Caller, tool: &str, command: &Entry) -> bool {
     !caller.is_restricted() || caller.may(&command.owner, &[&command_name(tool, command), tool])
 }
 
-fn shown(caller: &Caller, entry: &Entry, revision: Revision) -> Option<Json> {
+fn visible_definition(caller: &Caller, entry: &Entry, revision: Revision) -> Option<Json> {
     let definition = entry.listing()?;
     match &entry.composite {
         Some(composite) => composite.definition(&|command| may_use_command(caller, &entry.name, command)),
-        None => caller.may(&entry.owner, &[&entry.name]).then(|| definition.text_for(revision).clone()),
+        None if caller.may(&entry.owner, &[&entry.name]) => Some(definition.text_for(revision).clone()),
+        None => None,
     }
 }
 
 /// A tool's definition, if the caller's list has it.
 pub fn tool(caller: &Caller, catalog: &Catalog, name: &str) -> Option<Json> {
-    shown(caller, catalog.table(List::Tools).get(name)?, Revision::MODERN)
+    visible_definition(caller, catalog.table(List::Tools).get(name)?, Revision::MODERN)
 }
 
 pub fn page(
@@ -37,20 +38,24 @@ pub fn page(
     cursor: Option<&str>,
     revision: Revision,
 ) -> Result<Object> {
-    match caller.is_restricted() {
-        true => catalog.table(list).page_of(cursor, |entry| shown(caller, entry, revision)),
-        false => catalog.table(list).page(cursor, revision),
+    let table = catalog.table(list);
+    if caller.is_restricted() {
+        table.page_of(cursor, |entry| visible_definition(caller, entry, revision))
+    } else {
+        table.page(cursor, revision)
     }
 }
 
-/// Each changes exactly when that list of the caller's does.
+/// A fingerprint of each list, which changes exactly when the caller's view of that list does.
 pub fn fingerprints(caller: &Caller, catalog: &Catalog) -> [u64; 4] {
     List::ALL.map(|list| {
         let mut hasher = DefaultHasher::new();
         for entry in catalog.table(list).entries() {
             match (&entry.composite, entry.listing()) {
                 (Some(_), _) => {
-                    shown(caller, entry, Revision::MODERN).iter().for_each(|text| text.hash(&mut hasher))
+                    if let Some(text) = visible_definition(caller, entry, Revision::MODERN) {
+                        text.hash(&mut hasher);
+                    }
                 }
                 (None, Some(definition)) if caller.may(&entry.owner, &[&entry.name]) => {
                     hasher.write_u64(definition.fingerprint)
@@ -62,7 +67,7 @@ pub fn fingerprints(caller: &Caller, catalog: &Catalog) -> [u64; 4] {
     })
 }
 
-/// The advice of the addons that the caller may use something of.
+/// The instructions of each addon that has an entry which the caller may use.
 pub fn instructions(caller: &Caller, catalog: &Catalog) -> Option<String> {
     let entries = || List::ALL.into_iter().flat_map(|list| catalog.table(list).entries());
     let uses =

@@ -9,7 +9,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, StatusCode, Url};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 
 /// A client for requests to `url`'s host. Proxy variables apply, except to this machine.
 pub fn builder(url: &Url) -> ClientBuilder {
@@ -29,11 +29,8 @@ pub fn builder(url: &Url) -> ClientBuilder {
 pub fn confined(url: &Url, follows: fn(StatusCode) -> bool) -> ClientBuilder {
     let origin = url.origin();
     builder(url).connect_timeout(CONNECT_TIMEOUT).redirect(Policy::custom(move |hop| {
-        match follows(hop.status()) && hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS
-        {
-            true => hop.follow(),
-            false => hop.stop(),
-        }
+        let is_allowed = follows(hop.status()) && hop.url().origin() == origin;
+        if is_allowed && hop.previous().len() <= MAX_REDIRECTS { hop.follow() } else { hop.stop() }
     }))
 }
 

@@ -30,7 +30,7 @@ type AnyError = Box<dyn Error + Send + Sync>;
 const READ_BUFFER: usize = 128 << 10;
 
 /// An HTTP service that can be shared among threads.
-pub trait Shared:
+pub trait HttpService:
     Service<Request<Incoming>, Response = Response<Self::Body>, Future: Send + 'static, Error: Into<AnyError>>
     + Clone
     + Send
@@ -39,7 +39,7 @@ pub trait Shared:
     type Body: Body<Data: Send, Error: Into<AnyError>> + Send + 'static;
 }
 
-impl<S, B> Shared for S
+impl<S, B> HttpService for S
 where
     S: Service<Request<Incoming>, Response = Response<B>, Future: Send + 'static, Error: Into<AnyError>>
         + Clone
@@ -86,7 +86,7 @@ impl Server {
         self.connections.wait().await;
     }
 
-    pub async fn serve_tcp(self, listener: TcpListener, service: impl Shared) {
+    pub async fn serve_tcp(self, listener: TcpListener, service: impl HttpService) {
         let mut was_full = false;
         while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
             let is_full = self.connections.len() >= self.limits.max_connections.get();
@@ -100,54 +100,62 @@ impl Server {
             // A socket belongs to one event loop, so it is taken out of this one.
             match accepted.and_then(|(stream, _)| stream.set_nodelay(true).and_then(|()| stream.into_std())) {
                 Ok(_) if is_full => {}
-                Ok(stream) => self.hand_over(self.clone().greet(stream, service.clone())),
-                Err(error) => pause(&error).await,
+                Ok(stream) => self.spawn_on_worker(self.clone().handshake_and_serve(stream, service.clone())),
+                Err(error) => pause_after_accept_error(&error).await,
             }
         }
     }
 
-    pub async fn serve_unix(self, listener: &UnixListener, service: impl Shared) {
+    pub async fn serve_unix(self, listener: &UnixListener, service: impl HttpService) {
         while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => self.hand_over(self.clone().converse(stream, None, service.clone())),
-                Err(error) => pause(&error).await,
+                Ok((stream, _)) => {
+                    self.spawn_on_worker(self.clone().serve_stream(stream, None, service.clone()))
+                }
+                Err(error) => pause_after_accept_error(&error).await,
             }
         }
     }
 
-    fn hand_over(&self, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
+    fn spawn_on_worker(&self, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
         let connection = self.connections.track_future(connection);
-        self.workers.next().spawn_fn(|| drop(tokio::spawn(connection)));
+        self.workers.next().spawn_fn(|| {
+            tokio::spawn(connection);
+        });
     }
 
-    async fn greet(self, stream: std::net::TcpStream, service: impl Shared) -> io::Result<()> {
+    async fn handshake_and_serve(
+        self,
+        stream: std::net::TcpStream,
+        service: impl HttpService,
+    ) -> io::Result<()> {
         let stream = TcpStream::from_std(stream)?;
-        let Some(tls) = self.tls.clone() else { return self.converse(stream, None, service).await };
+        let Some(tls) = self.tls.clone() else { return self.serve_stream(stream, None, service).await };
         // Boxed, so that connections without TLS do not carry its size.
         Box::pin(async move {
             let (stream, presented) = tls.accept(stream).await?;
-            self.converse(stream, presented, service).await
+            self.serve_stream(stream, presented, service).await
         })
         .await
     }
 
-    async fn converse<T>(
+    async fn serve_stream<T>(
         self,
         stream: T,
         presented: Option<Presented>,
-        service: impl Shared,
+        service: impl HttpService,
     ) -> io::Result<()>
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (stream, has_spoken) = (
-            TokioIo::new(WriteTimeout::new(stream, self.limits.stall_timeout)),
-            Arc::new(AtomicBool::new(false)),
-        );
-        let speaks = has_spoken.clone();
+        let stream = TokioIo::new(WriteTimeout::new(stream, self.limits.stall_timeout));
+        let has_request = Arc::new(AtomicBool::new(false));
+        let request_seen = has_request.clone();
         let service = service_fn(move |mut request: Request<Incoming>| {
-            speaks.store(true, Relaxed);
-            presented.clone().map(|certificate| request.extensions_mut().insert(certificate));
+            request_seen.store(true, Relaxed);
+            if let Some(certificate) = &presented {
+                request.extensions_mut().insert(certificate.clone());
+            }
             service.call(request)
         });
         match self.protocol {
@@ -157,7 +165,7 @@ impl Server {
                     .timer(TokioTimer::new())
                     .header_read_timeout(self.limits.idle_timeout)
                     .max_buf_size(READ_BUFFER);
-                self.serve_until_shutdown(builder.serve_connection(stream, service), &has_spoken).await;
+                self.serve_until_shutdown(builder.serve_connection(stream, service), &has_request).await;
             }
             Protocol::Grpc => {
                 let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -169,7 +177,7 @@ impl Server {
                     .initial_connection_window_size(CONNECTION_WINDOW)
                     .max_concurrent_streams(None)
                     .max_pending_accept_reset_streams(EARLY_CANCELLATIONS);
-                Box::pin(self.serve_until_shutdown(builder.serve_connection(stream, service), &has_spoken))
+                Box::pin(self.serve_until_shutdown(builder.serve_connection(stream, service), &has_request))
                     .await;
             }
         }
@@ -177,13 +185,13 @@ impl Server {
     }
 
     /// Serves a connection to its end, unless it makes no request in time.
-    async fn serve_until_shutdown(&self, connection: impl GracefulConnection, has_spoken: &AtomicBool) {
+    async fn serve_until_shutdown(&self, connection: impl GracefulConnection, has_request: &AtomicBool) {
         let mut connection = std::pin::pin!(connection);
         // A token of its own, so that connections do not all poll one lock.
         let closing = self.closing.child_token();
         let serve = async {
             let early = tokio::time::timeout(self.limits.stall_timeout, connection.as_mut()).await;
-            if early.is_err() && has_spoken.load(Relaxed) {
+            if early.is_err() && has_request.load(Relaxed) {
                 connection.as_mut().await.ok();
             }
         };
@@ -194,8 +202,8 @@ impl Server {
     }
 }
 
-/// Most likely the process is out of descriptors, which trying again at once cannot mend.
-async fn pause(error: &io::Error) {
+/// Most likely the process is out of descriptors, so an immediate retry would fail too.
+async fn pause_after_accept_error(error: &io::Error) {
     tracing::warn!("cannot accept a connection: {error}");
     tokio::time::sleep(Duration::from_millis(100)).await;
 }

@@ -17,7 +17,7 @@ pub struct ControlSocket {
     path: PathBuf,
 }
 
-/// Clients start their servers with few variables, so the place depends on none. It is short, as a socket's must be.
+/// Clients start their servers with few variables, so this path depends on none. A socket's path must be short.
 fn folder() -> Result<PathBuf> {
     let user = rustix::process::getuid().as_raw();
     let home = hivemesh_registry::Digest::of(
@@ -43,17 +43,23 @@ impl ControlSocket {
     /// The sockets of this user's running nodes, newest first. Those of killed nodes are cleared away.
     pub fn running() -> Vec<PathBuf> {
         let entries = folder().into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut sockets: Vec<_> =
-            entries.map(|entry| (entry.metadata().and_then(|it| it.modified()).ok(), entry.path())).collect();
-        sockets.sort();
-        let is_live = |path: &PathBuf| {
-            let outcome = UnixStream::connect(path).map_err(|error| error.kind());
-            if matches!(outcome, Err(ErrorKind::ConnectionRefused)) {
-                fs::remove_file(path).ok();
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by_cached_key(|entry| {
+            let modified = entry.metadata().and_then(|metadata| metadata.modified()).ok();
+            (modified, entry.path())
+        });
+        let mut running = Vec::new();
+        for entry in entries.iter().rev() {
+            let path = entry.path();
+            match UnixStream::connect(&path) {
+                Ok(_) => running.push(path),
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    fs::remove_file(&path).ok();
+                }
+                Err(_) => {}
             }
-            outcome.is_ok()
-        };
-        sockets.into_iter().rev().map(|(_, path)| path).filter(is_live).collect()
+        }
+        running
     }
 }
 

@@ -13,10 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::place::Place;
+use super::identity::NodeIdentity;
 use super::web::Web;
 use super::{Settings, settle};
-
 use crate::backend::{self, NodeSettings, Tickets};
 use crate::catalog::Publisher;
 use crate::cluster::{Dialing, Peers, ViewBuilder};
@@ -28,12 +27,12 @@ use crate::wait::when;
 use crate::workers::{self, Workers};
 use crate::{coordinator, discovery, memory};
 
-/// For what is left to say once the work is done: last answers, and the news that the node is leaving.
+/// How long each last step of a shutdown may take: writing answers, and announcing that the node is leaving.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub settings: Settings,
-    pub place: Place,
+    pub identity: NodeIdentity,
     pub boot: Stamp,
     /// Of the mesh port.
     pub address: Option<String>,
@@ -51,9 +50,9 @@ pub struct Node {
 
 impl Node {
     /// `stdio` is ready once the client on standard input has gone and been answered.
-    pub async fn live(self, store: Arc<dyn Store>, stdio: Option<oneshot::Receiver<()>>) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    pub async fn run(self, store: Arc<dyn Store>, stdio: Option<oneshot::Receiver<()>>) -> Result<()> {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let mut signalled =
             async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         let stdio = stdio.map(FutureExt::shared);
@@ -64,9 +63,10 @@ impl Node {
         };
         self.web.api.registry.get_or_init(|| registry.clone());
 
-        let (mut inventory, follow_files) = discovery::watch(self.place.paths.clone(), crate::backend::flaw);
+        let (mut inventory, follow_files) =
+            discovery::watch(self.identity.paths.clone(), crate::backend::flaw);
         if self.settings.dev.is_some() {
-            inventory = discovery::counting_saves(inventory, self.place.paths.clone());
+            inventory = discovery::counting_saves(inventory, self.identity.paths.clone());
         }
         let (presence, wanted) = watch::channel(self.presence());
         let roster = Roster::new(
@@ -89,7 +89,7 @@ impl Node {
                 registry.announce(wanted),
                 front.relay_lists_wanted(),
                 release_memory,
-                self.open()
+                self.become_ready()
             );
         };
 
@@ -115,8 +115,9 @@ impl Node {
         let work = async {
             roster.run(drain).await;
             // Fronts must know that this node is leaving before its lease goes, or they would keep it in view.
-            let is_known = |it: &Arc<hivemesh_registry::Snapshot>| {
-                !it.is_live() || it.nodes.get(&self.place.name).is_none_or(|node| node.draining)
+            let is_known = |snapshot: &Arc<hivemesh_registry::Snapshot>| {
+                !snapshot.is_live()
+                    || snapshot.nodes.get(&self.identity.name).is_none_or(|node| node.draining)
             };
             timeout(EXIT_GRACE, registry.snapshots().wait_for(is_known)).await.ok();
         };
@@ -126,7 +127,7 @@ impl Node {
             () = background => {}
             _ = workers::run_on(&control_thread, control_plane) => bail!("the control plane has failed"),
         }
-        tokio::join!(registry.close(), self.answer_the_rest(stdio));
+        tokio::join!(registry.close(), self.fail_remaining_requests(stdio));
         timeout(EXIT_GRACE, self.peers.close()).await.ok();
         Ok(())
     }
@@ -142,20 +143,21 @@ impl Node {
         };
         let built_in = &self.router.built_in;
         let definitions = built_in.definitions().await.map_err(|error| anyhow!("{error}"))?;
-        let peers = Peers::new(self.place.name.clone(), dialing);
+        let peers = Peers::new(self.identity.name.clone(), dialing);
         let builder = ViewBuilder::new(peers, Publisher::built_in(built_in.identity().id, definitions));
         let build_views = self.router.cluster.clone().follow(builder, registry.snapshots());
-        let coordinate = self
-            .place
-            .has(Role::Coordinator)
-            .then(|| coordinator::run(registry, self.place.name.clone(), self.boot));
+        let coordinate = if self.identity.has(Role::Coordinator) {
+            Some(coordinator::run(registry, self.identity.name.clone(), self.boot))
+        } else {
+            None
+        };
         Ok(async move {
             tokio::join!(build_views, front.follow_lists(), when(coordinate));
         })
     }
 
     /// Gives the requests that have outlasted the drain an error, and the time to read it.
-    async fn answer_the_rest(&self, stdio: Option<impl Future>) {
+    async fn fail_remaining_requests(&self, stdio: Option<impl Future>) {
         let front = &self.web.front;
         front.closing.cancel();
         front.exiting.cancel();
@@ -164,18 +166,17 @@ impl Node {
     }
 
     fn presence(&self) -> Presence {
-        let (roles, group, address) =
-            (self.place.roles.clone(), self.place.group.clone(), self.address.clone());
+        let protections = self.settings.security.protect.iter();
         let node = hivemesh_registry::Node {
             boot: self.boot,
-            address,
-            roles,
-            group,
+            address: self.address.clone(),
+            roles: self.identity.roles.clone(),
+            group: self.identity.group.clone(),
             draining: false,
             unreadable: Unreadable::default(),
-            protected: self.settings.security.protect.iter().cloned().collect(),
+            protected: protections.map(|rule| (rule.name.clone(), rule.addon.clone())).collect(),
         };
-        Presence { name: self.place.name.clone(), node, offers: Vec::new() }
+        Presence { name: self.identity.name.clone(), node, offers: Vec::new() }
     }
 
     fn host_settings(&self) -> host::Settings {
@@ -201,23 +202,33 @@ impl Node {
     }
 
     /// Lets clients in once the node has settled, and says how to connect.
-    async fn open(&self) {
-        let (name, mesh) = (&self.place.name, self.address.as_deref().unwrap_or("none"));
+    async fn become_ready(&self) {
+        let name = &self.identity.name;
+        let mesh = self.address.as_deref().unwrap_or("none");
         tracing::info!(
             "node {name} is starting: http {}, mesh {mesh}",
             self.url.as_deref().unwrap_or("none")
         );
         settle::wait(&self.router.cluster, self.boot).await;
-        if self.place.has(Role::Front) {
+        if self.identity.has(Role::Front) {
             self.web.front.catch_up().await;
         }
         self.web.front.settled.cancel();
-        self.settings.dev.as_ref().map(|dev| dev.send_replace(self.url.clone()));
+        if let Some(dev) = &self.settings.dev {
+            dev.send_replace(self.url.clone());
+        }
         let view = self.router.cluster.view();
-        let tools =
-            view.catalog.table(List::Tools).entries().iter().filter(|it| it.listing().is_some()).count();
+        let tools = view
+            .catalog
+            .table(List::Tools)
+            .entries()
+            .iter()
+            .filter(|entry| entry.listing().is_some())
+            .count();
         tracing::info!("node {name} is ready: addons {}, tools {tools}", view.plan.order.len());
-        if let Some(url) = self.url.as_ref().filter(|_| self.place.has(Role::Front)) {
+        if let Some(url) = &self.url
+            && self.identity.has(Role::Front)
+        {
             tracing::info!("the dashboard is at {url}/");
             tracing::info!(
                 "connect an MCP client to {url}/mcp, for example: claude mcp add --transport http hivemesh {url}/mcp"

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::manifest::Manifest;
-use crate::manifest::Source;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -28,12 +26,13 @@ use crate::catalog;
 use crate::cluster::Cluster;
 use crate::front::Front;
 use crate::host::Host;
+use crate::manifest::{Manifest, Source};
 use crate::memory;
-use crate::net::server::Shared;
+use crate::net::server::HttpService;
 use crate::telemetry::activity::Report;
 use crate::telemetry::audit;
 
-const DESCRIBE: Duration = Duration::from_secs(10);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct MeshPort {
@@ -49,7 +48,7 @@ pub struct MeshPort {
 }
 
 impl MeshPort {
-    pub fn service(self, tickets: &Tickets, max_message: usize) -> impl Shared {
+    pub fn service(self, tickets: &Tickets, max_message: usize) -> impl HttpService {
         // A relayed message is JSON inside a JSON string.
         let peer = PeerServer::new(self.clone()).max_decoding_message_size(2 * max_message + ENVELOPE);
         let peer = InterceptedService::new(peer, |request: Request<()>| {
@@ -68,8 +67,12 @@ fn refuse(why: String) -> Status {
 
 /// Under mutual TLS every connection has a certificate. Without it, the port is open to whoever can reach it.
 fn require<T>(request: &Request<T>, holder: Holder) -> Result<(), Status> {
-    let is_other = request.extensions().get::<Presented>().is_some_and(|presented| !presented.is(holder));
-    if is_other { Err(refuse(format!("this takes the certificate of {}", holder.name()))) } else { Ok(()) }
+    if let Some(presented) = request.extensions().get::<Presented>()
+        && !presented.is(holder)
+    {
+        return Err(refuse(format!("this takes the certificate of {}", holder.name())));
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -77,8 +80,8 @@ impl Peer for MeshPort {
     type CallStream = CallEvents;
 
     async fn call(&self, request: Request<PeerCall>) -> Result<Response<CallEvents>, Status> {
-        let (PeerCall { addon, call, trace_high, trace_low, span }, host) =
-            (request.into_inner(), self.host.clone());
+        let PeerCall { addon, call, trace_high, trace_low, span } = request.into_inner();
+        let host = self.host.clone();
         let position =
             Position { trace: u128::from(trace_high) << 64 | u128::from(trace_low), span, retries: 0 };
         let holder = addon.parse().map_or(memory::Holder::Front, memory::Holder::Addon);
@@ -109,8 +112,9 @@ impl Peer for MeshPort {
     }
 
     async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<RelayResponse>, Status> {
-        let reply = async { self.front.hear(&Json::from_text(request.into_inner().message)?).await }.await;
-        let reply = reply.map_err(|error| Status::invalid_argument(error.message))?;
+        let invalid = |error: hivemesh_addon_sdk::Error| Status::invalid_argument(error.message);
+        let message = Json::from_text(request.into_inner().message).map_err(|error| invalid(error.into()))?;
+        let reply = self.front.on_relay(&message).await.map_err(invalid)?;
         Ok(Response::new(RelayResponse { reply: reply.into_bytes() }))
     }
 }
@@ -131,17 +135,20 @@ impl Mesh for MeshPort {
         {
             return Err(refuse("under mutual TLS, the endpoint is HOST:PORT".to_owned()));
         }
-        let identity = tokio::time::timeout(DESCRIBE, backend::describe(&endpoint, &id, &self.certificates))
-            .await
-            .map_err(Into::into)
-            .flatten();
+        let identity =
+            tokio::time::timeout(DESCRIBE_TIMEOUT, backend::describe(&endpoint, &id, &self.certificates))
+                .await
+                .map_err(Into::into)
+                .flatten();
         let identity = identity
             .map_err(|error| Status::failed_precondition(format!("the addon at {endpoint}: {error}")))?;
         if identity.id != id {
             return Err(refuse(format!("{id} describes itself as {}", identity.id)));
         }
         let barred = catalog::barred(&self.cluster.view().snapshot, &id);
-        if let Some(name) = identity.overrides.iter().find(|name| barred.iter().any(|it| it.matches(name))) {
+        if let Some(name) =
+            identity.overrides.iter().find(|name| barred.iter().any(|pattern| pattern.matches(name)))
+        {
             return Err(refuse(format!("{name:?} is protected, so {id} may not override it")));
         }
         let membership = self.host.join(Manifest::new(identity, Source::Endpoint(endpoint)));
@@ -149,11 +156,14 @@ impl Mesh for MeshPort {
             .ok_or_else(|| Status::already_exists(format!("node {} already has an addon {id}", self.name)))?;
         tracing::info!("{id} has joined");
 
-        let (joined, draining) = (Joined { node: self.name.to_string() }, self.draining.clone());
-        let stay = async move {
+        let joined = Joined { node: self.name.to_string() };
+        let draining = self.draining.clone();
+        let until_draining = async move {
             let _membership = membership;
             draining.cancelled().await;
         };
-        Ok(Response::new(stream::iter([Ok(joined)]).chain(stream::pending()).take_until(stay).boxed()))
+        Ok(Response::new(
+            stream::iter([Ok(joined)]).chain(stream::pending()).take_until(until_draining).boxed(),
+        ))
     }
 }

@@ -2,9 +2,9 @@
 
 mod control_socket;
 mod cors;
+mod identity;
 mod lifecycle;
 mod mesh;
-mod place;
 mod ports;
 mod security;
 mod settings;
@@ -22,13 +22,12 @@ pub use settings::Settings;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use self::identity::NodeIdentity;
 use self::lifecycle::Node;
 use self::mesh::MeshPort;
-use self::place::Place;
 use self::ports::Ports;
 use self::web::{Reach, Web};
 use crate::admin::api::Api;
-
 use crate::backend::Tickets;
 use crate::builtin::BuiltIn;
 use crate::cluster::Cluster;
@@ -43,29 +42,36 @@ use crate::workers::Workers;
 /// Runs a node until a signal or the end of its input. This thread becomes its control plane.
 pub async fn run(settings: Settings) -> Result<()> {
     let _log = telemetry::logs::start(settings.log_level, settings.log_format);
-    let output = settings.stdio.then(stdio::Output::claim).transpose()?;
+    let output = if settings.stdio { Some(stdio::Output::claim()?) } else { None };
     // Each linked addon has an event loop of its own, and the usual soft limit is 1,024 descriptors.
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 
-    let (security, limits, credentials) = (&settings.security, settings.limits, settings.security.load()?);
-    let (place, ports, boot) = (Place::new(&settings)?, Ports::bind(&settings, &credentials)?, Stamp::now());
-    let _audit = security
-        .audit_log
-        .as_ref()
-        .map(|path| telemetry::audit::start(path, &place.name, security.audit_arguments))
-        .transpose()?;
-    security.access.clone().map(|path| tokio::spawn(credentials.access.clone().follow(path)));
-    let store = place.store(&settings)?;
-    let (workers, host, draining) = (Workers::start()?, Arc::new(Host::default()), CancellationToken::new());
-    let cluster = Arc::new(Cluster::new(place.name.clone()));
+    let security = &settings.security;
+    let limits = settings.limits;
+    let credentials = security.load()?;
+    let identity = NodeIdentity::new(&settings)?;
+    let ports = Ports::bind(&settings, &credentials)?;
+    let boot = Stamp::now();
+    let _audit = match &security.audit_log {
+        Some(path) => Some(telemetry::audit::start(path, &identity.name, security.audit_arguments)?),
+        None => None,
+    };
+    if let Some(path) = &security.access {
+        tokio::spawn(credentials.access.clone().follow(path.clone()));
+    }
+    let store = identity.store(&settings)?;
+    let workers = Workers::start()?;
+    let host = Arc::new(Host::default());
+    let draining = CancellationToken::new();
+    let cluster = Arc::new(Cluster::new(identity.name.clone()));
     let built_in = Arc::new(BuiltIn { cluster: cluster.clone() });
     let router = Arc::new(Router::new(cluster.clone(), host.clone(), built_in));
     let telemetry = crate::reporting::start(&cluster, &host, settings.slow_call)?;
     let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
     let web = Arc::new(Web {
         front: front.clone(),
-        is_front: place.has(Role::Front),
+        is_front: identity.has(Role::Front),
         api: Api {
             cluster: cluster.clone(),
             host: host.clone(),
@@ -75,30 +81,27 @@ pub async fn run(settings: Settings) -> Result<()> {
         access: credentials.access.clone(),
         draining: draining.clone(),
         allowed_hosts: security.allowed_hosts.clone(),
-        checks_host: settings.listen.is_none_or(|it| it.ip().is_loopback())
+        checks_host: settings.listen.is_none_or(|address| address.ip().is_loopback())
             || !security.allowed_hosts.is_empty(),
     });
 
     let tickets = Tickets::new(ports.advertised.as_deref().unwrap_or_default(), limits.max_message);
     let scheme = if credentials.front.is_some() { "https" } else { "http" };
-    let url = ports
-        .http
-        .as_ref()
-        .map(|listener| listener.local_addr())
-        .transpose()?
-        .map(|at| format!("{scheme}://{at}"));
+    let url = match &ports.http {
+        Some(listener) => Some(format!("{scheme}://{}", listener.local_addr()?)),
+        None => None,
+    };
     let clients = Server::new(workers.clone(), Protocol::Http1, credentials.front, limits);
     let peers = Server::new(workers.clone(), Protocol::Grpc, credentials.mesh.acceptor().cloned(), limits);
     if let Some(listener) = ports.http {
         tokio::spawn(clients.clone().serve_tcp(listener, web.service(Reach::Anyone)));
     }
     if let Some(listener) = ports.mesh {
-        let (name, is_host) = (place.name.clone(), place.has(Role::Host));
         let port = MeshPort {
-            name,
+            name: identity.name.clone(),
             boot,
             host: host.clone(),
-            is_host,
+            is_host: identity.has(Role::Host),
             certificates: credentials.mesh.clone(),
             cluster: cluster.clone(),
             front: front.clone(),
@@ -112,17 +115,11 @@ pub async fn run(settings: Settings) -> Result<()> {
             .as_ref()
             .map(|socket| clients.clone().serve_unix(&socket.listener, web.service(Reach::Owner))),
     );
-    let stdio = output.map(|output| {
-        let (front, (done, finished)) = (front.clone(), oneshot::channel());
-        workers
-            .next()
-            .spawn_fn(|| drop(tokio::task::spawn_local(stdio::serve(front, output).map(|()| done.send(())))));
-        finished
-    });
+    let stdio = output.map(|output| spawn_stdio(&workers, front.clone(), output));
 
     let node = Node {
         settings,
-        place,
+        identity,
         boot,
         address: ports.advertised,
         url,
@@ -136,9 +133,21 @@ pub async fn run(settings: Settings) -> Result<()> {
         peers,
     };
     let outcome = tokio::select! {
-        outcome = node.live(store, stdio) => outcome,
+        outcome = node.run(store, stdio) => outcome,
         never = control.then(|()| std::future::pending()) => never,
     };
     telemetry.flush().await;
     outcome
+}
+
+/// Serves the client on standard input from a worker. The receiver is ready once that has ended.
+fn spawn_stdio(workers: &Workers, front: Arc<Front>, output: stdio::Output) -> oneshot::Receiver<()> {
+    let (done, finished) = oneshot::channel();
+    workers.next().spawn_fn(|| {
+        tokio::task::spawn_local(async move {
+            stdio::serve(front, output).await;
+            done.send(()).ok();
+        });
+    });
+    finished
 }

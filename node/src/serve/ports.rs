@@ -29,22 +29,33 @@ fn loopback(port: u16) -> SocketAddr {
 impl Ports {
     pub fn bind(settings: &Settings, credentials: &Credentials) -> Result<Self> {
         let cluster = &settings.cluster;
-        let (is_alone, is_excused) = (cluster.etcd.is_empty(), settings.security.allow_unauthenticated);
-        let (has_callers, has_certificates) =
-            (credentials.access.is_required, credentials.mesh.acceptor().is_some());
-        let http = settings.listen.or((!settings.stdio).then(|| loopback(HTTP_PORT)));
-        // A node that is alone needs its mesh port only for joining addons, so it does without rather than refuse.
-        let goes_without = is_alone && (settings.stdio || (has_callers && !has_certificates));
-        let mesh = cluster
-            .mesh_listen
-            .or((!goes_without).then(|| loopback(if settings.stdio { 0 } else { MESH_PORT })));
+        let is_alone = cluster.etcd.is_empty();
+        let allows_unauthenticated = settings.security.allow_unauthenticated;
+        let has_callers = credentials.access.is_required;
+        let has_certificates = credentials.mesh.acceptor().is_some();
+        let http = match settings.listen {
+            Some(address) => Some(address),
+            None if settings.stdio => None,
+            None => Some(loopback(HTTP_PORT)),
+        };
+        // A node that is alone needs its mesh port only for joining addons, so it opens none rather than fail.
+        let skips_mesh_port = is_alone && (settings.stdio || (has_callers && !has_certificates));
+        let mesh = match cluster.mesh_listen {
+            Some(address) => Some(address),
+            None if skips_mesh_port => None,
+            None if settings.stdio => Some(loopback(0)),
+            None => Some(loopback(MESH_PORT)),
+        };
 
-        const EXCUSE: &str =
+        const SIDECAR_HINT: &str =
             "or, if a sidecar or the network authenticates for this node, pass --allow-unauthenticated";
-        if let Some(address) = http.filter(|address| !address.ip().is_loopback() && !is_excused) {
+        if let Some(address) = http
+            && !address.ip().is_loopback()
+            && !allows_unauthenticated
+        {
             ensure!(
                 has_callers,
-                "--listen {address} would let in anyone who can reach it. Run `hivemesh key NAME > access.toml` and pass --access access.toml; {EXCUSE}"
+                "--listen {address} would let in anyone who can reach it. Run `hivemesh key NAME > access.toml` and pass --access access.toml; {SIDECAR_HINT}"
             );
             if credentials.front.is_none() {
                 tracing::warn!(
@@ -52,22 +63,17 @@ impl Ports {
                 );
             }
         }
-        if let Some(address) =
-            mesh.filter(|address| (has_callers || !address.ip().is_loopback()) && !is_excused)
+        if let Some(address) = mesh
+            && (has_callers || !address.ip().is_loopback())
+            && !allows_unauthenticated
         {
             ensure!(
                 has_certificates,
-                "the mesh port {address} would let in anyone who can reach it, past every rule. Run `hivemesh certs certs` and pass --mesh-certs certs/node; {EXCUSE}"
+                "the mesh port {address} would let in anyone who can reach it, past every rule. Run `hivemesh certs certs` and pass --mesh-certs certs/node; {SIDECAR_HINT}"
             );
         }
-        let bind = |address: Option<SocketAddr>, flag: &str| {
-            address
-                .map(|at| {
-                    listen(at).with_context(|| format!("cannot listen on {at} (choose another with {flag})"))
-                })
-                .transpose()
-        };
-        let (http, mesh) = (bind(http, "--listen")?, bind(mesh, "--mesh-listen")?);
+        let http = listen_if_given(http, "--listen")?;
+        let mesh = listen_if_given(mesh, "--mesh-listen")?;
         let advertised = match (mesh.as_ref().map(TcpListener::local_addr).transpose()?, &cluster.advertise) {
             (None, _) => None,
             (Some(bound), Some(given)) => Some(with_port(given, bound.port())?),
@@ -78,13 +84,27 @@ impl Ports {
             }
             (Some(bound), None) => Some(bound.to_string()),
         };
-        let control = settings.stdio.then(ControlSocket::bind).and_then(|socket| {
-            socket
-                .inspect_err(|error| tracing::warn!("`hivemesh status` will not find this node: {error:#}"))
-                .ok()
-        });
+        let control = if settings.stdio { bind_control_socket() } else { None };
         Ok(Self { http, mesh, control, advertised })
     }
+}
+
+/// A node works without its control socket, so a failure is only logged.
+fn bind_control_socket() -> Option<ControlSocket> {
+    match ControlSocket::bind() {
+        Ok(socket) => Some(socket),
+        Err(error) => {
+            tracing::warn!("`hivemesh status` will not find this node: {error:#}");
+            None
+        }
+    }
+}
+
+fn listen_if_given(address: Option<SocketAddr>, flag: &str) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = listen(address)
+        .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+    Ok(Some(listener))
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

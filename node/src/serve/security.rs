@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueHint};
-use hivemesh_addon_sdk::AddonId;
 use hivemesh_addon_sdk::grpc::{Acceptor, Certificates};
+use hivemesh_addon_sdk::{AddonId, InvalidId};
 
 use crate::access::Access;
 
@@ -30,8 +30,8 @@ pub struct Security {
     pub mesh_certs: Option<PathBuf>,
 
     /// Names that only the given addons may own or extend. A name may have `*`, and may be given several times
-    #[arg(long, value_name = "NAME=ADDON,..", value_delimiter = ',', value_parser = protection)]
-    pub protect: Vec<(String, AddonId)>,
+    #[arg(long, value_name = "NAME=ADDON,..", value_delimiter = ',', value_parser = parse_protection)]
+    pub protect: Vec<Protection>,
 
     /// Host names, beside those of loopback, that clients may use in Host and Origin
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
@@ -50,9 +50,24 @@ pub struct Security {
     pub audit_arguments: bool,
 }
 
-fn protection(text: &str) -> Result<(String, AddonId), String> {
-    let (name, addon) = text.rsplit_once('=').ok_or("give NAME=ADDON")?;
-    Ok((name.trim().to_owned(), addon.trim().parse().map_err(|error| format!("{error}"))?))
+/// A name that only certain addons may own or extend, and one of those addons.
+#[derive(Clone)]
+pub struct Protection {
+    pub name: String,
+    pub addon: AddonId,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ParseProtectionError {
+    #[error("give NAME=ADDON")]
+    MissingAddon,
+    #[error(transparent)]
+    InvalidAddon(#[from] InvalidId),
+}
+
+fn parse_protection(text: &str) -> Result<Protection, ParseProtectionError> {
+    let (name, addon) = text.rsplit_once('=').ok_or(ParseProtectionError::MissingAddon)?;
+    Ok(Protection { name: name.trim().to_owned(), addon: addon.trim().parse()? })
 }
 
 pub struct Credentials {
@@ -63,21 +78,21 @@ pub struct Credentials {
 
 impl Security {
     pub fn load(&self) -> Result<Credentials> {
-        let front = self
-            .tls_cert
-            .as_deref()
-            .zip(self.tls_key.as_deref())
-            .map(|(certificate, key)| crate::net::tls::client_acceptor(certificate, key));
-        let mesh = self.mesh_certs.as_deref().map(Certificates::load);
-        Ok(Credentials {
-            access: Arc::new(Access::open(self.access.as_deref())?),
-            front: front
-                .transpose()
-                .map_err(|error| anyhow!("--tls-cert and --tls-key cannot be used: {error}"))?,
-            mesh: mesh
-                .transpose()
-                .map_err(|error| anyhow!("--mesh-certs cannot be used: {error}"))?
-                .unwrap_or_default(),
-        })
+        let access = Arc::new(Access::open(self.access.as_deref())?);
+        let front = match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => {
+                let acceptor = crate::net::tls::client_acceptor(certificate, key)
+                    .map_err(|error| anyhow!("--tls-cert and --tls-key cannot be used: {error}"))?;
+                Some(acceptor)
+            }
+            _ => None,
+        };
+        let mesh = match &self.mesh_certs {
+            Some(folder) => {
+                Certificates::load(folder).map_err(|error| anyhow!("--mesh-certs cannot be used: {error}"))?
+            }
+            None => Certificates::default(),
+        };
+        Ok(Credentials { access, front, mesh })
     }
 }

@@ -1,12 +1,12 @@
 //! A node's settings. Each is declared once, here, and is then a flag, a variable and a key of the config file.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
-use hivemesh_addon_sdk::{AddonId, Json};
+use hivemesh_addon_sdk::{AddonId, InvalidId, Json};
 use hivemesh_registry::Role;
 use tracing::level_filters::LevelFilter;
 
@@ -28,7 +28,7 @@ pub struct Settings {
     pub stdio: bool,
 
     /// HTTP address for /mcp, the dashboard, /metrics, /healthz and /readyz [default: 127.0.0.1:7700, or none with --stdio]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
 
     /// The node's own files [default: a folder for these PATHs under ~/.local/state/hivemesh]
@@ -76,11 +76,11 @@ pub struct Cluster {
     pub etcd: Vec<String>,
 
     /// Clusters with different names share nothing in etcd
-    #[arg(id = "cluster", long = "cluster", value_name = "NAME", default_value = "default", value_parser = name)]
+    #[arg(id = "cluster", long = "cluster", value_name = "NAME", default_value = "default", value_parser = parse_name)]
     pub key_space: String,
 
     /// gRPC address for nodes and joining addons. Port 0 works [default: 127.0.0.1:7701; with --stdio, any port or none]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub mesh_listen: Option<SocketAddr>,
 
     /// Where other nodes reach the mesh port, as HOST or HOST:PORT [default: where it listens]
@@ -92,7 +92,7 @@ pub struct Cluster {
     pub roles: Vec<Role>,
 
     /// Unique among live nodes [default: the host name, the process id and a random part]
-    #[arg(long, value_parser = name)]
+    #[arg(long, value_parser = parse_name)]
     pub name: Option<String>,
 
     /// Nodes that serve the same manifests share one [default: from the host name and the PATHs]
@@ -100,7 +100,7 @@ pub struct Cluster {
     pub group: Option<String>,
 
     /// How long a node that has gone silent stays registered. At least 2s
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = lease)]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_lease)]
     pub lease: Duration,
 
     /// The user name for etcd
@@ -124,16 +124,26 @@ pub struct Cluster {
     pub etcd_key: Option<PathBuf>,
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let resolved = std::net::ToSocketAddrs::to_socket_addrs(text)
-        .ok()
-        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    resolved.ok_or_else(|| "give HOST:PORT, such as 127.0.0.1:7700".to_owned())
+#[derive(Debug, thiserror::Error)]
+enum ParseSettingError {
+    #[error("give HOST:PORT, such as 127.0.0.1:7700")]
+    Address,
+    #[error(transparent)]
+    Duration(#[from] humantime::DurationError),
+    #[error("a lease lasts from 2s to 1h")]
+    LeaseOutOfRange,
+}
+
+/// Prefers IPv4 if the host has both kinds of address.
+fn parse_address(text: &str) -> Result<SocketAddr, ParseSettingError> {
+    let addresses = text.to_socket_addrs().map_err(|_| ParseSettingError::Address)?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ParseSettingError::Address)
 }
 
 /// Names go into keys and URLs, so they follow the rule for ids.
-fn name(text: &str) -> Result<String, String> {
-    text.parse::<AddonId>().map(|_| text.to_owned()).map_err(|error| error.to_string())
+fn parse_name(text: &str) -> Result<String, InvalidId> {
+    text.parse::<AddonId>()?;
+    Ok(text.to_owned())
 }
 
 fn role() -> impl TypedValueParser<Value = Role> {
@@ -141,10 +151,10 @@ fn role() -> impl TypedValueParser<Value = Role> {
         .try_map(|name| Json::of(&name.to_lowercase()).parse())
 }
 
-fn lease(text: &str) -> Result<Duration, String> {
-    let lease = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (2..=3600)
-        .contains(&lease.as_secs())
-        .then_some(lease)
-        .ok_or_else(|| "a lease lasts from 2s to 1h".to_owned())
+fn parse_lease(text: &str) -> Result<Duration, ParseSettingError> {
+    let lease = humantime::parse_duration(text)?;
+    if !(2..=3600).contains(&lease.as_secs()) {
+        return Err(ParseSettingError::LeaseOutOfRange);
+    }
+    Ok(lease)
 }

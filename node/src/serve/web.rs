@@ -17,7 +17,7 @@ use crate::admin::api::Api;
 use crate::front::Front;
 use crate::front::http::{self as mcp, Body, Refusal};
 use crate::net::http_client::is_loopback;
-use crate::net::server::Shared;
+use crate::net::server::HttpService;
 use crate::telemetry::audit;
 
 pub struct Web {
@@ -40,19 +40,26 @@ pub enum Reach {
     Owner,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("This {header} is not allowed. Add its host name to --allowed-hosts")]
+struct ForbiddenHost {
+    header: &'static str,
+}
+
 impl Web {
-    pub fn service(self: &Arc<Self>, reach: Reach) -> impl Shared + use<> {
+    pub fn service(self: &Arc<Self>, reach: Reach) -> impl HttpService + use<> {
         let web = self.clone();
         hyper::service::service_fn(move |request| web.clone().serve(request, reach).map(Ok::<_, Infallible>))
     }
 
     async fn serve(self: Arc<Self>, request: Request<Incoming>, reach: Reach) -> Response<Body> {
-        let page = self.allowed_page(&request);
-        let mut response = match page.as_ref().and_then(|_| cors::preflight(&request)) {
+        let cors_origin = self.cors_origin(&request);
+        let preflight = if cors_origin.is_some() { cors::preflight(&request) } else { None };
+        let mut response = match preflight {
             Some(preflight) => preflight,
             None => self.route(request, reach).await.unwrap_or_else(Refusal::response),
         };
-        if let Some(origin) = page {
+        if let Some(origin) = cors_origin {
             cors::allow(origin, response.headers_mut());
         }
         if self.draining.is_cancelled() {
@@ -63,25 +70,30 @@ impl Web {
     }
 
     async fn route(&self, request: Request<Incoming>, reach: Reach) -> Result<Response<Body>, Refusal> {
-        let probe = |is_fine: bool| {
-            let status = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            Ok(mcp::json(status, json!({"ok": is_fine}).to_string()))
+        let probe = |is_ok: bool| {
+            let status = if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            Ok(mcp::json(status, json!({"ok": is_ok}).to_string()))
         };
         let path = request.uri().path();
         match path {
             "/healthz" => return probe(true),
             "/readyz" => return probe(self.front.settled.is_cancelled() && !self.draining.is_cancelled()),
-            _ => {
-                self.check_origin(&request).map_err(|why| refused(None, path, StatusCode::FORBIDDEN, why))?
-            }
+            _ => {}
         }
-        if let Some(metadata) = path.starts_with(METADATA_PATH).then(|| self.access.metadata()).flatten() {
+        if let Err(error) = self.check_origin(&request) {
+            return Err(refused(None, path, StatusCode::FORBIDDEN, error.to_string()));
+        }
+        if path.starts_with(METADATA_PATH)
+            && let Some(metadata) = self.access.metadata()
+        {
             return Ok(mcp::json(StatusCode::OK, metadata.to_string()));
         }
-        let (is_mcp, is_api) = (is_mcp(path), path.starts_with("/api/") || path == "/metrics");
-        let caller = match reach == Reach::Anyone && (is_mcp || is_api) {
-            true => self.access.authenticate(bearer_token(&request)).await,
-            false => Ok(self.access.anonymous()),
+        let is_mcp = is_mcp(path);
+        let is_api = path.starts_with("/api/") || path == "/metrics";
+        let caller = if reach == Reach::Anyone && (is_mcp || is_api) {
+            self.access.authenticate(bearer_token(&request)).await
+        } else {
+            Ok(self.access.anonymous())
         };
         let caller = match caller {
             Ok(caller) => caller,
@@ -92,61 +104,62 @@ impl Web {
             }
             Err(Denial::Challenge(challenge)) => {
                 let mut response = refused(None, path, StatusCode::UNAUTHORIZED, challenge.why).response();
-                response
-                    .headers_mut()
-                    .extend(HeaderValue::try_from(challenge.header).map(|it| (WWW_AUTHENTICATE, it)));
+                if let Ok(header) = HeaderValue::try_from(challenge.header) {
+                    response.headers_mut().insert(WWW_AUTHENTICATE, header);
+                }
                 return Ok(response);
             }
         };
-        match is_mcp {
-            true if self.is_front => mcp::serve(&self.front, caller, request).await,
-            true => Err(Refusal::new(StatusCode::NOT_FOUND, "This node has no `front` in its --roles")),
-            false if caller.is_operator || path == "/api/tool" => {
-                Box::pin(self.api.serve(&caller, request)).await
+        if is_mcp {
+            if !self.is_front {
+                return Err(Refusal::new(StatusCode::NOT_FOUND, "This node has no `front` in its --roles"));
             }
-            false => Err(refused(
-                caller.name(),
-                path,
-                StatusCode::FORBIDDEN,
-                "This takes an operator: see [[operator]] in the access file".into(),
-            )),
+            return mcp::serve(&self.front, caller, request).await;
         }
+        if !caller.is_operator && path != "/api/tool" {
+            let why = "This takes an operator: see [[operator]] in the access file";
+            return Err(refused(caller.name(), path, StatusCode::FORBIDDEN, why.into()));
+        }
+        Box::pin(self.api.serve(&caller, request)).await
     }
 
     /// The origin of a page that may use MCP here. With no authentication, any program on this machine can serve a
     /// page from loopback, so only the hosts that the operator has named count.
-    fn allowed_page(&self, request: &Request<Incoming>) -> Option<HeaderValue> {
+    fn cors_origin(&self, request: &Request<Incoming>) -> Option<HeaderValue> {
         let origin = request.headers().get(ORIGIN)?;
         let path = request.uri().path();
         let uri = Uri::try_from(origin.as_bytes()).ok()?;
         let is_allowed = self.is_named(uri.host()?) || self.access.is_required;
         let is_for_pages = is_mcp(path) || path.starts_with(METADATA_PATH);
-        (is_for_pages && is_allowed && self.check_origin(request).is_ok()).then(|| origin.clone())
+        if is_for_pages && is_allowed && self.check_origin(request).is_ok() {
+            Some(origin.clone())
+        } else {
+            None
+        }
     }
 
     fn is_named(&self, host: &str) -> bool {
         self.allowed_hosts.iter().any(|allowed| allowed.trim().eq_ignore_ascii_case(host))
     }
 
-    fn check_origin(&self, request: &Request<Incoming>) -> Result<(), String> {
+    fn check_origin(&self, request: &Request<Incoming>) -> Result<(), ForbiddenHost> {
         let is_allowed = |host: &str| is_loopback(host) || self.is_named(host);
-        let refuse =
-            |header: &str| Err(format!("This {header} is not allowed. Add its host name to --allowed-hosts"));
         let headers = request.headers();
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         if self.checks_host && !host.as_ref().is_some_and(|host| is_allowed(host.host())) {
-            return refuse("Host");
+            return Err(ForbiddenHost { header: "Host" });
         }
         // With tokens, a page that has rebound its name gains nothing, so the node's own pages work under any name.
         let is_own = |origin: &Uri| self.access.is_required && origin.authority() == host.as_ref();
-        let is_welcome = |origin: Uri| {
+        let is_allowed_origin = |origin: Uri| {
             origin.scheme().is_some() && (origin.host().is_some_and(is_allowed) || is_own(&origin))
         };
-        match headers.get(ORIGIN).is_none_or(|origin| Uri::try_from(origin.as_bytes()).is_ok_and(is_welcome))
+        if let Some(origin) = headers.get(ORIGIN)
+            && !Uri::try_from(origin.as_bytes()).is_ok_and(is_allowed_origin)
         {
-            true => Ok(()),
-            false => refuse("Origin"),
+            return Err(ForbiddenHost { header: "Origin" });
         }
+        Ok(())
     }
 }
 
@@ -155,9 +168,9 @@ fn is_mcp(path: &str) -> bool {
 }
 
 fn bearer_token(request: &Request<Incoming>) -> Option<&str> {
-    let (scheme, token) =
-        str::from_utf8(request.headers().get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    let header = str::from_utf8(request.headers().get(AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, token) = header.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
 }
 
 fn refused(caller: Option<&Arc<str>>, path: &str, status: StatusCode, why: String) -> Refusal {

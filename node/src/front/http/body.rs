@@ -18,7 +18,9 @@ use crate::mcp::sse;
 pub const KEEPALIVE: Duration = Duration::from_secs(15);
 pub const JSON: &str = "application/json";
 
-pub struct Body(Content);
+pub struct Body {
+    content: Content,
+}
 
 enum Content {
     Whole(Outgoing),
@@ -65,7 +67,7 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let chunk = match &mut self.0 {
+        let chunk = match &mut self.content {
             Content::Whole(message) => Poll::Ready(message.next_chunk()),
             Content::Events(stream) => stream.poll_chunk(cx),
         };
@@ -77,7 +79,7 @@ impl hyper::body::Body for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.content {
             Content::Whole(message) => SizeHint::with_exact(message.len() as u64),
             Content::Events(_) => SizeHint::default(),
         }
@@ -85,14 +87,14 @@ impl hyper::body::Body for Body {
 }
 
 fn response(status: StatusCode, media_type: &'static str, content: Content) -> Response<Body> {
-    let mut response = Response::new(Body(content));
+    let mut response = Response::new(Body { content });
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
 pub fn empty(status: StatusCode) -> Response<Body> {
-    let mut response = Response::new(Body(Content::Whole(Outgoing::message(Bytes::new()))));
+    let mut response = Response::new(Body { content: Content::Whole(Outgoing::message(Bytes::new())) });
     *response.status_mut() = status;
     response
 }

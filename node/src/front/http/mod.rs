@@ -19,32 +19,35 @@ use super::accept::Accepted;
 use super::legacy::event_source;
 use super::legacy::questions::unreadable_answer;
 use super::legacy::session::Session;
-use super::legacy::session_state::Wish;
+use super::legacy::session_state::SessionChange;
 use super::request::unsupported;
 use super::{Front, Verdict};
 use crate::access::Caller;
 use crate::mcp::{self, Message, Revision, headers, sse};
 
 /// A quiet call becomes a stream after this long, so that keepalives can hold proxies and clients open.
-const QUIET: Duration = body::KEEPALIVE;
+const STREAM_AFTER: Duration = body::KEEPALIVE;
 
 /// A request that is turned away before it is read as a message.
-pub struct Refusal(pub StatusCode, pub Error);
+pub struct Refusal {
+    pub status: StatusCode,
+    pub error: Error,
+}
 
 impl Refusal {
     pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
-        Self(status, Error::coded(code::INVALID_REQUEST, why))
+        Self { status, error: Error::coded(code::INVALID_REQUEST, why) }
     }
 
     pub(super) fn busy(error: Error) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, error)
+        Self { status: StatusCode::SERVICE_UNAVAILABLE, error }
     }
 
     pub fn response(self) -> Response<Body> {
-        let mut response = json(self.0, mcp::response(None, &Err(self.1)));
+        let mut response = json(self.status, mcp::response(None, &Err(self.error)));
         // An unread body ends the connection, and a client that was not told would send its next request on it.
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        if self.0 == StatusCode::METHOD_NOT_ALLOWED {
+        if self.status == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
         }
         response
@@ -65,15 +68,15 @@ pub async fn serve(
         Method::GET if has_session => listen(front, lasting_session(front, caller, request.headers())?),
         Method::GET
             if !request.headers().contains_key(headers::VERSION)
-                && names(request.headers(), sse::CONTENT_TYPE) =>
+                && accepts(request.headers(), sse::CONTENT_TYPE) =>
         {
             event_source::open(front, caller)
         }
         Method::DELETE if has_session => {
             let session = lasting_session(front, caller, request.headers())?;
-            Box::pin(front.grant(&session.client, Wish::End))
+            Box::pin(front.update_session(&session.client, SessionChange::End))
                 .await
-                .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
+                .map_err(|error| Refusal { status: StatusCode::BAD_REQUEST, error })?;
             Ok(body::empty(StatusCode::OK))
         }
         _ => Err(Refusal::new(
@@ -83,35 +86,34 @@ pub async fn serve(
     }
 }
 
-fn names(headers: &HeaderMap, media_type: &str) -> bool {
+fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
     headers.get_all(ACCEPT).iter().any(|value| value.to_str().is_ok_and(|value| value.contains(media_type)))
 }
 
-fn session(front: &Front, caller: Arc<Caller>, all: &HeaderMap) -> Result<Session, Refusal> {
+fn session(front: &Front, caller: Arc<Caller>, http: &HeaderMap) -> Result<Session, Refusal> {
     let version =
-        all.get(headers::VERSION).map(|version| Revision::parse(version.to_str().unwrap_or_default()));
-    match (version, all.get(headers::SESSION)) {
-        (Some(None), Some(_)) => Err(Refusal(
-            StatusCode::BAD_REQUEST,
-            unsupported(&String::from_utf8_lossy(all[headers::VERSION].as_bytes())),
-        )),
-        // The request's `_meta` is checked against an unknown version, and the error then has the request's id.
-        (Some(None | Some(Revision::MODERN)), _) => Ok(Session::stranger(Revision::MODERN, caller)),
-        (_, Some(id)) => {
-            let session = id
-                .to_str()
-                .ok()
-                .and_then(|id| Session::from_id(id, caller))
-                .filter(|it| !front.wishes.has_ended(it.client.id));
-            session.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "Session not found: initialize again"))
+        http.get(headers::VERSION).map(|version| Revision::parse(version.to_str().unwrap_or_default()));
+    match (version, http.get(headers::SESSION)) {
+        (Some(None), Some(_)) => {
+            let error = unsupported(&String::from_utf8_lossy(http[headers::VERSION].as_bytes()));
+            Err(Refusal { status: StatusCode::BAD_REQUEST, error })
         }
-        (version, None) => Ok(Session::stranger(version.flatten().unwrap_or(Revision::V2025_03_26), caller)),
+        // The request's `_meta` is checked against an unknown version, and the error then has the request's id.
+        (Some(None | Some(Revision::MODERN)), _) => Ok(Session::stateless(Revision::MODERN, caller)),
+        (_, Some(id)) => match id.to_str().ok().and_then(|id| Session::from_id(id, caller)) {
+            Some(session) if !front.sessions.has_ended(session.client.id) => Ok(session),
+            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "Session not found: initialize again")),
+        },
+        (version, None) => Ok(Session::stateless(version.flatten().unwrap_or(Revision::V2025_03_26), caller)),
     }
 }
 
 fn lasting_session(front: &Front, caller: Arc<Caller>, headers: &HeaderMap) -> Result<Session, Refusal> {
-    let session = Some(session(front, caller, headers)?).filter(|session| session.client.lasts);
-    session.ok_or_else(|| Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This revision has no sessions"))
+    let session = session(front, caller, headers)?;
+    if !session.client.lasts {
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This revision has no sessions"));
+    }
+    Ok(session)
 }
 
 async fn post(
@@ -141,7 +143,8 @@ async fn post(
     };
     let (outbox, mut outgoing) = mpsc::channel(16);
     let accepted = front.accept(&text, room, &mut session, Some(&head.headers), outbox);
-    let streams = [sse::CONTENT_TYPE, "*/*"].iter().any(|it| names(&head.headers, it))
+    let accepts_events = accepts(&head.headers, sse::CONTENT_TYPE)
+        || accepts(&head.headers, "*/*")
         || !head.headers.contains_key(ACCEPT);
     drop((head, text));
     if accepted < Accepted::Answering {
@@ -149,12 +152,12 @@ async fn post(
     }
     // The status depends on the outcome, so nothing is sent before the first message.
     let mut response = loop {
-        match tokio::time::timeout(QUIET, outgoing.recv()).await {
+        match tokio::time::timeout(STREAM_AFTER, outgoing.recv()).await {
             Ok(Some(message)) if let Some(verdict) = message.verdict => {
                 break body::message(status(verdict), message);
             }
-            Ok(Some(first)) if streams => break body::events(Some(first), outgoing),
-            Err(_) if streams => break body::events(None, outgoing),
+            Ok(Some(first)) if accepts_events => break body::events(Some(first), outgoing),
+            Err(_) if accepts_events => break body::events(None, outgoing),
             // It has been cancelled.
             Ok(None) => break body::events(None, outgoing),
             _ => {}
@@ -175,11 +178,12 @@ fn status(verdict: Verdict) -> StatusCode {
 }
 
 fn listen(front: &Arc<Front>, session: Session) -> Result<Response<Body>, Refusal> {
-    let room = front.room_for_a_stream().map_err(Refusal::busy)?;
-    let (front, (outbox, outgoing)) = (front.clone(), mpsc::channel(16));
+    let permit = front.reserve_stream().map_err(Refusal::busy)?;
+    let front = front.clone();
+    let (outbox, outgoing) = mpsc::channel(16);
     tokio::spawn(async move {
         front.listen_legacy(&session, &outbox).await;
-        drop(room);
+        drop(permit);
     });
     Ok(body::events(None, outgoing))
 }

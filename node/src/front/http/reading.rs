@@ -18,7 +18,7 @@ use crate::front::Front;
 use crate::memory::{Room, SMALL};
 
 /// Bytes a second that a sender must keep up, after its first `--stall-timeout`.
-const SLOWEST: usize = 32 << 10;
+const MIN_BYTES_PER_SECOND: usize = 32 << 10;
 
 pub struct Received {
     pub head: Parts,
@@ -42,7 +42,7 @@ impl Front {
     }
 
     pub(in crate::front) fn refuse_too_large(&self) -> Refusal {
-        Refusal(StatusCode::PAYLOAD_TOO_LARGE, self.too_large())
+        Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, error: self.too_large() }
     }
 
     /// A browser sends no JSON to another origin without asking first, so insisting on it keeps pages out.
@@ -52,22 +52,26 @@ impl Front {
     ) -> Result<ReadOutcome, Refusal> {
         let (head, mut body) = request.into_parts();
         let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..JSON.len()));
-        if !media_type.is_some_and(|it| it.eq_ignore_ascii_case(JSON.as_bytes())) {
+        if !media_type.is_some_and(|name| name.eq_ignore_ascii_case(JSON.as_bytes())) {
             return Err(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "The Content-Type must be application/json",
             ));
         }
-        let (limit, patience) = (self.limits.max_message, self.limits.stall_timeout);
+        let limit = self.limits.max_message;
+        let stall_timeout = self.limits.stall_timeout;
         let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         if announced.is_some_and(|length| length > limit) {
             return Ok(ReadOutcome::TooLarge { head, body: OversizedBody::new(&[], body) });
         }
-        let (mut text, mut room, mut began) = (Vec::new(), None, Instant::now());
+        let mut text = Vec::new();
+        let mut room = None;
+        let mut began = Instant::now();
         while announced != Some(text.len()) {
-            let due =
-                (began + Duration::from_secs((text.len() / SLOWEST) as u64)).min(Instant::now()) + patience;
-            let frame = timeout_at(due, body.frame()).await;
+            // A sender gets time for the bytes that it has sent, but cannot save time up for later.
+            let earned = Duration::from_secs((text.len() / MIN_BYTES_PER_SECOND) as u64);
+            let deadline = (began + earned).min(Instant::now()) + stall_timeout;
+            let frame = timeout_at(deadline, body.frame()).await;
             let frame = frame.map_err(|_| {
                 Refusal::new(StatusCode::REQUEST_TIMEOUT, "The body comes too slowly (--stall-timeout)")
             })?;

@@ -32,22 +32,22 @@ fn key(connection: &str, caller: &Caller) -> String {
 }
 
 pub fn open(front: &Arc<Front>, caller: Arc<Caller>) -> Result<Response<Body>, Refusal> {
-    let (address, room) = (
-        format!("{:032x}.{}", nonce(), front.router.cluster.node),
-        front.room_for_a_stream().map_err(Refusal::busy)?,
-    );
+    let address = format!("{:032x}.{}", nonce(), front.router.cluster.node);
+    let permit = front.reserve_stream().map_err(Refusal::busy)?;
     let connection = key(&address, &caller);
-    let ((inbox, incoming), (outbox, outgoing)) = (mpsc::channel(16), mpsc::channel(16));
-    front.connections.0.insert(connection.clone(), inbox);
-    let (front, endpoint) = (front.clone(), format!("/mcp?{PARAMETER}{address}"));
+    let (inbox, incoming) = mpsc::channel(16);
+    let (outbox, outgoing) = mpsc::channel(16);
+    front.connections.insert(connection.clone(), inbox);
+    let front = front.clone();
+    let endpoint = format!("/mcp?{PARAMETER}{address}");
     tokio::spawn(async move {
-        let _room = room;
+        let _permit = permit;
         let hung_up = async {
             front.closing.run_until_cancelled(outbox.closed()).await;
         };
         let input = std::pin::pin!(ReceiverStream::new(incoming).take_until(hung_up));
-        let client = front.clone().converse_on(input, outbox.clone(), caller, false).await;
-        front.connections.0.remove(&connection);
+        let client = front.clone().serve_connection(input, outbox.clone(), caller, false).await;
+        front.connections.remove(&connection);
         if outbox.is_closed() {
             front.in_flight.cancel_all(client);
         }
@@ -75,7 +75,7 @@ pub async fn post(
     };
     // An error takes the place of a refused answer, so that the call does not wait for its timeout.
     if let Some(id) = answered {
-        let error = mcp::response(Some(&id), &Err(unreadable_answer(&refusal.1)));
+        let error = mcp::response(Some(&id), &Err(unreadable_answer(&refusal.error)));
         deliver(front, caller, &connection, error.into(), None).await.ok();
     }
     Err(refusal)

@@ -16,47 +16,60 @@ use crate::mcp::lines::{id_at_ends, member_at_ends};
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
 use crate::router::Continuation;
-
 use crate::wait::when;
 
-/// An addon that asks nothing only wants to be called again.
-const POLL: Duration = Duration::from_millis(100);
+/// The pause before calling an addon again that has asked nothing, and between checks for a pending question.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The questions that wait for an answer.
 #[derive(Default)]
-pub struct Open(DashMap<(ClientId, String), oneshot::Sender<Json>>);
+pub struct PendingQuestions {
+    senders: DashMap<QuestionKey, oneshot::Sender<Json>>,
+}
 
-impl Open {
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct QuestionKey {
+    client: ClientId,
+    id: String,
+}
+
+impl PendingQuestions {
     pub fn answer(&self, client: ClientId, id: String, answer: Json) {
-        self.0.remove(&(client, id)).map(|(_, waiting)| waiting.send(answer));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Ready soon after a question is open.
-    pub async fn any_open(&self) {
-        while self.is_empty() {
-            sleep(POLL).await;
+        if let Some((_, sender)) = self.senders.remove(&QuestionKey { client, id }) {
+            sender.send(answer).ok();
         }
     }
 
-    /// The client can answer nothing more.
-    pub fn give_up(&self, client: ClientId) {
-        self.0.retain(|(asked, _), _| *asked != client);
+    pub fn is_empty(&self) -> bool {
+        self.senders.is_empty()
+    }
+
+    /// Returns soon after any question is pending.
+    pub async fn wait_for_any(&self) {
+        while self.is_empty() {
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Fails the questions of a client that can no longer answer.
+    pub fn abandon_all(&self, client: ClientId) {
+        self.senders.retain(|key, _| key.client != client);
     }
 }
 
-/// A question that is dropped unanswered is withdrawn, so that the client can close its form.
-struct Waiting<'a>(&'a Open, (ClientId, String), &'a Outbox);
+/// Withdraws a question that is dropped unanswered, so that the client can close its form.
+struct QuestionGuard<'a> {
+    questions: &'a PendingQuestions,
+    key: QuestionKey,
+    outbox: &'a Outbox,
+}
 
-impl Drop for Waiting<'_> {
+impl Drop for QuestionGuard<'_> {
     fn drop(&mut self) {
-        if let Some(((_, id), _)) = self.0.0.remove(&self.1) {
-            let params = Object::new().with("requestId", Json::of(&id));
+        if self.questions.senders.remove(&self.key).is_some() {
+            let params = Object::new().with("requestId", Json::of(&self.key.id));
             let text = mcp::notification("notifications/cancelled", &params);
-            self.2.try_send(Outgoing::message(text)).ok();
+            self.outbox.try_send(Outgoing::message(text)).ok();
         }
     }
 }
@@ -86,17 +99,19 @@ impl Front {
         let each = questions.iter().map(async |(key, question)| {
             let answer = self.ask_one(question, call.client.id, outbox).await?;
             // A parked call's server is owed the error. Any other addon expects only results.
-            match answer.object().and_then(|mut answer| answer.remove(ANSWER_ERROR)).filter(|_| !next.parked)
+            if !next.parked
+                && let Some(error) = answer.object().and_then(|mut answer| answer.remove(ANSWER_ERROR))
             {
-                Some(error) => {
-                    Err(Error::new(format!("The client refused a question: {}", Message::error_from(&error))))
-                }
-                None => Ok((key.into_owned(), answer)),
+                return Err(Error::new(format!(
+                    "The client refused a question: {}",
+                    Message::error_from(&error)
+                )));
             }
+            Ok((key.into_owned(), answer))
         });
         let all = try_join_all(each.collect::<Vec<_>>());
         if questions.is_empty() {
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         let answers = tokio::select! {
             biased;
@@ -115,11 +130,11 @@ impl Front {
             params.set("elicitationId", Json::of(&id));
         }
         let text = mcp::request(&Json::of(&id), &question.string("method").unwrap_or_default(), &params);
-        let ((answer, answered), waiting) =
-            (oneshot::channel(), Waiting(&self.questions, (client, id), outbox));
-        self.questions.0.insert(waiting.1.clone(), answer);
+        let (sender, answered) = oneshot::channel();
+        let guard = QuestionGuard { questions: &self.questions, key: QuestionKey { client, id }, outbox };
+        self.questions.senders.insert(guard.key.clone(), sender);
         let gone = || Error::new("The client has gone without answering a question");
-        if self.wishes.has_ended(client) || outbox.is_closed() {
+        if self.sessions.has_ended(client) || outbox.is_closed() {
             return Err(gone());
         }
         send(outbox, text).await;
@@ -145,13 +160,17 @@ impl Front {
         outcome: Result<Object>,
     ) {
         let Some(id) = id.and_then(|id| id.parse::<String>().ok()) else { return };
-        let answer = outcome
-            .unwrap_or_else(|error| Object::new().with(ANSWER_ERROR, Message::error_object(&error)))
-            .into();
-        match id.split_once('@').and_then(|(_, front)| self.router.cluster.view().peers.get(front).cloned()) {
-            Some(peer) => drop(tokio::spawn(async move {
-                peer.relay(Json::of(&Relay::Answer { client: client.0, id, answer })).await
-            })),
+        let answer: Json = match outcome {
+            Ok(result) => result.into(),
+            Err(error) => Object::new().with(ANSWER_ERROR, Message::error_object(&error)).into(),
+        };
+        let peer =
+            id.split_once('@').and_then(|(_, front)| self.router.cluster.view().peers.get(front).cloned());
+        match peer {
+            Some(peer) => {
+                let relay = Relay::Answer { client: client.0, id, answer };
+                tokio::spawn(async move { peer.relay(Json::of(&relay)).await });
+            }
             None => self.questions.answer(client, id, answer),
         }
     }

@@ -13,7 +13,7 @@ use crate::mcp::Revision;
 use crate::private::nonce;
 
 /// For each of the capabilities and the client's description. Proxies limit a header to a few KiB.
-const LONGEST_PART: usize = 1024;
+const MAX_PART_SIZE: usize = 1024;
 
 #[derive(Clone)]
 pub struct Session {
@@ -22,20 +22,48 @@ pub struct Session {
     pub caller: Arc<Caller>,
 }
 
-/// A client's id, and a tag that ties its session id to its caller. Addons see the first, so it must not give
-/// away the nonce. Forging the second gains nothing: another caller's id would still differ.
-fn derive(nonce: &str, caller: &Caller) -> (ClientId, u32) {
-    let mut digest = digest::Context::new(&digest::SHA256);
-    [nonce, ".", caller.name().map_or("", |name| name)]
-        .iter()
-        .for_each(|part| digest.update(part.as_bytes()));
-    let number = u128::from_le_bytes(*digest.finish().as_ref().first_chunk().expect("a digest has 32 bytes"));
-    (ClientId(number as u64), (number >> 64) as u32)
+/// What is derived from a session id's nonce and its caller.
+struct SessionDigest {
+    /// Addons see this, so it must not reveal the nonce.
+    client: ClientId,
+    /// Ties the session id to its caller. Forging it gains nothing: another caller's `client` would still differ.
+    tag: u32,
+}
+
+impl SessionDigest {
+    fn new(nonce: &str, caller: &Caller) -> Self {
+        let mut digest = digest::Context::new(&digest::SHA256);
+        digest.update(nonce.as_bytes());
+        digest.update(b".");
+        if let Some(name) = caller.name() {
+            digest.update(name.as_bytes());
+        }
+        let number =
+            u128::from_le_bytes(*digest.finish().as_ref().first_chunk().expect("a digest has 32 bytes"));
+        Self { client: ClientId(number as u64), tag: (number >> 64) as u32 }
+    }
+}
+
+/// An object among `params`. If it is too large only its `essentials` are kept, and if they are too large, nothing.
+fn bounded_part(params: &Object, key: &str, essentials: &[&str]) -> Option<Json> {
+    let whole = params.get(key)?.object()?;
+    let fits = whole.size() <= MAX_PART_SIZE;
+    let kept = whole.iter().filter(|(key, _)| fits || essentials.contains(&&**key));
+    let kept: Object = kept.map(|(key, value)| (key.into_owned(), value.clone())).collect();
+    if kept.size() > MAX_PART_SIZE {
+        return None;
+    }
+    Some(kept.to_json())
+}
+
+fn decode_part(part: &str) -> Option<Json> {
+    let text = BASE64.decode(part).ok()?;
+    Json::from_text(text).ok().filter(Json::is_object)
 }
 
 impl Session {
     /// A client of which nothing is known but its caller.
-    pub fn stranger(revision: Revision, caller: Arc<Caller>) -> Self {
+    pub fn stateless(revision: Revision, caller: Arc<Caller>) -> Self {
         let client =
             Client { id: ClientId(fastrand::u64(..)), caller: caller.name().cloned(), ..Client::default() };
         Self { client, revision, caller }
@@ -46,40 +74,42 @@ impl Session {
         let asked = params
             .string("protocolVersion")
             .ok_or_else(|| Error::invalid_params("`protocolVersion` is missing"))?;
-        self.revision = Revision::parse(&asked).filter(|it| !it.is_modern()).unwrap_or(Revision::LAST_LEGACY);
-        let part = |key, essentials: &[&str]| {
-            let whole = params.get(key)?.object()?;
-            let trimmed =
-                whole.iter().filter(|(key, _)| whole.size() <= LONGEST_PART || essentials.contains(&&**key));
-            let trimmed: Object = trimmed.map(|(key, value)| (key.into_owned(), value.clone())).collect();
-            (trimmed.size() <= LONGEST_PART).then(|| trimmed.to_json())
+        self.revision = match Revision::parse(&asked) {
+            Some(revision) if !revision.is_modern() => revision,
+            _ => Revision::LAST_LEGACY,
         };
         self.client.capabilities =
-            part("capabilities", &["elicitation", "sampling", "roots"]).unwrap_or(Json::EMPTY_OBJECT);
-        self.client.info = part("clientInfo", &["name", "version"]);
+            bounded_part(params, "capabilities", &["elicitation", "sampling", "roots"])
+                .unwrap_or(Json::EMPTY_OBJECT);
+        self.client.info = bounded_part(params, "clientInfo", &["name", "version"]);
         Ok(())
     }
 
     /// A new session id that holds this session.
     pub fn issue_id(&self) -> String {
         let info = self.client.info.as_ref().map(|info| BASE64.encode(info.as_bytes())).unwrap_or_default();
-        let (nonce, capabilities) =
-            (format!("{:032x}", nonce()), BASE64.encode(self.client.capabilities.as_bytes()));
-        format!("{nonce}.{}.{}.{capabilities}.{info}", derive(&nonce, &self.caller).1, self.revision.as_str())
+        let nonce = format!("{:032x}", nonce());
+        let tag = SessionDigest::new(&nonce, &self.caller).tag;
+        let capabilities = BASE64.encode(self.client.capabilities.as_bytes());
+        format!("{nonce}.{tag}.{}.{capabilities}.{info}", self.revision.as_str())
     }
 
     /// `None` for an id that is malformed, or was issued to another caller.
     pub fn from_id(id: &str, caller: Arc<Caller>) -> Option<Self> {
         let mut parts = id.split('.');
-        let ((id, expected), tag) = (derive(parts.next()?, &caller), parts.next()?.parse().ok());
-        let revision =
-            Revision::parse(parts.next()?).filter(|it| !it.is_modern() && tag == Some(expected))?;
-        let mut object = || Json::from_text(BASE64.decode(parts.next()?).ok()?).ok().filter(Json::is_object);
+        let expected = SessionDigest::new(parts.next()?, &caller);
+        let tag: u32 = parts.next()?.parse().ok()?;
+        let revision = Revision::parse(parts.next()?)?;
+        if tag != expected.tag || revision.is_modern() {
+            return None;
+        }
+        let capabilities = decode_part(parts.next()?)?;
+        let info = parts.next().and_then(decode_part);
         let client = Client {
-            id,
+            id: expected.client,
             caller: caller.name().cloned(),
-            capabilities: object()?,
-            info: object(),
+            capabilities,
+            info,
             lasts: true,
             local: false,
         };

@@ -15,22 +15,22 @@ use crate::front::listen::{subscription_bytes, too_many_subscriptions};
 use crate::front::relay::Relay;
 use crate::wait::when;
 
-pub const MOST_SUBSCRIPTIONS: usize = 1000;
+pub const MAX_SUBSCRIPTIONS: usize = 1000;
 pub const MAX_URI_LENGTH: usize = 8 << 10;
-/// Clients seldom say goodbye. Past this, the half that has been quiet for longest is forgotten.
-const MOST_CLIENTS: usize = 50_000;
-/// The same, for the subscriptions of all clients together.
-const MOST_BYTES: usize = 64 << 20;
+/// Clients seldom end their sessions. At this many, the half that has been idle for longest is evicted.
+const MAX_CLIENTS: usize = 50_000;
+/// Idle clients are also evicted when the subscriptions of all clients take this many bytes.
+const MAX_URI_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wishes {
+pub struct SessionState {
     pub level: Option<Level>,
     pub uris: BTreeSet<String>,
     pub ended: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Wish {
+pub enum SessionChange {
     Level(Level),
     Subscribe(String),
     Unsubscribe(String),
@@ -38,102 +38,131 @@ pub enum Wish {
 }
 
 #[derive(Default)]
-pub struct Table {
-    clients: DashMap<ClientId, (watch::Sender<Wishes>, Instant)>,
+pub struct SessionStore {
+    clients: DashMap<ClientId, StoredSession>,
     /// At least what the subscriptions take. It is counted again when it passes the limit.
     bytes: AtomicUsize,
+}
+
+struct StoredSession {
+    state: watch::Sender<SessionState>,
+    last_used: Instant,
 }
 
 fn footprint(uri: &str) -> usize {
     uri.len() + 2 * size_of::<String>()
 }
 
-impl Table {
+impl SessionStore {
     /// A client that has set no level gets every message, as it would from most servers.
     pub fn log_level(&self, client: ClientId) -> Level {
-        self.clients.get(&client).and_then(|entry| entry.0.borrow().level).unwrap_or(Level::Debug)
+        self.clients.get(&client).and_then(|entry| entry.state.borrow().level).unwrap_or(Level::Debug)
     }
 
     pub fn has_ended(&self, client: ClientId) -> bool {
-        self.clients.get(&client).is_some_and(|entry| entry.0.borrow().ended)
+        self.clients.get(&client).is_some_and(|entry| entry.state.borrow().ended)
     }
 
     /// Ready once a client that is known here has ended. A modern HTTP client never is known.
     pub async fn end_of(&self, client: ClientId) {
-        let mut wishes = self.clients.get(&client).map(|entry| entry.0.subscribe());
-        when(wishes.as_mut().map(|wishes| wishes.wait_for(|wishes| wishes.ended))).await.ok();
+        let mut state = self.clients.get(&client).map(|entry| entry.state.subscribe());
+        when(state.as_mut().map(|state| state.wait_for(|state| state.ended))).await.ok();
     }
 
-    fn forget_the_quiet(&self) {
-        let mut times: Vec<_> = self.clients.iter().map(|entry| entry.1).collect();
+    fn evict_idle(&self) {
+        let mut times: Vec<_> = self.clients.iter().map(|entry| entry.last_used).collect();
         times.sort_unstable();
-        self.clients
-            .retain(|_, (wishes, at)| wishes.receiver_count() > 0 || Some(&*at) > times.get(times.len() / 2));
+        let median = times.get(times.len() / 2);
+        self.clients.retain(|_, entry| entry.state.receiver_count() > 0 || Some(&entry.last_used) > median);
     }
 
+    /// Whether another subscription fits, after evicting idle clients if need be.
     fn has_room(&self) -> bool {
-        let recount = || {
-            let of = |wishes: &Wishes| wishes.uris.iter().map(|uri| footprint(uri)).sum::<usize>();
-            let bytes = self.clients.iter().map(|entry| of(&entry.0.borrow())).sum();
-            self.bytes.store(bytes, Relaxed);
-            bytes < MOST_BYTES
-        };
-        self.bytes.load(Relaxed) < MOST_BYTES || recount() || {
-            self.forget_the_quiet();
-            recount()
+        if self.bytes.load(Relaxed) < MAX_URI_BYTES || self.recount_bytes() < MAX_URI_BYTES {
+            return true;
         }
+        self.evict_idle();
+        self.recount_bytes() < MAX_URI_BYTES
     }
 
-    pub fn of(&self, client: ClientId) -> watch::Sender<Wishes> {
-        if self.clients.len() >= MOST_CLIENTS {
-            self.forget_the_quiet();
+    fn recount_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for entry in &self.clients {
+            bytes += entry.state.borrow().uris.iter().map(|uri| footprint(uri)).sum::<usize>();
         }
-        let mut entry =
-            self.clients.entry(client).or_insert_with(|| (watch::Sender::default(), Instant::now()));
-        entry.1 = Instant::now();
-        entry.0.clone()
+        self.bytes.store(bytes, Relaxed);
+        bytes
     }
 
-    pub fn apply(&self, client: ClientId, wish: Wish) {
-        self.of(client).send_modify(|wishes| match wish {
-            Wish::Level(level) => wishes.level = Some(level),
-            Wish::Subscribe(uri) => {
+    pub fn of(&self, client: ClientId) -> watch::Sender<SessionState> {
+        if self.clients.len() >= MAX_CLIENTS {
+            self.evict_idle();
+        }
+        let mut entry = self
+            .clients
+            .entry(client)
+            .or_insert_with(|| StoredSession { state: watch::Sender::default(), last_used: Instant::now() });
+        entry.last_used = Instant::now();
+        entry.state.clone()
+    }
+
+    pub fn apply(&self, client: ClientId, change: SessionChange) {
+        self.of(client).send_modify(|state| match change {
+            SessionChange::Level(level) => state.level = Some(level),
+            SessionChange::Subscribe(uri) => {
                 self.bytes.fetch_add(footprint(&uri), Relaxed);
-                wishes.uris.insert(uri);
+                state.uris.insert(uri);
             }
-            Wish::Unsubscribe(uri) => drop(wishes.uris.remove(&uri)),
-            Wish::End => *wishes = Wishes { ended: true, ..Wishes::default() },
+            SessionChange::Unsubscribe(uri) => {
+                state.uris.remove(&uri);
+            }
+            SessionChange::End => *state = SessionState { ended: true, ..SessionState::default() },
         });
     }
 
-    pub fn all(&self) -> Vec<(u64, Wishes)> {
-        let all = self.clients.iter().map(|entry| (entry.key().0, entry.0.borrow().clone()));
-        all.filter(|(_, wishes)| *wishes != Wishes::default()).collect()
+    /// Takes another front's copy of a client's state, unless this front already has some.
+    pub fn restore(&self, client: ClientId, copy: SessionState) {
+        self.of(client).send_if_modified(|state| {
+            if *state != SessionState::default() {
+                return false;
+            }
+            *state = copy;
+            true
+        });
+    }
+
+    pub fn all(&self) -> Vec<(u64, SessionState)> {
+        let all = self.clients.iter().map(|entry| (entry.key().0, entry.state.borrow().clone()));
+        all.filter(|(_, state)| *state != SessionState::default()).collect()
     }
 }
 
 pub fn too_many_uris() -> Error {
     Error::invalid_params(format!(
-        "A client can subscribe to {MOST_SUBSCRIPTIONS} URIs of up to {MAX_URI_LENGTH} bytes"
+        "A client can subscribe to {MAX_SUBSCRIPTIONS} URIs of up to {MAX_URI_LENGTH} bytes"
     ))
 }
 
 impl Front {
-    /// Takes a wish in, here and on the other fronts, before the client is told that it holds.
-    pub(in crate::front) async fn grant(&self, client: &Client, wish: Wish) -> Result<()> {
-        if let Wish::Subscribe(uri) = &wish
-            && (uri.len() > MAX_URI_LENGTH
-                || self.wishes.of(client.id).borrow().uris.len() >= MOST_SUBSCRIPTIONS)
-        {
-            return Err(too_many_uris());
+    /// Applies a change on every front, before the client is answered.
+    pub(in crate::front) async fn update_session(
+        &self,
+        client: &Client,
+        change: SessionChange,
+    ) -> Result<()> {
+        if let SessionChange::Subscribe(uri) = &change {
+            if uri.len() > MAX_URI_LENGTH
+                || self.sessions.of(client.id).borrow().uris.len() >= MAX_SUBSCRIPTIONS
+            {
+                return Err(too_many_uris());
+            }
+            if !self.sessions.has_room()
+                || self.subscription_bytes.available_permits() < subscription_bytes(uri) as usize
+            {
+                return Err(too_many_subscriptions());
+            }
         }
-        if let Wish::Subscribe(uri) = &wish
-            && (!self.wishes.has_room()
-                || self.subscription_bytes.available_permits() < subscription_bytes(uri) as usize)
-        {
-            return Err(too_many_subscriptions());
-        }
-        let relay = Relay::Wish { client: client.id.0, wish };
+        let relay = Relay::SessionChange { client: client.id.0, change };
         if !client.local {
             self.broadcast(&relay).await;
         }
@@ -148,11 +177,12 @@ mod tests {
 
     #[test]
     fn subscriptions_past_the_limit_are_kept_only_for_clients_that_listen() {
-        let (table, client) = (Table::default(), ClientId(1));
-        let listening = table.of(client).subscribe();
-        table.apply(client, Wish::Subscribe("u".repeat(MOST_BYTES)));
-        assert!(!table.has_room());
+        let store = SessionStore::default();
+        let client = ClientId(1);
+        let listening = store.of(client).subscribe();
+        store.apply(client, SessionChange::Subscribe("u".repeat(MAX_URI_BYTES)));
+        assert!(!store.has_room());
         drop(listening);
-        assert!(table.has_room() && table.all().is_empty());
+        assert!(store.has_room() && store.all().is_empty());
     }
 }

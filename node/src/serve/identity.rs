@@ -11,7 +11,7 @@ use hivemesh_registry::{Digest, NodeName, Role};
 use super::Settings;
 use crate::private;
 
-pub struct Place {
+pub struct NodeIdentity {
     pub name: NodeName,
     pub group: String,
     pub roles: BTreeSet<Role>,
@@ -22,7 +22,7 @@ pub struct Place {
     paths_digest: String,
 }
 
-impl Place {
+impl NodeIdentity {
     pub fn new(settings: &Settings) -> Result<Self> {
         let paths: Vec<_> = settings.paths.iter().map(|path| absolute(path)).collect::<Result<_>>()?;
         let roles: BTreeSet<_> = settings.cluster.roles.iter().copied().collect();
