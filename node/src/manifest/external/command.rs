@@ -41,14 +41,10 @@ pub struct Words {
 }
 
 impl Words {
-    /// Whether the group at `index` gets its meaning from its place: it is no option, no `name=value`, and no fixed
-    /// word after an option.
-    pub fn is_positional(groups: &[Self], index: usize) -> bool {
-        let Some(first) = groups[index].words.first() else { return false };
-        if first.head().starts_with('-') || first.head().contains('=') {
-            return false;
-        }
-        first.slots().next().is_some() || !Self::follows_option(groups, index)
+    /// Whether the group may get its meaning from its place: it is no option, and no `name=value`. A word after an
+    /// option counts, as in `-r src`, unless the two are one group.
+    pub fn is_positional(&self) -> bool {
+        self.words.first().is_some_and(|first| !first.head().starts_with('-') && !first.head().contains('='))
     }
 
     /// Whether the group at `index` may be the value of an option at the end of the group before it.
@@ -62,12 +58,11 @@ impl Words {
 /// An optional argument that a call cannot always leave out, because a later word would take its place.
 fn misleading_optional<'a>(args: &'a [Words], optional: &[String]) -> Option<&'a str> {
     for (index, group) in args.iter().enumerate() {
-        if group.when.is_some() || !Words::is_positional(args, index) {
+        if group.when.is_some() || !group.is_positional() {
             continue;
         }
-        let mut later = index + 1..args.len();
-        let is_shifted =
-            later.any(|later| Words::follows_option(args, index) || Words::is_positional(args, later));
+        let mut later = args[index + 1..].iter();
+        let is_shifted = later.any(|later| Words::follows_option(args, index) || later.is_positional());
         let mut slots = group.words.iter().flat_map(Template::slots);
         if is_shifted && let Some(name) = slots.find(|name| optional.iter().any(|optional| optional == name))
         {
@@ -99,7 +94,7 @@ pub(super) fn read(templates: &mut Templates, folder: &Path, surroundings: Progr
             "`{name}` is optional, but a call that leaves it out is refused if a later word would take its place"
         );
         let hint = format!(
-            r#"make it `required`, give it a `default`, or if its place does not matter write {{ when = "{name}", add = ["{{{name}}}"] }}"#
+            r#"make it `required`, give it a `default`, group each later option with its value as in ["-n", "5"], or if its place does not matter write {{ when = "{name}", add = ["{{{name}}}"] }}"#
         );
         templates.fields.report(Severity::Warning, "run", message, hint);
     }

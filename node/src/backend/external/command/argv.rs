@@ -21,7 +21,7 @@ pub fn fill(groups: &[Words], arguments: &Object) -> Result<Vec<String>, Argumen
         if !is_enabled(group, arguments) {
             continue;
         }
-        if Words::is_positional(groups, index) {
+        if group.is_positional() {
             match (absent_argument(group, arguments), first_absent) {
                 (Some(name), _) if group.when.is_none() => {
                     first_absent.get_or_insert(name);
@@ -152,7 +152,8 @@ mod tests {
             ("-o {a} --dry-run", None),
             ("-v {a}", Some("-v")),
             ("{b} {a}", Some("B")),
-            ("{a} -name x", Some("-name x")),
+            ("{a} -r src", None),
+            ("{a} -r", Some("-r")),
             ("{a} --b={b}", Some("--b=B")),
             ("if={a} of={b} {b}", Some("of=B B")),
         ] {
