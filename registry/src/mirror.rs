@@ -28,11 +28,13 @@ const MAX_BATCHES: usize = 1024;
 pub(crate) struct Mirror {
     pub store: Arc<dyn Store>,
     pub snapshots: watch::Sender<Arc<Snapshot>>,
+    /// When the last outage ended.
+    pub recovered: Option<Instant>,
 }
 
 impl Mirror {
     /// Reads the store for the first time. Waits while it is away, and fails if it cannot be used.
-    pub async fn open(&self) -> Result<Changes> {
+    pub async fn open(&mut self) -> Result<Changes> {
         let mut causes = BTreeSet::new();
         loop {
             match self.list(None).await {
@@ -43,7 +45,7 @@ impl Mirror {
         }
     }
 
-    pub async fn run(self, mut changes: Changes) {
+    pub async fn run(mut self, mut changes: Changes) {
         loop {
             self.watch(changes).await;
             let since = Instant::now();
@@ -93,7 +95,7 @@ impl Mirror {
         }
     }
 
-    async fn list(&self, unwatched_since: Option<Instant>) -> Result<Changes> {
+    async fn list(&mut self, unwatched_since: Option<Instant>) -> Result<Changes> {
         let known = self.current();
         let mut was_reset = false;
         loop {
@@ -119,12 +121,10 @@ impl Mirror {
                 tracing::info!("the registry answers again");
             }
             let was_away = unwatched_since.is_some_and(|since| since.elapsed() > MIN_OUTAGE);
-            let recovered = match known.link {
-                _ if was_reset || was_away => Some(Instant::now()),
-                Link::Live { recovered } => recovered,
-                Link::Opening | Link::Lost(_) => None,
-            };
-            found.link = Link::Live { recovered };
+            if was_reset || was_away {
+                self.recovered = Some(Instant::now());
+            }
+            found.link = Link::Live { recovered: self.recovered };
             self.replace(found);
             return Ok(changes);
         }

@@ -113,7 +113,7 @@ impl Registry {
     pub async fn open(store: Arc<dyn Store>, ttl: Duration) -> Result<Self> {
         let (sender, snapshots) = watch::channel(Arc::default());
         let (lease_sender, lease) = watch::channel(None);
-        let mirror = Mirror { store: store.clone(), snapshots: sender };
+        let mut mirror = Mirror { store: store.clone(), snapshots: sender, recovered: None };
         let changes = mirror.open().await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(mirror.run(changes));

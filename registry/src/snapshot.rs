@@ -117,8 +117,8 @@ impl Snapshot {
         self.records.values().map(|record| record.stamp()).max().unwrap_or_default().next()
     }
 
-    /// Dates definitions that an instance is about to publish. Ones that a replica already serves are not new.
-    pub fn date(&self, addon: &AddonId, digest: &Digest) -> Published {
+    /// Stamps definitions that an instance is about to publish. Ones that a replica already serves keep their stamp.
+    pub fn stamp_definitions(&self, addon: &AddonId, digest: &Digest) -> Published {
         let live = || self.instances_of(addon).filter_map(|(_, instance)| instance.published.as_ref());
         live().find(|published| published.digest == *digest).cloned().unwrap_or_else(|| Published {
             appeared: live().map(|published| published.appeared).max().unwrap_or_default().next(),

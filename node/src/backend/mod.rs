@@ -1,4 +1,4 @@
-//! The kinds of addon. Each implements the SDK's `Addon` trait, and this is the only place that tells them apart.
+//! The kinds of addon. Each implements the SDK's `Addon` trait, so the host and the router treat all alike.
 
 mod alone;
 mod bridge;

@@ -74,7 +74,9 @@ impl Catalog {
         let mut last_kept = None;
         for publisher in publishers {
             match self.places.get(publisher) {
-                Some(old_place) if Some(old_place) > last_kept => last_kept = Some(old_place),
+                Some(old_place) if last_kept.is_none_or(|last| old_place > last) => {
+                    last_kept = Some(old_place)
+                }
                 _ => changed.push(publisher.clone()),
             }
         }
@@ -84,7 +86,15 @@ impl Catalog {
     fn decide(&mut self, list: List, names: &HashSet<Arc<str>>, changed: &[Arc<Publisher>]) {
         let claimants = self.claimants(list, names, changed);
         let mut claims = Claims::of_list(list, &claimants, |name| names.contains(name));
-        for publisher in claimants.iter().filter(|_| list == List::Tools) {
+        if list == List::Tools {
+            self.extend_tools(&mut claims, &claimants);
+        }
+        let table = self.table(list).updated(names, claims.into_entries(), self.places.clone());
+        self.tables[list as usize] = Arc::new(table);
+    }
+
+    fn extend_tools(&mut self, claims: &mut Claims, publishers: &[Arc<Publisher>]) {
+        for publisher in publishers {
             for SchemaExtension { tool, properties } in publisher.schema_extensions() {
                 if publisher.may_claim(tool)
                     && let Err(why) = claims.extend_tool(tool, properties)
@@ -94,8 +104,6 @@ impl Catalog {
                 }
             }
         }
-        let table = self.table(list).updated(names, claims.into_entries(), self.places.clone());
-        self.tables[list as usize] = Arc::new(table);
     }
 
     /// Every publisher that may have a part in one of `names`, in load order.

@@ -29,11 +29,18 @@ pub struct Cluster {
     view: ArcSwap<View>,
     /// The serial number of the view.
     serials: watch::Sender<u64>,
+    /// The one that the view was made from.
+    snapshots: watch::Sender<Arc<Snapshot>>,
 }
 
 impl Cluster {
     pub fn new(node: NodeName) -> Self {
-        Self { node, view: ArcSwap::from_pointee(View::empty()), serials: watch::Sender::new(0) }
+        Self {
+            node,
+            view: ArcSwap::from_pointee(View::empty()),
+            serials: watch::Sender::new(0),
+            snapshots: watch::Sender::default(),
+        }
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -48,6 +55,12 @@ impl Cluster {
     /// Signals each new view.
     pub fn changes(&self) -> watch::Receiver<u64> {
         self.serials.subscribe()
+    }
+
+    /// The registry's snapshots, each once the view shows it. An addon that starts on a grant in one of these
+    /// finds its dependencies in the view.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.subscribe()
     }
 
     /// Ready once there is a later view than the one with this serial number.
@@ -69,7 +82,8 @@ impl Cluster {
     ) {
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
-            self.publish(builder.next_view(&self.view(), snapshot));
+            self.publish(builder.next_view(&self.view(), snapshot.clone()));
+            self.snapshots.send_replace(snapshot);
             tokio::select! {
                 Ok(()) = snapshots.changed() => {}
                 () = builder.peers.changed() => {}

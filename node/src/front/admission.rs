@@ -66,7 +66,7 @@ impl<'a> Admission<'a> {
                 Resolution::Route(target)
             }
         };
-        Ok(resolution.after(self.continuation.as_ref()))
+        Ok(resolution.for_round_after(self.continuation.as_ref()))
     }
 
     fn authorize(&mut self, call: &Call, owner: Owner<'_>) -> Result<()> {

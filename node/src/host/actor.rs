@@ -150,6 +150,7 @@ impl InstanceActor {
                 Permission::Standby => actor.stand_by(state, context),
             }
         });
+        // A stop that has just begun may have no run to wait for.
         self.transition("it has nothing to drain", Self::after_runs_ended);
         self.transition("a start is due", |actor, state| actor.start_if_due(state, context));
         self.set_retry_timer(context);
@@ -205,7 +206,7 @@ impl InstanceActor {
     fn stand_by(&mut self, state: State, context: &mut Context<Self>) -> State {
         match state {
             State::Waiting | State::Recovering(..) | State::Stopping(_) | State::Stopped => state,
-            // It stays down, or nodes that all fail would hand the addon round with no pause.
+            // It stays down, or nodes that all fail would take turns to start it, with no backoff.
             State::Pending(versions) | State::Starting(versions, _) | State::Standby(versions)
                 if versions.is_down() && versions.latest_generation() == self.assignment.generation =>
             {
@@ -219,12 +220,14 @@ impl InstanceActor {
         if let State::Running(_, run) | State::Replacing(_, run, _) = state {
             self.drain(run, context);
         }
-        std::mem::take(&mut self.stopping).cancel();
+        self.stopping.cancel();
+        // For the runs that follow if it only stands by.
+        self.stopping = CancellationToken::new();
         State::Stopping(after)
     }
 
-    /// The version to start next, and when. With no room for two runs, the last must have ended first.
-    fn next_start<'a>(&self, state: &'a State) -> Option<&'a Version> {
+    /// The version to start next. With no room for two runs, the last must have ended first.
+    fn next_version<'a>(&self, state: &'a State) -> Option<&'a Version> {
         if !self.assignment.may_overlap && !self.ending.is_empty() {
             return None;
         }
@@ -236,13 +239,13 @@ impl InstanceActor {
         // An edit that needs a working run to be stopped gets one try.
         let retries_edit = versions.is_down() || (self.assignment.may_overlap && self.settings.retries_edits);
         let edit = versions.edit.as_ref().filter(|edit| edit.failure.is_none() || retries_edit);
-        // If both are due, the edit goes first.
+        // Times in the past count as equal, so if both are due, the edit goes first.
         let now = Instant::now();
         edit.into_iter().chain(current).min_by_key(|version| version.next_start.max(now))
     }
 
     fn start_if_due(&mut self, state: State, context: &mut Context<Self>) -> State {
-        let due = self.next_start(&state).filter(|version| version.next_start <= Instant::now());
+        let due = self.next_version(&state).filter(|version| version.next_start <= Instant::now());
         let Some(version) = due else { return state };
         let needs_drain = state.run().is_some() && !self.assignment.may_overlap;
         let start = if needs_drain { None } else { Some(self.start(version, context)) };
@@ -338,7 +341,7 @@ impl InstanceActor {
     }
 
     fn set_retry_timer(&mut self, context: &mut Context<Self>) {
-        self.retry_timer = self.next_start(&self.state).map(|version| {
+        self.retry_timer = self.next_version(&self.state).map(|version| {
             let due = version.next_start;
             let actor = context.address();
             AbortOnDropHandle::new(tokio::spawn(async move {

@@ -120,10 +120,10 @@ impl Gate {
                 Err(Error { code: error.code, ..self.error(error.delivery, format!("failed: {error}")) })
             }
             Ok(outcome) => outcome,
+            Err(Crash::Stopped) => Err(self.error(Delivery::Lost, "was stopped during the call")),
             // Not repeated elsewhere: the same call would crash the other replicas too.
-            Err(crash) => {
-                Err(self
-                    .error(Delivery::Answered, format!("failed: {}", self.answers.scrub(&crash.to_string()))))
+            Err(Crash::Panic(cause)) => {
+                Err(self.error(Delivery::Answered, format!("failed: {}", self.answers.scrub(&cause))))
             }
         }
     }
@@ -151,7 +151,8 @@ impl Gate {
         // A nested call's result waits for no room: it goes to an addon, which may keep it for as long as it likes.
         let needs_room = !call.routing.is_nested();
         let pausable_name = (needs_room && self.runner.may_block()).then(|| call.name.clone());
-        let work = self.runner.addon().call(call);
+        let addon = self.runner.addon().map_err(|_| self.permits.restarting())?;
+        let work = addon.call(call);
         let mut outcome = match &pausable_name {
             Some(name) => self.paused.run(name, work).await,
             None => work.await,

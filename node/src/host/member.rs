@@ -100,7 +100,7 @@ impl Member {
         if let Some(blob) = &status.definitions
             && self.published.as_ref().is_none_or(|published| published.digest != blob.digest)
         {
-            self.published = Some(snapshot.date(id, &blob.digest));
+            self.published = Some(snapshot.stamp_definitions(id, &blob.digest));
         }
         self.status = status;
     }

@@ -88,9 +88,10 @@ impl Roster {
     }
 
     async fn stop_all(mut self, load_order: Vec<AddonId>) {
-        let unregistered: Vec<_> = self.members.keys().cloned().collect();
+        // Those that the load order lacks stop last.
+        let all: Vec<_> = self.members.keys().cloned().collect();
         let mut reports = Vec::new();
-        for id in unregistered.iter().chain(&load_order).rev() {
+        for id in all.iter().chain(&load_order).rev() {
             while let Some(member) = self.members.get_mut(id) {
                 member.stop();
                 self.reports.recv_many(&mut reports, MAX_REPORTS).await;
@@ -124,6 +125,8 @@ impl Roster {
         for (id, member) in &mut self.members {
             if !offered.contains(id) {
                 self.offer_order.push(id.clone());
+                // Its names are about to go, so no answer can reach a parked call.
+                member.instance.forget_parked_calls();
                 member.stop();
             }
         }

@@ -146,5 +146,6 @@ impl Drop for Run {
         self.gate.refuse_new_calls();
         self.gate.cancel_calls();
         self.gate.permits.parked.clear();
+        self.gate.runner.release();
     }
 }

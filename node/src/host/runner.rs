@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use actix::{Arbiter, ArbiterHandle};
+use arc_swap::ArcSwapOption;
 use hivemesh_addon_sdk::{Addon, AddonId, Error, Health, Host, Result, unwound};
 use hivemesh_registry::Blob;
 
@@ -22,6 +23,12 @@ impl AddonThread {
         workers::batch_thread(addon.to_string()).map(Self::Dedicated)
     }
 
+    fn stop(&self) {
+        if let Self::Dedicated(arbiter) = self {
+            arbiter.stop();
+        }
+    }
+
     fn handle(&self) -> ArbiterHandle {
         match self {
             Self::Worker(handle) => handle.clone(),
@@ -32,9 +39,7 @@ impl AddonThread {
 
 impl Drop for AddonThread {
     fn drop(&mut self) {
-        if let Self::Dedicated(arbiter) = self {
-            arbiter.stop();
-        }
+        self.stop();
     }
 }
 
@@ -43,13 +48,13 @@ impl Drop for AddonThread {
 pub enum Crash {
     #[error("{0}")]
     Panic(String),
-    #[error("its thread has stopped")]
-    ThreadStopped,
+    #[error("it has stopped")]
+    Stopped,
 }
 
 pub struct Runner {
-    /// `None` only while the runner is dropped.
-    addon: Option<Arc<dyn Addon>>,
+    /// `None` once it is released.
+    addon: ArcSwapOption<Box<dyn Addon>>,
     host: Host,
     handle: ArbiterHandle,
     thread: AddonThread,
@@ -62,19 +67,18 @@ impl Runner {
         let own_host = host.clone();
         let initialize = unwound(async move {
             let mut addon = build();
-            addon.initialize(own_host).await.map(|()| Arc::from(addon))
+            addon.initialize(own_host).await.map(|()| addon)
         });
-        let addon =
-            run_on(&handle, initialize).await.ok_or(Crash::ThreadStopped)?.map_err(Crash::Panic)??;
-        Ok(Self { addon: Some(addon), host, handle, thread })
+        let addon = run_on(&handle, initialize).await.ok_or(Crash::Stopped)?.map_err(Crash::Panic)??;
+        Ok(Self { addon: ArcSwapOption::from_pointee(addon), host, handle, thread })
     }
 
     pub fn may_block(&self) -> bool {
         matches!(self.thread, AddonThread::Dedicated(_))
     }
 
-    pub fn addon(&self) -> &Arc<dyn Addon> {
-        self.addon.as_ref().expect("a runner has its addon until it is dropped")
+    pub fn addon(&self) -> Result<Arc<Box<dyn Addon>>, Crash> {
+        self.addon.load_full().ok_or(Crash::Stopped)
     }
 
     /// Runs the addon's code on the current thread. A panic has the addon restarted.
@@ -87,7 +91,7 @@ impl Runner {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Crash> {
-        let outcome = run_on(&self.handle, unwound(work)).await.ok_or(Crash::ThreadStopped)?;
+        let outcome = run_on(&self.handle, unwound(work)).await.ok_or(Crash::Stopped)?;
         outcome.map_err(|cause| self.panicked(cause))
     }
 
@@ -98,26 +102,35 @@ impl Runner {
 
     /// The definitions, prepared for the registry on the addon's thread.
     pub async fn definitions(&self) -> Result<Arc<Blob>, Error> {
-        let addon = self.addon().clone();
+        let addon = self.addon()?;
         self.run_on_thread(async move { Ok(Arc::new(Blob::new(&addon.definitions().await?))) }).await?
     }
 
     pub async fn health(&self) -> Health {
-        let addon = self.addon().clone();
-        let outcome = self.run_on_thread(async move { addon.health().await }).await;
-        outcome.unwrap_or_else(|crash| Health::Down(crash.to_string()))
+        let check = async {
+            let addon = self.addon()?;
+            self.run_on_thread(async move { addon.health().await }).await
+        };
+        check.await.unwrap_or_else(|crash| Health::Down(crash.to_string()))
     }
 
     pub async fn shutdown(&self) {
-        let addon = self.addon().clone();
-        self.run_on_thread(async move { addon.shutdown().await }).await.ok();
+        if let Ok(addon) = self.addon() {
+            self.run_on_thread(async move { addon.shutdown().await }).await.ok();
+        }
+    }
+
+    /// Drops the addon on its thread, because its destructor is its own code too, and stops a dedicated thread.
+    pub fn release(&self) {
+        if let Some(addon) = self.addon.swap(None) {
+            self.handle.spawn_fn(move || drop(addon));
+            self.thread.stop();
+        }
     }
 }
 
 impl Drop for Runner {
-    /// The addon's destructor is its own code too.
     fn drop(&mut self) {
-        let addon = self.addon.take();
-        self.handle.spawn_fn(move || drop(addon));
+        self.release();
     }
 }

@@ -41,9 +41,9 @@ impl Planner {
         };
         let mut load_has_changed = false;
         for addon in &changed {
-            load_has_changed |= self.capped.contains(addon);
+            let was_capped = self.capped.contains(addon);
             self.index_instances(snapshot, addon);
-            load_has_changed |= self.capped.contains(addon);
+            load_has_changed |= was_capped || self.capped.contains(addon);
         }
         let affected = if changed.iter().any(|addon| self.graph.is_outdated_by(snapshot, addon)) {
             self.update_order(snapshot, &changed);
@@ -97,9 +97,9 @@ impl Planner {
         let mut places = affected.clone();
         let has_capped =
             load_has_changed || affected.iter().any(|&place| self.capped.contains(&order[place]));
-        let capped = self.capped.iter().filter(|_| has_capped);
-        places.extend(capped.clone().filter_map(|addon| self.graph.place(addon)));
-        let mut placement = Placement::new(snapshot, capped);
+        let capped: Vec<_> = if has_capped { self.capped.iter().collect() } else { Vec::new() };
+        places.extend(capped.iter().filter_map(|addon| self.graph.place(addon)));
+        let mut placement = Placement::new(snapshot, capped.into_iter());
         for place in places {
             self.plan.set_grant(&order[place], placement.grant(&order[place]));
         }

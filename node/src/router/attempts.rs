@@ -79,7 +79,7 @@ impl Attempts {
         loop {
             let next = {
                 let view = cluster.peek();
-                if !target.holds_in(&view, call) {
+                if !target.is_current_in(&view, call) {
                     return None;
                 }
                 self.next(&view, target, call)

@@ -48,7 +48,7 @@ impl Gateway for NestedCalls {
         let mut attempts = Attempts::default();
         let routed = loop {
             let resolution = self.resolve(&self.router.cluster.peek(), &reach, &call);
-            let target = match resolution.after(earlier.as_ref()) {
+            let target = match resolution.for_round_after(earlier.as_ref()) {
                 Resolution::Route(target) => target,
                 Resolution::Answer(outcome) => return outcome,
             };

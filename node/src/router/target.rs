@@ -133,7 +133,7 @@ impl Target {
         Self { addon, among, repeatable: false, arguments: None, view: view.serial, entry: None }
     }
 
-    pub(super) fn holds_in(&self, view: &View, call: &Call) -> bool {
+    pub(super) fn is_current_in(&self, view: &View, call: &Call) -> bool {
         if view.serial == self.view {
             return true;
         }
@@ -153,7 +153,7 @@ impl Target {
 
 impl Resolution {
     /// For the round of a call that follows `earlier`, if there has been one.
-    pub fn after(self, earlier: Option<&Continuation>) -> Self {
+    pub fn for_round_after(self, earlier: Option<&Continuation>) -> Self {
         match (self, earlier) {
             (Self::Route(target), Some(earlier)) if target.addon != earlier.addon => Self::Answer(Err(
                 Error::invalid_params("The name has changed owner since the last round: call it afresh"),

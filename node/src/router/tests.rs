@@ -78,7 +78,8 @@ async fn route_after(
     let mut call = Call::new(Method::CallTool, tool);
     let view = cluster.view();
     let entry = view.catalog.table(List::Tools).get(tool).unwrap();
-    let Resolution::Route(target) = resolve(&view, entry, entry, &call, &|_| true).after(earlier.as_ref())
+    let Resolution::Route(target) =
+        resolve(&view, entry, entry, &call, &|_| true).for_round_after(earlier.as_ref())
     else {
         panic!("the call has no target");
     };

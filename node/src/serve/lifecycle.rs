@@ -73,7 +73,7 @@ impl Node {
             self.host.clone(),
             self.host_settings(),
             inventory,
-            registry.snapshots(),
+            self.router.cluster.snapshots(),
             presence.clone(),
         );
         let control_plane = self.control_plane(registry.clone()).await?;
@@ -107,7 +107,7 @@ impl Node {
             self.drain_clients().await;
             timeout(EXIT_GRACE, OptionFuture::from(stdio.clone())).await.ok();
             let view = self.router.cluster.view();
-            if view.fronts().next().is_none() {
+            if view.fronts().all(|front| view.snapshot.nodes[&front.name].draining) {
                 self.host.forget_parked_calls();
             }
             view.plan.order.to_vec()

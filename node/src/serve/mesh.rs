@@ -17,6 +17,7 @@ use hivemesh_proto::{
 use hivemesh_registry::{NodeName, Stamp};
 use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::service::{Routes, interceptor::InterceptedService};
 use tonic::{Request, Response, Status};
 use tower::util::MapResponse;
@@ -87,7 +88,8 @@ impl Peer for MeshPort {
         let holder = addon.parse().map_or(memory::Holder::Front, memory::Holder::Addon);
         let run = |mut call: Call| async move {
             call.routing.position = position;
-            host.call(&addon, call).await
+            // In a task, so that the call goes on and ends even if the front stops reading.
+            AbortOnDropHandle::new(tokio::spawn(async move { host.call(&addon, call).await })).await?
         };
         let mut response = respond(call.unwrap_or_default(), run)?;
         response.extensions_mut().insert(self.front.result_budget.account(holder));
