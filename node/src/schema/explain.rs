@@ -56,6 +56,7 @@ impl Explainer<'_> {
         }
         findings.merge(&self.alternatives(&rule.any_of, node, usize::MAX));
         findings.merge(&self.alternatives(&rule.one_of, node, 1));
+        self.branch(rule, node, &mut findings);
         self.recursion -= 1;
         findings
     }
@@ -103,6 +104,20 @@ impl Explainer<'_> {
             if !found.is_empty() {
                 findings.add_inside(Step::Index(index), self.keep(found));
             }
+        }
+    }
+
+    /// Applies `then` or `else`.
+    fn branch(&mut self, rule: &Rule, node: Node<'_>, findings: &mut Findings) {
+        let Some(condition) = rule.condition else { return };
+        let unmet = self.visit(condition, node);
+        // A repair may change which branch applies, so that is left to the next round.
+        if unmet.has_repairs() && findings.has_repairs() {
+            return;
+        }
+        let branch = if unmet.is_empty() { rule.then } else { rule.otherwise };
+        if let Some(branch) = branch {
+            findings.merge(&self.visit(branch, node));
         }
     }
 

@@ -42,6 +42,10 @@ pub struct Rule {
     pub all_of: Vec<RuleId>,
     pub any_of: Vec<RuleId>,
     pub one_of: Vec<RuleId>,
+    /// Of `if`.
+    pub condition: Option<RuleId>,
+    pub then: Option<RuleId>,
+    pub otherwise: Option<RuleId>,
     pub properties: HashMap<String, RuleId>,
     pub pattern_properties: Vec<(Pattern, RuleId)>,
     pub other_properties: Option<RuleId>,
@@ -138,6 +142,7 @@ impl<'a> Builder<'a> {
         let choices = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"));
         let assertions =
             ASSERTIONS.iter().filter_map(|&key| Some((key.to_owned(), schema.get(key)?.clone())));
+        let has_conditions = !matches!(self.draft, Draft::Draft4 | Draft::Draft6);
         Rule {
             allows_nothing: *schema == false,
             types: texts(&schema["type"]),
@@ -147,6 +152,9 @@ impl<'a> Builder<'a> {
             all_of: self.ids(&schema["allOf"]),
             any_of: self.ids(&schema["anyOf"]),
             one_of: self.ids(&schema["oneOf"]),
+            condition: if has_conditions { self.optional_id(&schema["if"]) } else { None },
+            then: self.optional_id(&schema["then"]),
+            otherwise: self.optional_id(&schema["else"]),
             properties: properties.map(|(name, property)| (name.clone(), self.id(property))).collect(),
             pattern_properties: patterns
                 .filter_map(|(pattern, property)| {

@@ -110,6 +110,20 @@ fn a_string_is_converted_only_if_it_plainly_spells_what_is_wanted() {
 }
 
 #[test]
+fn the_branch_that_a_condition_selects_converts_and_names_the_place() {
+    let schema = json!({
+        "properties": {"k": {"type": "integer"}},
+        "if": {"properties": {"k": {"const": 1}}},
+        "then": {"properties": {"v": {"type": "integer"}}},
+        "else": {"properties": {"v": {"type": "boolean"}, "w": {"type": "integer"}}},
+    });
+    assert_eq!(check(&schema, r#"{"k":1,"v":"1"}"#).unwrap(), r#"{"k":1,"v":1}"#);
+    assert_eq!(check(&schema, r#"{"k":2,"v":"true"}"#).unwrap(), r#"{"k":2,"v":true}"#);
+    assert_eq!(check(&schema, r#"{"k":"1","v":"1","w":"1"}"#).unwrap(), r#"{"k":1,"v":1,"w":"1"}"#);
+    assert_eq!(check(&schema, r#"{"k":1,"v":"x"}"#).unwrap_err(), r#"`v` is not of type "integer""#);
+}
+
+#[test]
 fn a_repeated_key_is_refused_at_any_depth_and_in_any_spelling() {
     for text in [r#"{"k":1,"k":1}"#, r#"{"a":[{"k":"x:y","\u006b":2}]}"#, r#"{"k":1e999,"k":1}"#] {
         assert_eq!(check(&json!({}), text).unwrap_err(), r#"the key "k" is given twice"#);
