@@ -11,6 +11,7 @@ use base64::prelude::*;
 use hivemesh_addon_sdk::Value;
 
 use super::classify::{Role, secrets_in, secrets_inside};
+use super::passwords;
 
 pub fn secrets(manifest: &Manifest) -> Vec<String> {
     let mut found = Found::default();
@@ -60,6 +61,9 @@ impl Found {
             Value::String(text) => self.value(text, Role::named(name)),
             Value::Array(items) => items.iter().for_each(|item| self.config(name, item)),
             Value::Object(members) => members.iter().for_each(|(name, member)| self.config(name, member)),
+            Value::Number(number) if Role::named(name) == Role::Credential => {
+                self.secrets.push(number.to_string())
+            }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
@@ -83,6 +87,7 @@ impl Found {
         if name.contains([' ', '=']) {
             self.secrets.extend(secrets_inside(&name, Role::Other));
         }
+        self.secrets.extend(passwords::in_arguments(&program.args));
         let mut option = "";
         for argument in &program.args {
             let (name, value) = match (argument.starts_with('-'), argument.split_once('=')) {

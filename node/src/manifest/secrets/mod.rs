@@ -1,8 +1,11 @@
 //! Removes an addon's secrets from what callers and operators are shown, and from what is stored.
 
 mod classify;
+mod escapes;
 mod manifest;
+mod matcher;
 mod panics;
+mod passwords;
 #[cfg(test)]
 mod tests;
 
@@ -11,18 +14,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::manifest::Manifest;
-use base64::prelude::*;
 use hivemesh_addon_sdk::{Error, Event, Json, Object, Reply, Result, code};
 use parking_lot::RwLock;
 
+use self::matcher::{MIN_LENGTH, Pattern};
 use crate::json_scan::{self, Token};
 
 const HIDDEN: &str = "[hidden]";
-/// Shorter values are ports, flags and words that would turn every message into blanks.
-const MIN_LENGTH: usize = 6;
 const MAX_LINE_CHARS: usize = 2000;
 /// An access token that has been replaced this often has long expired.
-const MAX_LEARNED: usize = 64;
+const MAX_LEARNED: usize = 16;
 
 /// Clones share what they learn.
 #[derive(Clone, Default)]
@@ -30,20 +31,21 @@ pub struct Secrets(Arc<RwLock<Known>>);
 
 #[derive(Default)]
 struct Known {
-    from_manifest: Vec<String>,
-    learned: Vec<String>,
+    from_manifest: Vec<Pattern>,
+    /// The patterns of each secret, oldest first.
+    learned: Vec<Vec<Pattern>>,
 }
 
 impl Secrets {
     pub fn of(manifest: &Manifest) -> Self {
-        let from_manifest = spellings(manifest::secrets(manifest));
+        let from_manifest = matcher::patterns(&manifest::secrets(manifest));
         Self(Arc::new(RwLock::new(Known { from_manifest, learned: Vec::new() })))
     }
 
     /// Adds a secret that the node has obtained for the addon, such as an access token.
     pub fn learn(&self, secret: &str) {
         let learned = &mut self.0.write().learned;
-        learned.extend(spellings(vec![secret.to_owned()]));
+        learned.push(matcher::patterns(&[secret.to_owned()]));
         learned.drain(..learned.len().saturating_sub(MAX_LEARNED));
     }
 
@@ -53,23 +55,19 @@ impl Secrets {
     }
 
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let known = self.0.read();
-        let mut found: Vec<Range<usize>> = Vec::new();
-        for secret in known.from_manifest.iter().chain(&known.learned) {
-            found.extend(memchr::memmem::find_iter(text.as_bytes(), secret).map(|at| at..at + secret.len()));
+        if text.len() < MIN_LENGTH || self.is_empty() {
+            return text.into();
         }
+        let known = self.0.read();
+        let found = matcher::find(known.from_manifest.iter().chain(known.learned.iter().flatten()), text);
         if found.is_empty() {
             return text.into();
         }
-        found.sort_by_key(|range| range.start);
         let mut shown = String::new();
         let mut end = 0;
         for range in found {
-            // Secrets that overlap are hidden as one.
-            if range.start >= end {
-                shown.extend([&text[end..range.start], HIDDEN]);
-            }
-            end = end.max(range.end);
+            shown.extend([&text[end..range.start], HIDDEN]);
+            end = range.end;
         }
         (shown + &text[end..]).into()
     }
@@ -97,9 +95,10 @@ impl Secrets {
 
     pub fn hide_in_event(&self, event: &mut Event) {
         match event {
-            Event::Progress(params) | Event::Log(params) => {
-                *params = self.hide_in_members(params, &["level"])
+            Event::Progress(params) => {
+                *params = self.hide_in_members(params, &["progressToken", "progress", "total"])
             }
+            Event::Log(params) => *params = self.hide_in_members(params, &["level"]),
             Event::ResourceUpdated(_) => {}
         }
     }
@@ -122,7 +121,7 @@ impl Secrets {
         *result = self.hide_in_members(result, &["content", "resultType"]);
         let Some(content) = result.get("content") else { return };
         let hide_in_block = |block: &Json| match block.object() {
-            Some(block) => self.hide_in_members(&block, &["type", "mimeType"]).into(),
+            Some(block) => self.hide_in_block(&block).into(),
             None => self.hide_in_json(block),
         };
         let hidden = match content.array() {
@@ -130,6 +129,20 @@ impl Secrets {
             None => self.hide_in_json(content),
         };
         result.set("content", hidden);
+    }
+
+    /// Binary content stays whole: a match in its base64 is chance, and hiding that would corrupt it.
+    fn hide_in_block(&self, block: &Object) -> Object {
+        let kind = block.get("type").and_then(Json::string);
+        match (kind.as_deref(), block.get("resource").and_then(Json::object)) {
+            (Some("image" | "audio"), _) => self.hide_in_members(block, &["type", "mimeType", "data"]),
+            (Some("resource"), Some(resource)) => {
+                let mut block = self.hide_in_members(block, &["type", "resource"]);
+                block.set("resource", Json::from(self.hide_in_members(&resource, &["mimeType", "blob"])));
+                block
+            }
+            _ => self.hide_in_members(block, &["type", "mimeType", "size"]),
+        }
     }
 
     fn hide_in_members(&self, object: &Object, except: &[&str]) -> Object {
@@ -140,7 +153,7 @@ impl Secrets {
         members.collect()
     }
 
-    /// Strings with no secret stay as they were written.
+    /// Values with no secret stay as they were written. A number that has one becomes a string.
     fn hide_in_json(&self, value: &Json) -> Json {
         if self.is_empty() {
             return value.clone();
@@ -149,10 +162,13 @@ impl Secrets {
         let text = text.as_bytes();
         let mut shown = Vec::new();
         let mut end = 0;
-        for token in json_scan::tokens(text) {
-            let Token::String(range) = token else { continue };
-            let string: String = serde_json::from_slice(&text[range.clone()]).unwrap_or_default();
-            if let Cow::Owned(hidden) = self.hide(&string) {
+        for range in strings_and_numbers(text) {
+            let written = &text[range.clone()];
+            let content: Cow<str> = match written[0] {
+                b'"' => Cow::Owned(serde_json::from_slice(written).unwrap_or_default()),
+                _ => String::from_utf8_lossy(written),
+            };
+            if let Cow::Owned(hidden) = self.hide(&content) {
                 shown.extend_from_slice(&text[end..range.start]);
                 shown.extend_from_slice(Json::of(&hidden).as_bytes());
                 end = range.end;
@@ -162,28 +178,30 @@ impl Secrets {
             return value.clone();
         }
         shown.extend_from_slice(&text[end..]);
-        Json::from_text(shown).expect("replacing whole strings keeps JSON valid")
+        Json::from_text(shown).expect("replacing whole values keeps JSON valid")
     }
 }
 
-/// Each secret as it is, and as a message would quote it from a URL, a form, JSON or a `Basic` header.
-fn spellings(secrets: Vec<String>) -> Vec<String> {
-    let mut all = Vec::new();
-    // Output is hidden a line at a time, and a key file has many.
-    for secret in secrets.iter().flat_map(|secret| secret.lines()).map(str::trim) {
-        let quoted = Json::of(secret).to_string();
-        all.extend([
-            secret.to_owned(),
-            crate::net::percent_encoded(secret),
-            form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
-            quoted[1..quoted.len() - 1].to_owned(),
-        ]);
-        if secret.contains(':') {
-            all.push(BASE64_STANDARD.encode(secret));
+/// Where a JSON text has keys, strings and numbers.
+fn strings_and_numbers(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let is_in_number =
+        |token: &Token| matches!(token, Token::Byte(b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E'));
+    let mut tokens = json_scan::tokens(text).peekable();
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let start = at;
+            at += 1;
+            match tokens.next()? {
+                Token::String(range) => at = range.end,
+                Token::Byte(b'0'..=b'9' | b'-') => {
+                    while tokens.next_if(is_in_number).is_some() {
+                        at += 1;
+                    }
+                }
+                Token::Byte(_) => continue,
+            }
+            return Some(start..at);
         }
-    }
-    all.retain(|spelling| spelling.len() >= MIN_LENGTH);
-    all.sort();
-    all.dedup();
-    all
+    })
 }

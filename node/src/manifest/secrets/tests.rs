@@ -1,6 +1,8 @@
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::manifest::Document;
+use base64::prelude::*;
 use hivemesh_addon_sdk::json;
 
 use super::*;
@@ -94,4 +96,112 @@ fn a_secret_is_found_however_json_escapes_it() {
 fn a_text_that_is_cut_says_so() {
     let scrubbed = Secrets::default().scrub(&"a\t".repeat(MAX_LINE_CHARS));
     assert!(scrubbed.ends_with("a\t…"));
+}
+
+fn with_password(password: &str) -> Secrets {
+    secrets(&format!("command = ['x']\nenv.PASSWORD = {}", json!(password)))
+}
+
+#[test]
+fn a_secret_is_found_however_each_character_is_escaped() {
+    for (password, quoted) in [
+        ("Abcd/efgh+99==", "Abcd/efgh%2B99%3D%3D"),
+        ("Abcd/efgh+99==", "Abcd%2fefgh%2b99%3d%3d"),
+        ("Abcd/efgh+99==", "Abcd%252Fefgh%252B99%253D%253D"),
+        ("Abcd/efgh+99==", r"Abcd\/efgh+99=="),
+        ("Abcd/efgh+99==", r"Abcd/efgh\u002B99=="),
+        ("Abcd efgh+99!", "Abcd+efgh%2B99%21"),
+        ("Ab&cd<ef>99", r"Ab\u0026cd\u003cef\u003e99"),
+        ("Ab&cd<ef>99", "Ab&amp;cd&#60;ef&#x3E;99"),
+        ("äpass🎉", r"\u00e4pass\ud83c\uDF89"),
+        ("äpass🎉", "%C3%A4pass%f0%9f%8e%89"),
+        (r#"Abcd"efgh\99"#, r#"Abcd\\\"efgh\\\\99"#),
+        (r"Ab%41/c\nd", r"Ab%41\/c\\nd"),
+    ] {
+        let text = format!(r"é%20\u00e9 {quoted} é\n{quoted}");
+        assert_eq!(with_password(password).hide(&text), r"é%20\u00e9 [hidden] é\n[hidden]", "{quoted}");
+    }
+}
+
+#[test]
+fn basic_credentials_are_found_encoded_and_decoded() {
+    for user in ["al", "bob", "anna"] {
+        let encoded = BASE64_STANDARD.encode(format!("{user}:Wonder1and!"));
+        assert_eq!(with_password("Wonder1and!").hide(&format!("Basic {encoded}.")), "Basic [hidden].");
+        let header = secrets(&format!("command = ['x']\nenv.H = 'Authorization: Basic {encoded}'"));
+        assert_eq!(header.hide(&format!("{user}:Wonder1and! Wonder1and!")), "[hidden] [hidden]");
+    }
+}
+
+#[test]
+fn a_secret_that_is_quoted_as_a_number_becomes_a_string() {
+    let data = Json::from_text(r#"{"a":[true,12345678,-1.5e3],"b":9912345678,"c":12345678}"#).unwrap();
+    let hidden = with_password("12345678").hide_in_json(&data).to_string();
+    assert_eq!(hidden, r#"{"a":[true,"[hidden]",-1.5e3],"b":9912345678,"c":"[hidden]"}"#);
+}
+
+#[test]
+fn a_password_is_known_by_its_name_or_its_place() {
+    for (value, secret) in [
+        ("PASSWORD=@dmin/pass123", "@dmin/pass123"),
+        ("host=db password='Sp ace9 Pw' dbname=app", "Sp ace9 Pw"),
+        (r"host=db password = 'it\'s a b'", "it's a b"),
+        ("Server=db;Pwd={Se;cr}}et99x};Uid=sa", "Se;cr}et99x"),
+        ("Server=db;Password=a b(c)d;Uid=sa", "a b(c)d"),
+        ("scott/T1gerPw99@db:1521/orcl", "T1gerPw99"),
+        ("jdbc:oracle:thin:scott/tigers@db", "tigers"),
+        ("-pS3cretPw9", "S3cretPw9"),
+        ("-pswordfish", "-pswordfish"),
+        ("mysql -pswordfish shop", "swordfish"),
+        ("curl -u 'alice:Wonder land' host", "Wonder land"),
+        ("--user=alice:swordfish", "swordfish"),
+        ("https://example.com/cb#access_token=XXyyZZ12345", "XXyyZZ12345"),
+        ("open https://example.com/cb#access_token=swordfish", "swordfish"),
+    ] {
+        let secrets = secrets(&format!("command = ['x', {}]", json!(value)));
+        assert_eq!(secrets.hide(&format!("<{secret}>")), "<[hidden]>", "{value}");
+    }
+    assert_eq!(with_password("@dmin/pass123").hide("@dmin/pass123"), "[hidden]");
+    assert_eq!(secrets("command = ['x', '-u', 'alice:Wonder1and!']").hide("Wonder1and!"), "[hidden]");
+}
+
+#[test]
+fn a_short_word_or_number_is_hidden_only_where_it_stands_alone() {
+    let word = with_password("martin");
+    assert_eq!(word.hide(r"smarting a_martin \nmartin"), r"smarting a_[hidden] \n[hidden]");
+    assert_eq!(word.hide("\x1b[1;31mmartin"), "\x1b[1;31m[hidden]");
+    assert_eq!(with_password("100000").hide("11000005 pin%20100000"), "11000005 pin%20[hidden]");
+}
+
+#[test]
+fn settings_stay() {
+    let secrets = secrets(
+        "command = ['x', 'gpt-4o-mini', 'https://example.com/v1beta1/graphql', '--model', 'llama-3.1-70b-instruct']\n\
+         env = { GIT_AUTHOR_NAME = 'martin', ACCEPT = 'application/json', TOKEN_TYPE = 'Bearer', AUTH_MODE = 'browser' }",
+    );
+    let text = "martin gpt-4o-mini v1beta1 llama-3.1-70b-instruct application/json Bearer browser";
+    assert_eq!(secrets.hide(text), text);
+}
+
+#[test]
+fn binary_content_of_a_failed_result_stays_whole() {
+    let result = |said: &str| {
+        let image = json!({"type": "image", "data": "iVBORw0KGgo1AAAAAA1NSUhE", "note": said});
+        let resource = json!({"type": "resource", "resource": {"blob": "1AAAAAA1", "uri": said}});
+        Ok(Reply::result(json!({"content": [image, resource], "isError": true})))
+    };
+    let mut outcome = result("AAAAAA");
+    with_password("AAAAAA").hide_in_outcome(&mut outcome);
+    assert_eq!(outcome, result("[hidden]"));
+}
+
+#[test]
+fn a_long_text_of_near_matches_takes_linear_time() {
+    let secrets = with_password("aaaaaa");
+    for unit in ["a", "\\", "&", "%25", "YWFhYWFh"] {
+        let text = unit.repeat((1 << 20) / unit.len());
+        let started = Instant::now();
+        secrets.hide(&text);
+        assert!(started.elapsed() < Duration::from_secs(20), "{unit}");
+    }
 }
