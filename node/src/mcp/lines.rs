@@ -5,12 +5,14 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use hivemesh_addon_sdk::Json;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
 use tokio_util::codec::{Decoder, FramedRead};
 
+use super::multiline::{Joiner, MAX_PAUSE};
 use crate::memory::Intake;
 
 /// How much of each end of an overlong line is kept.
-const END: usize = 256;
+pub(super) const KEPT_END: usize = 256;
 const READ_BUFFER: usize = 64 << 10;
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
@@ -28,11 +30,19 @@ pub struct Lines {
     searched: usize,
     /// The start of the overlong line that is being skipped.
     skipping: Option<Bytes>,
+    splits_at_cr: bool,
+    /// The last line ended at a CR, so an LF that comes next is part of that line end.
+    is_after_cr: bool,
 }
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { limit, searched: 0, skipping: None }
+        Self { limit, searched: 0, skipping: None, splits_at_cr: false, is_after_cr: false }
+    }
+
+    /// Also splits at a bare CR, as an event stream requires.
+    pub fn splitting_at_cr(limit: usize) -> Self {
+        Self { splits_at_cr: true, ..Self::new(limit) }
     }
 
     pub fn read<R: AsyncRead>(reader: R, limit: usize) -> FramedRead<R, Self> {
@@ -46,9 +56,9 @@ impl Lines {
         match self
             .skipping
             .take()
-            .or_else(|| (line.len() > self.limit).then(|| line.slice(..END.min(line.len()))))
+            .or_else(|| (line.len() > self.limit).then(|| line.slice(..KEPT_END.min(line.len()))))
         {
-            Some(head) => Line::TooLong { head, tail: line.slice(line.len().saturating_sub(END)..) },
+            Some(head) => Line::TooLong { head, tail: line.slice(line.len().saturating_sub(KEPT_END)..) },
             None => Line::Whole(line.slice(if line.starts_with(BOM) { BOM.len() } else { 0 }..)),
         }
     }
@@ -59,12 +69,25 @@ impl Decoder for Lines {
     type Error = io::Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
-        if let Some(at) = memchr::memchr(b'\n', &buffer[self.searched..]) {
+        if self.is_after_cr && !buffer.is_empty() {
+            self.is_after_cr = false;
+            if buffer[0] == b'\n' {
+                buffer.advance(1);
+            }
+        }
+        let unsearched = &buffer[self.searched..];
+        let line_end = if self.splits_at_cr {
+            memchr::memchr2(b'\n', b'\r', unsearched)
+        } else {
+            memchr::memchr(b'\n', unsearched)
+        };
+        if let Some(at) = line_end {
+            self.is_after_cr = unsearched[at] == b'\r';
             return Ok(Some(self.finish(buffer.split_to(self.searched + at + 1).freeze())));
         }
-        if buffer.len() > self.limit.max(END) + 1 || self.skipping.is_some() {
-            self.skipping.get_or_insert_with(|| Bytes::copy_from_slice(&buffer[..END]));
-            buffer.advance(buffer.len().saturating_sub(END + 1));
+        if buffer.len() > self.limit.max(KEPT_END) + 1 || self.skipping.is_some() {
+            self.skipping.get_or_insert_with(|| Bytes::copy_from_slice(&buffer[..KEPT_END]));
+            buffer.advance(buffer.len().saturating_sub(KEPT_END + 1));
         }
         self.searched = buffer.len();
         // The buffer's spare room is the size of the next read.
@@ -80,31 +103,54 @@ impl Decoder for Lines {
     }
 }
 
-/// Reads a server's lines. It reads on in a long one only once there is room for it.
+/// Reads a server's lines, with those of pretty-printed JSON joined. It reads on in a long message only once there
+/// is room for it.
 pub struct LineReader<R> {
     reader: R,
     lines: Lines,
+    joiner: Joiner,
     buffer: BytesMut,
     intake: Intake,
 }
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(reader: R, intake: Intake) -> Self {
-        Self { reader, lines: Lines::new(intake.max_message()), buffer: BytesMut::new(), intake }
+        let limit = intake.max_message();
+        Self { reader, lines: Lines::new(limit), joiner: Joiner::new(limit), buffer: BytesMut::new(), intake }
     }
 
     /// `None` when the input has ended or broken.
     pub async fn next(&mut self) -> Option<Line> {
-        self.intake.finish(&mut self.buffer);
+        if self.joiner.buffered() <= READ_BUFFER {
+            self.intake.finish(&mut self.buffer);
+        }
         loop {
-            if let Some(line) = self.lines.decode(&mut self.buffer).ok()? {
+            if let Some(line) = self.joiner.pop() {
                 return Some(line);
             }
-            self.intake.wait_for_room(self.buffer.len(), self.lines.limit).await;
-            if self.reader.read_buf(&mut self.buffer).await.ok()? == 0 {
-                return self.lines.decode_eof(&mut self.buffer).ok()?;
+            if let Some(line) = self.lines.decode(&mut self.buffer).ok()? {
+                self.joiner.push(line);
+                continue;
+            }
+            self.intake.wait_for_room(self.buffer.len() + self.joiner.buffered(), self.lines.limit).await;
+            let read = self.reader.read_buf(&mut self.buffer);
+            let outcome =
+                if self.joiner.is_joining() { timeout(MAX_PAUSE, read).await } else { Ok(read.await) };
+            match outcome {
+                Ok(Ok(0)) => return self.next_at_end(),
+                Ok(Ok(_)) => {}
+                Ok(Err(_)) => return None,
+                Err(_elapsed) => self.joiner.flush(),
             }
         }
+    }
+
+    fn next_at_end(&mut self) -> Option<Line> {
+        if let Some(line) = self.lines.decode_eof(&mut self.buffer).ok()? {
+            self.joiner.push(line);
+        }
+        self.joiner.flush();
+        self.joiner.pop()
     }
 }
 
@@ -153,7 +199,7 @@ mod tests {
         for chunk in text.chunks(chunk) {
             buffer.extend_from_slice(chunk);
             lines.extend(std::iter::from_fn(|| codec.decode(&mut buffer).unwrap()));
-            assert!(buffer.len() <= limit.max(END) + 1);
+            assert!(buffer.len() <= limit.max(KEPT_END) + 1);
         }
         lines.extend(codec.decode_eof(&mut buffer).unwrap());
         lines
@@ -177,7 +223,7 @@ mod tests {
         ) {
             let expected = lines.iter().map(|line| match line.len() {
                 ..=300 => Line::Whole(line.clone().into()),
-                length => Line::TooLong { head: line[..END].to_owned().into(), tail: line[length - END..].to_owned().into() },
+                length => Line::TooLong { head: line[..KEPT_END].to_owned().into(), tail: line[length - KEPT_END..].to_owned().into() },
             });
             prop_assert_eq!(split(lines.join(&end).as_bytes(), chunk, 300), expected.collect::<Vec<_>>());
         }

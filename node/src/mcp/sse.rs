@@ -42,7 +42,7 @@ pub struct Events {
 
 impl Events {
     pub fn new(limit: usize) -> Self {
-        let lines = Lines::new(limit.saturating_add("data: ".len()));
+        let lines = Lines::splitting_at_cr(limit.saturating_add("data: ".len()));
         Self {
             lines,
             limit,
@@ -190,11 +190,17 @@ mod tests {
         );
     }
 
+    #[test]
+    fn an_event_with_bare_cr_line_ends_is_read_with_no_wait_for_another_byte() {
+        let event = Event { name: Bytes::new(), data: Line::Whole("{}".into()) };
+        assert_eq!(read(b"data: {}\r\r", 100, &mut Events::new(100)), [event]);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(64))]
 
         #[test]
-        fn comments_empty_events_and_split_data_are_read_as_the_standard_says(chunk in 1..40usize, end in "\r?\n") {
+        fn comments_empty_events_and_split_data_are_read_as_the_standard_says(chunk in 1..40usize, end in "\r|\n|\r\n") {
             let text = "\u{feff}: hello\n\nid: 4\nretry: 50\ndata:\n\nevent: message\ndata:{\ndata: }\n\nevent: endpoint\ndata: /a\n\ndata: cut";
             let mut events = Events::new(100);
             let event = |name: &'static str, data: &'static str| Event { name: name.into(), data: Line::Whole(data.into()) };

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use bytes::Bytes;
 use hivemesh_addon_sdk::{Call, Error, Event, Json, Level, Object, Value, code};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use super::error::RequestError;
 use super::pending::{Audience, Inbound, Pending, Question, Request};
-use super::received::Received;
+use super::received::{Parts, Problem, Received};
 use crate::backend::Context;
 use crate::mcp::lines::Line;
 use crate::mcp::{self, Message, meta};
@@ -151,23 +152,31 @@ impl Inbox {
         match line {
             Line::TooLong { head, tail } => {
                 let limit = self.context.node.limits.max_message;
-                let problem = format!("is over the limit of {limit} bytes (--max-message)");
-                self.receive(Received::broken(&head, &tail, problem), origin).await;
+                self.receive(Received::broken(&head, &tail, Problem::TooLong { limit }), origin).await;
             }
             Line::Whole(text) => match Message::batch(&text) {
-                None => self.receive(Received::read(text), origin).await,
+                None => self.receive_parts(text, origin).await,
                 Some(batch) => {
                     for text in batch {
-                        self.receive(Received::read(text), origin).await;
+                        self.receive_parts(text, origin).await;
                     }
                 }
             },
         }
     }
 
+    async fn receive_parts(&self, text: Bytes, origin: Option<u64>) {
+        for received in Parts::of(text) {
+            self.receive(received, origin).await;
+            // A line may have very many parts, and calls share this thread.
+            tokio::task::consume_budget().await;
+        }
+    }
+
     async fn receive(&self, received: Received, origin: Option<u64>) {
-        let log_dropped =
-            |problem| self.context.output.add(format!("a message is dropped: it {problem}").as_bytes());
+        let log_dropped = |problem: Problem| {
+            self.context.output.add(format!("a message is dropped: it {problem}").as_bytes())
+        };
         match received {
             Received::Message(Message::Response { id, outcome }) => self.on_response(id, outcome, origin),
             Received::ResponseAfterText { id, outcome } => {
@@ -195,9 +204,7 @@ impl Inbox {
                 }
             }
             Received::BrokenAnswer { id, problem } => match id.as_ref().and_then(number).or(origin) {
-                Some(id) => {
-                    self.respond(id, Err(RequestError::answered(format!("the server's answer {problem}"))))
-                }
+                Some(id) => self.respond(id, Err(RequestError::answered(problem.for_caller()))),
                 None => log_dropped(problem),
             },
             Received::BrokenMessage { problem } => log_dropped(problem),
