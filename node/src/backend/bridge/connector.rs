@@ -14,6 +14,8 @@ use super::error::RequestError;
 use super::event_source::EventSource;
 use super::inbox::Inbox;
 use super::link::{Link, Transport};
+#[cfg(test)]
+use super::scripted::ScriptedServer;
 use super::stdio::Stdio;
 use super::streamable::Streamable;
 use crate::backend::Context;
@@ -33,6 +35,8 @@ pub struct Connector {
 enum Endpoint {
     Stdio(Program),
     Http(Box<Connection>),
+    #[cfg(test)]
+    Scripted(Arc<ScriptedServer>),
 }
 
 /// How a server is spoken to.
@@ -68,8 +72,19 @@ impl Connector {
         Ok(Self { settings, limits, context, endpoint, detected: OnceLock::new() })
     }
 
+    /// Connects to `server` in place of the one in `settings`, and treats it as that kind of server.
+    #[cfg(test)]
+    pub fn scripted(
+        settings: manifest::Bridge,
+        limits: manifest::Limits,
+        context: Context,
+        server: Arc<ScriptedServer>,
+    ) -> Self {
+        Self { settings, limits, context, endpoint: Endpoint::Scripted(server), detected: OnceLock::new() }
+    }
+
     pub fn is_stdio(&self) -> bool {
-        matches!(self.endpoint, Endpoint::Stdio(_))
+        matches!(self.settings.server, Server::Stdio(_))
     }
 
     /// A modern server keeps no session, but a process keeps whatever it likes, whichever revision it speaks.
@@ -81,8 +96,8 @@ impl Connector {
     /// How often the server has refused an OAuth token, which was then replaced.
     pub fn refused_tokens(&self) -> u64 {
         match &self.endpoint {
-            Endpoint::Stdio(_) => 0,
             Endpoint::Http(connection) => connection.refused_tokens(),
+            _ => 0,
         }
     }
 
@@ -96,14 +111,12 @@ impl Connector {
             Err(error) => error,
         };
         let legacy = Some(pinned.unwrap_or(Revision::LAST_LEGACY));
-        match (&self.endpoint, &error) {
+        match (&self.settings.server, &error) {
             // Some legacy servers exit on a first request that is not `initialize`.
-            (Endpoint::Stdio(_), RequestError::Lost(_) | RequestError::SessionEnded(_))
-                if pinned.is_none() =>
-            {
+            (Server::Stdio(_), RequestError::Lost(_) | RequestError::SessionEnded(_)) if pinned.is_none() => {
                 self.connect_as(Dialect { revision: legacy, is_event_source: false }).await
             }
-            (Endpoint::Http(_), RequestError::Answered(_) | RequestError::Status { .. })
+            (Server::Http { .. }, RequestError::Answered(_) | RequestError::Status { .. })
                 if pinned != Some(Revision::MODERN) =>
             {
                 self.connect_as(Dialect { revision: legacy, is_event_source: true }).await.map_err(|_| error)
@@ -144,6 +157,8 @@ impl Connector {
                 Box::new(EventSource::open(connection.for_new_session(), inbox).await?)
             }
             Endpoint::Http(connection) => Box::new(Streamable::new(connection.for_new_session(), inbox)),
+            #[cfg(test)]
+            Endpoint::Scripted(server) => server.connect(inbox),
         })
     }
 

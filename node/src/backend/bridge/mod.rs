@@ -21,11 +21,15 @@ mod pending;
 mod probe;
 mod received;
 mod roots;
+#[cfg(test)]
+mod scripted;
 mod session;
 mod slot;
 mod stdio;
 mod streamable;
 mod subscriptions;
+#[cfg(test)]
+mod tests;
 mod write_queue;
 
 use std::sync::{Arc, Weak};
@@ -103,6 +107,35 @@ impl Bridge {
         Self { identity, settings, limits, context, running: None }
     }
 
+    /// Opens the shared session, and starts the background work.
+    async fn start(&mut self, connector: Arc<Connector>, host: Host) -> Result<()> {
+        let (session_host, notices) = Host::new(Json::EMPTY_OBJECT);
+        let shared = Slot::new(connector.clone(), Some(session_host));
+        let undeclared_lists = lists::undeclared(&*shared.session().await?).await;
+        // A server that has exited on one of those requests is started again, and not asked again.
+        shared.session().await?;
+
+        let sessions = Arc::new(Sessions { shared, callers: Callers::new(connector.clone()) });
+        let listings = watch::Sender::default();
+        let (listed, wanted) = (listings.subscribe(), self.context.node.lists_wanted.subscribe());
+        let watched = Arc::downgrade(&sessions);
+        let background = tokio::spawn(async move {
+            tokio::join!(
+                forward_notices(notices, watched, &host),
+                freshness::keep_fresh(listed, wanted, || host.definitions_changed())
+            );
+        });
+        self.running = Some(Running {
+            connector,
+            sessions,
+            undeclared_lists,
+            definitions: Mutex::default(),
+            listings,
+            _background: AbortOnDropHandle::new(background),
+        });
+        Ok(())
+    }
+
     fn running(&self) -> Result<&Running> {
         self.running.as_ref().ok_or_else(|| Error::new("it is not initialized"))
     }
@@ -139,31 +172,7 @@ impl Addon for Bridge {
 
     async fn initialize(&mut self, host: Host) -> Result<()> {
         let connector = Arc::new(Connector::new(self.settings.clone(), self.limits, self.context.clone())?);
-        let (session_host, notices) = Host::new(Json::EMPTY_OBJECT);
-        let shared = Slot::new(connector.clone(), Some(session_host));
-        let undeclared_lists = lists::undeclared(&*shared.session().await?).await;
-        // A server that has exited on one of those requests is started again, and not asked again.
-        shared.session().await?;
-
-        let sessions = Arc::new(Sessions { shared, callers: Callers::new(connector.clone()) });
-        let listings = watch::Sender::default();
-        let (listed, wanted) = (listings.subscribe(), self.context.node.lists_wanted.subscribe());
-        let watched = Arc::downgrade(&sessions);
-        let background = tokio::spawn(async move {
-            tokio::join!(
-                forward_notices(notices, watched, &host),
-                freshness::keep_fresh(listed, wanted, || host.definitions_changed())
-            );
-        });
-        self.running = Some(Running {
-            connector,
-            sessions,
-            undeclared_lists,
-            definitions: Mutex::default(),
-            listings,
-            _background: AbortOnDropHandle::new(background),
-        });
-        Ok(())
+        self.start(connector, host).await
     }
 
     async fn definitions(&self) -> Result<Definitions> {
