@@ -31,6 +31,8 @@ enum State {
 struct Nesting {
     depth: usize,
     is_in_string: bool,
+    /// Some line was indented, so a brace that is not indented starts another message.
+    is_indented: bool,
     /// The last byte that is not white space.
     last_byte: u8,
 }
@@ -123,7 +125,7 @@ impl Nesting {
         let text = text.trim_ascii();
         let last_byte = *text.last()?;
         if text == b"[" || (last_byte == b'{' && !text.starts_with(b"{")) {
-            return Some(Self { depth: 1, is_in_string: false, last_byte });
+            return Some(Self { depth: 1, last_byte, ..Self::default() });
         }
         if !text.starts_with(b"{") || !b"{[,:".contains(&last_byte) {
             return None;
@@ -142,7 +144,7 @@ impl Nesting {
             None | Some(b' ' | b'\t' | b'"' | b'}' | b']' | b',') => true,
             Some(_) if has_message_start(text) => false,
             Some(_) if self.is_in_string => true,
-            Some(b'{') => b"[,:".contains(&self.last_byte),
+            Some(b'{') => !self.is_indented && b"[,:".contains(&self.last_byte),
             Some(_) => is_array_item(text),
         }
     }
@@ -156,6 +158,7 @@ impl Nesting {
         if matches!(line, Line::TooLong { .. }) {
             return;
         }
+        self.is_indented |= text.first().is_some_and(u8::is_ascii_whitespace);
         let mut bytes = text.iter();
         while let Some(byte) = bytes.next() {
             match (byte, self.is_in_string) {
@@ -255,6 +258,12 @@ mod tests {
         let mut joiner = Joiner::new(1000);
         let lines = feed(&mut joiner, &format!("{{\n[INFO] ready\n{ANSWER}\n{PRETTY}"));
         assert_eq!(lines, [whole("[INFO] ready"), whole(ANSWER), whole("{"), whole(PRETTY)]);
+    }
+
+    #[test]
+    fn a_message_that_is_cut_short_does_not_swallow_the_next() {
+        let cut = "{\n \"id\": 3,";
+        assert_eq!(feed(&mut Joiner::new(1000), &format!("{cut}\n{PRETTY}")), [whole(cut), whole(PRETTY)]);
     }
 
     #[test]
