@@ -14,7 +14,7 @@ pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const PARAM_PREFIX: &str = "mcp-param-";
 
 const ANNOTATION: &str = "x-mcp-header";
-const DEEPEST_SCHEMA: usize = 128;
+const MAX_SCHEMA_DEPTH: usize = 128;
 
 /// The member of a request's params that `Mcp-Name` mirrors.
 pub fn named_by(method: &str) -> Option<&'static str> {
@@ -32,17 +32,19 @@ fn wrapped(text: &str) -> Option<&str> {
 /// Any text as a header value.
 pub fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
-    let value = match is_plain && wrapped(text).is_none() {
-        true => HeaderValue::from_str(text),
-        false => HeaderValue::try_from(format!("=?base64?{}?=", STANDARD.encode(text))),
+    let value = if is_plain && wrapped(text).is_none() {
+        HeaderValue::from_str(text)
+    } else {
+        HeaderValue::try_from(format!("=?base64?{}?=", STANDARD.encode(text)))
     };
     value.expect("printable ASCII is a valid header value")
 }
 
 pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?;
-    wrapped(text)
-        .map_or(Some(text.into()), |inner| Some(String::from_utf8(STANDARD.decode(inner).ok()?).ok()?.into()))
+    let Some(encoded) = wrapped(text) else { return Some(text.into()) };
+    let bytes = STANDARD.decode(encoded).ok()?;
+    Some(String::from_utf8(bytes).ok()?.into())
 }
 
 /// Fails unless `header` is there exactly once and `matches`, or is absent where the body has no value.
@@ -64,6 +66,15 @@ pub fn expect(headers: &HeaderMap, header: &HeaderName, expected: &str) -> Resul
     verify(headers, header, Some(|text: &str| text == expected))
 }
 
+/// Why the `x-mcp-header` marks of a schema make its tool invalid.
+#[derive(Debug, thiserror::Error)]
+enum InvalidMark {
+    #[error("its schema nests deeper than {MAX_SCHEMA_DEPTH} levels")]
+    TooDeep,
+    #[error("`{ANNOTATION}: {0}` must be a unique header name on a string, integer or boolean property")]
+    Unusable(Json),
+}
+
 /// A tool's parameter that is marked with `x-mcp-header`.
 #[derive(Clone, Debug)]
 pub struct Mirrored {
@@ -75,15 +86,15 @@ impl Mirrored {
     /// The marked parameters of an input schema, or why its marks make the tool invalid.
     pub fn all_in(schema: &Json) -> Result<Vec<Self>, String> {
         let mut found = Vec::new();
-        collect(schema, Some(Vec::new()), 0, &mut found)?;
+        collect(schema, Some(Vec::new()), 0, &mut found).map_err(|invalid| invalid.to_string())?;
         Ok(found)
     }
 
     fn value(&self, arguments: Option<&Json>) -> Option<Json> {
         self.path
             .iter()
-            .try_fold(arguments?.clone(), |it, key| it.object()?.remove(key))
-            .filter(|it| !it.is_null())
+            .try_fold(arguments?.clone(), |parent, key| parent.object()?.remove(key))
+            .filter(|value| !value.is_null())
     }
 
     pub fn write(&self, arguments: Option<&Json>, headers: &mut HeaderMap) {
@@ -110,12 +121,12 @@ fn collect(
     path: Option<Vec<String>>,
     depth: usize,
     found: &mut Vec<Mirrored>,
-) -> Result<(), String> {
+) -> Result<(), InvalidMark> {
     if memchr::memmem::find(schema.as_bytes(), ANNOTATION.as_bytes()).is_none() {
         return Ok(());
     }
-    if depth > DEEPEST_SCHEMA {
-        return Err(format!("its schema nests deeper than {DEEPEST_SCHEMA} levels"));
+    if depth > MAX_SCHEMA_DEPTH {
+        return Err(InvalidMark::TooDeep);
     }
     let Some(schema) = schema.object() else {
         return schema.array().iter().flatten().try_for_each(|item| collect(item, None, depth + 1, found));
@@ -128,10 +139,12 @@ fn collect(
                 let header = header.filter(|header| found.iter().all(|other| other.header != header));
                 let is_simple =
                     matches!(schema.string("type").as_deref(), Some("string" | "integer" | "boolean"));
-                let (header, path) = header.zip(path.clone().filter(|_| is_simple)).ok_or_else(|| {
-                    format!("`{ANNOTATION}: {value}` must be a unique header name on a string, integer or boolean property")
-                })?;
-                found.push(Mirrored { header, path });
+                match (header, &path) {
+                    (Some(header), Some(path)) if is_simple => {
+                        found.push(Mirrored { header, path: path.clone() })
+                    }
+                    _ => return Err(InvalidMark::Unusable(value.clone())),
+                }
             }
             "properties" => {
                 for (name, property) in value.object().unwrap_or_default().iter() {

@@ -51,16 +51,18 @@ impl Lines {
 
     fn finish(&mut self, mut line: Bytes) -> Line {
         self.searched = 0;
-        line.truncate(line.len() - usize::from(line.ends_with(b"\n")));
-        line.truncate(line.len() - usize::from(line.ends_with(b"\r")));
-        match self
-            .skipping
-            .take()
-            .or_else(|| (line.len() > self.limit).then(|| line.slice(..KEPT_END.min(line.len()))))
-        {
-            Some(head) => Line::TooLong { head, tail: line.slice(line.len().saturating_sub(KEPT_END)..) },
-            None => Line::Whole(line.slice(if line.starts_with(BOM) { BOM.len() } else { 0 }..)),
+        for line_end in [b"\n", b"\r"] {
+            if line.ends_with(line_end) {
+                line.truncate(line.len() - 1);
+            }
         }
+        let head = match self.skipping.take() {
+            Some(head) => head,
+            None if line.len() > self.limit => line.slice(..KEPT_END.min(line.len())),
+            None if line.starts_with(BOM) => return Line::Whole(line.slice(BOM.len()..)),
+            None => return Line::Whole(line),
+        };
+        Line::TooLong { head, tail: line.slice(line.len().saturating_sub(KEPT_END)..) }
     }
 }
 
@@ -98,8 +100,10 @@ impl Decoder for Lines {
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
-        let line = self.decode(buffer)?;
-        Ok(line.or_else(|| (!buffer.is_empty()).then(|| self.finish(buffer.split().freeze()))))
+        match self.decode(buffer)? {
+            None if !buffer.is_empty() => Ok(Some(self.finish(buffer.split().freeze()))),
+            line => Ok(line),
+        }
     }
 }
 

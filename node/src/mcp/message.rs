@@ -37,7 +37,7 @@ pub struct Invalid {
 struct Envelope<'a> {
     #[serde(borrow)]
     jsonrpc: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "keep_null")]
     id: Option<&'a RawValue>,
     method: Option<String>,
     #[serde(borrow)]
@@ -48,7 +48,7 @@ struct Envelope<'a> {
     error: Option<Members<'a>>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
 }
 
@@ -65,11 +65,10 @@ fn invalid(id: Option<Json>, why: impl std::fmt::Display) -> Invalid {
 
 impl Message {
     pub fn parse(text: &Bytes) -> Result<Self, Invalid> {
-        let is_object = text.trim_ascii_start().starts_with(b"{");
-        let envelope: Envelope = match is_object.then(|| serde_json::from_slice(text)) {
-            Some(Ok(envelope)) => envelope,
-            failure => return Err(diagnose(text, failure.and_then(Result::err))),
-        };
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return Err(diagnose(text, None));
+        }
+        let envelope: Envelope = serde_json::from_slice(text).map_err(|error| diagnose(text, Some(error)))?;
         let id = envelope.id.map(|id| Json::within(text, id));
         if envelope.jsonrpc.is_none_or(|version| version.get() != r#""2.0""#) {
             return Err(invalid(id, r#"`jsonrpc` must be "2.0""#));
@@ -91,7 +90,10 @@ impl Message {
 
     /// The members of `text`, if it is a batch.
     pub fn batch(text: &Bytes) -> Option<Vec<Bytes>> {
-        let batch = text.trim_ascii_start().starts_with(b"[").then(|| Json::from_text(text.clone()))?.ok()?;
+        if !text.trim_ascii_start().starts_with(b"[") {
+            return None;
+        }
+        let batch = Json::from_text(text.clone()).ok()?;
         Some(batch.array()?.into_iter().map(Json::into_bytes).collect())
     }
 }
@@ -102,7 +104,9 @@ fn diagnose(text: &Bytes, mismatch: Option<serde_json::Error>) -> Invalid {
         (Err(error), _) => {
             Invalid { id: None, error: Error::coded(code::PARSE, format!("Parse error: {error}")) }
         }
-        (Ok(value), Some(mismatch)) => invalid(value.object().and_then(|mut it| it.remove("id")), mismatch),
+        (Ok(value), Some(mismatch)) => {
+            invalid(value.object().and_then(|mut object| object.remove("id")), mismatch)
+        }
         (Ok(_), None) => invalid(None, "a message is one JSON object"),
     }
 }

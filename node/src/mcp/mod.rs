@@ -77,26 +77,51 @@ impl List {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
     pub fn method(self) -> &'static str {
-        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+        match self {
+            Self::Tools => "tools/list",
+            Self::Prompts => "prompts/list",
+            Self::Resources => "resources/list",
+            Self::Templates => "resources/templates/list",
+        }
     }
 
     /// The member of the result that holds the entries.
     pub fn member(self) -> &'static str {
-        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources => "resources",
+            Self::Templates => "resourceTemplates",
+        }
     }
 
     /// The member of an entry that names it.
     pub fn key(self) -> &'static str {
-        ["name", "name", "uri", "uriTemplate"][self as usize]
+        match self {
+            Self::Tools => "name",
+            Self::Prompts => "name",
+            Self::Resources => "uri",
+            Self::Templates => "uriTemplate",
+        }
     }
 
     /// The server capability that offers it. It is also the word in its notification and its listen filter.
     pub fn capability(self) -> &'static str {
-        ["tools", "prompts", "resources", "resources"][self as usize]
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources => "resources",
+            Self::Templates => "resources",
+        }
     }
 
     pub fn noun(self) -> &'static str {
-        ["tool", "prompt", "resource", "resource template"][self as usize]
+        match self {
+            Self::Tools => "tool",
+            Self::Prompts => "prompt",
+            Self::Resources => "resource",
+            Self::Templates => "resource template",
+        }
     }
 
     pub fn of(self, definitions: &mut hivemesh_addon_sdk::Definitions) -> &mut Vec<Json> {

@@ -97,8 +97,11 @@ impl Events {
         if !self.more_lines.is_empty() {
             data = [&data[..], &std::mem::take(&mut self.more_lines)].concat().into();
         }
-        let whole = (!data.trim_ascii().is_empty()).then_some(Line::Whole(data));
-        Some(Event { name, data: self.too_long.take().or(whole)? })
+        match self.too_long.take() {
+            Some(too_long) => Some(Event { name, data: too_long }),
+            None if data.trim_ascii().is_empty() => None,
+            None => Some(Event { name, data: Line::Whole(data) }),
+        }
     }
 }
 
@@ -125,7 +128,7 @@ pub fn is_stream(response: &Response) -> bool {
     response
         .headers()
         .get(http::header::CONTENT_TYPE)
-        .is_some_and(|it| it.as_bytes().starts_with(CONTENT_TYPE.as_bytes()))
+        .is_some_and(|value| value.as_bytes().starts_with(CONTENT_TYPE.as_bytes()))
 }
 
 /// The events of one response.

@@ -30,8 +30,9 @@ pub fn ask_instead(error: Error, call: &Call) -> Result<Reply> {
 /// The outcome of a retry whose user has not agreed to open a link. Making the call would only ask again.
 pub fn declined(call: &Call) -> Option<Result<Reply>> {
     const WHY: &str = "The user did not open the link that this needs";
-    let is_accepted =
-        |answer: &Json| answer.object().is_some_and(|it| it.string("action").as_deref() == Some("accept"));
+    let is_accepted = |answer: &Json| {
+        answer.object().is_some_and(|answer| answer.string("action").as_deref() == Some("accept"))
+    };
     let answers = call.answers.as_ref()?.object()?;
     if answers.iter().all(|(key, answer)| !key.starts_with(KEY_PREFIX) || is_accepted(answer)) {
         return None;

@@ -40,7 +40,7 @@ impl Callers {
         outcome
     }
 
-    /// A session that has ended frees its place. One that is merely idle is never pushed out: its state is its caller's.
+    /// A session that has ended is removed. An idle one is never evicted, because it holds its caller's state.
     fn slot(&self, caller: &Arc<str>) -> Result<Arc<CallerSlot>> {
         let mut slots = self.slots.lock();
         if let Some(slot) = slots.get(caller) {

@@ -39,7 +39,7 @@ enum Endpoint {
     Scripted(Arc<ScriptedServer>),
 }
 
-/// How a server is spoken to.
+/// The revision and transport to use with a server.
 #[derive(Clone, Copy)]
 struct Dialect {
     /// `None` until it is detected.
@@ -52,7 +52,7 @@ struct Dialect {
 pub struct Connected {
     pub link: Link,
     /// The result of `server/discover` or `initialize`.
-    pub greeting: Object,
+    pub handshake: Object,
     pub unsolicited: mpsc::Receiver<Message>,
 }
 
@@ -129,18 +129,18 @@ impl Connector {
         let (inbox, unsolicited) = Inbox::new(self.context.clone());
         let inbox = Arc::new(inbox);
         let link = Link::new(self.transport(dialect, inbox.clone()).await?, inbox);
-        let (revision, greeting) = match dialect.revision {
+        let (revision, handshake) = match dialect.revision {
             Some(Revision::MODERN) => discover(&link).await?,
             Some(legacy) => self.initialize(&link, legacy).await?,
             None => self.detect(&link).await?,
         };
-        let link = link.speaking(revision);
-        link.transport().settle(revision);
+        let link = link.with_revision(revision);
+        link.transport().on_handshake(revision);
         if !revision.is_modern() {
             link.post(mcp::notification("notifications/initialized", &Object::new())).await?;
         }
         self.detected.get_or_init(|| Dialect { revision: Some(revision), ..dialect });
-        Ok(Connected { link, greeting, unsolicited })
+        Ok(Connected { link, handshake, unsolicited })
     }
 
     async fn transport(
@@ -170,7 +170,10 @@ impl Connector {
             Ok(Err(_)) => self.initialize(link, Revision::LAST_LEGACY).await,
             // It may only be slow to start. Having seen both requests, it is legacy if it accepts the second.
             Err(_) => match self.initialize(link, Revision::LAST_LEGACY).await {
-                Err(error) => timeout(DISCOVER_TIMEOUT, probe).await.ok().and_then(Result::ok).ok_or(error),
+                Err(error) => match timeout(DISCOVER_TIMEOUT, probe).await {
+                    Ok(Ok(discovered)) => Ok(discovered),
+                    _ => Err(error),
+                },
                 outcome => outcome,
             },
         }
@@ -185,10 +188,10 @@ impl Connector {
             .with("protocolVersion", Json::of(wanted.as_str()))
             .with("capabilities", capabilities)
             .with("clientInfo", mcp::implementation());
-        let greeting = link.speaking(wanted).ask("initialize", params).await?;
-        let offered = greeting.string("protocolVersion").unwrap_or_default();
+        let handshake = link.with_revision(wanted).ask("initialize", params).await?;
+        let offered = handshake.string("protocolVersion").unwrap_or_default();
         match Revision::parse(&offered) {
-            Some(revision) if !revision.is_modern() => Ok((revision, greeting)),
+            Some(revision) if !revision.is_modern() => Ok((revision, handshake)),
             _ => Err(RequestError::answered(format!("the server speaks the unknown revision {offered:?}"))),
         }
     }
@@ -203,11 +206,11 @@ async fn discover(link: &Link) -> Result<(Revision, Object), RequestError> {
     {
         outcome = link.ask("server/discover", Object::new()).await;
     }
-    let greeting = outcome?;
-    if !lists_modern(greeting.get("supportedVersions")) {
+    let handshake = outcome?;
+    if !lists_modern(handshake.get("supportedVersions")) {
         return Err(RequestError::answered("the server does not speak revision 2026-07-28"));
     }
-    Ok((Revision::MODERN, greeting))
+    Ok((Revision::MODERN, handshake))
 }
 
 fn lists_modern(versions: Option<&Json>) -> bool {

@@ -35,6 +35,8 @@ impl Cookies {
             Some(given) => HeaderValue::from_bytes(&[given.as_bytes(), b"; ", kept.as_bytes()].concat()),
             None => Ok(kept),
         };
-        headers.extend(all.map(|all| (COOKIE, all)));
+        if let Ok(all) = all {
+            headers.insert(COOKIE, all);
+        }
     }
 }

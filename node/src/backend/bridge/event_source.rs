@@ -47,14 +47,14 @@ impl EventSource {
                 "the server names an endpoint on another host, where the headers must not go",
             ));
         }
-        let sorter = inbox.clone();
+        let reader_inbox = inbox.clone();
         let reader = tokio::spawn(async move {
             while let Some(event) = stream.next().await {
                 if event.name.is_empty() {
-                    sorter.deliver(event.data, None).await;
+                    reader_inbox.deliver(event.data, None).await;
                 }
             }
-            sorter.break_off("the server closed its event stream");
+            reader_inbox.fail_all("the server closed its event stream");
         });
         Ok(Self { connection, inbox, endpoint, reader: AbortOnDropHandle::new(reader) })
     }

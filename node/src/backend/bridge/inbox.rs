@@ -124,13 +124,15 @@ impl Inbox {
     pub fn end(&self, cause: &str) {
         self.ended.send_if_modified(|ended| {
             let is_first = ended.is_none();
-            ended.get_or_insert_with(|| cause.to_owned());
+            if is_first {
+                *ended = Some(cause.to_owned());
+            }
             is_first
         });
     }
 
     /// Like [`Inbox::end`], when no answer can come any more either.
-    pub fn break_off(&self, cause: &str) {
+    pub fn fail_all(&self, cause: &str) {
         let mut pending = self.pending.lock();
         self.end(cause);
         for request in pending.take_all() {
@@ -219,7 +221,9 @@ impl Inbox {
         }
         // A server that cannot parse a request does not know its id.
         let only_call = self.pending.lock().only_call();
-        if let Some(id) = only_call.filter(|_| outcome.is_err_and(|error| error.code == code::PARSE)) {
+        if let Some(id) = only_call
+            && outcome.is_err_and(|error| error.code == code::PARSE)
+        {
             self.respond(id, Err(RequestError::answered("the server could not parse the request")));
         }
     }

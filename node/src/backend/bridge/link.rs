@@ -38,22 +38,25 @@ pub trait Transport: Send + Sync {
     }
 
     /// The handshake is over, and this is the revision.
-    fn settle(&self, _: Revision) {}
+    fn on_handshake(&self, _: Revision) {}
 
     /// Whether dropping a modern request's [`Sending`] cancels it.
-    fn cancels_by_hanging_up(&self) -> bool {
+    fn cancels_by_disconnecting(&self) -> bool {
         false
     }
 
-    /// Says goodbye in the way of the transport.
+    /// Ends the session or the process.
     fn close(&self) -> BoxFuture<'_, ()>;
 }
 
 /// Clones share the connection.
 #[derive(Clone)]
-pub struct Link(Arc<Shared>, pub Revision);
+pub struct Link {
+    channel: Arc<Channel>,
+    revision: Revision,
+}
 
-struct Shared {
+struct Channel {
     transport: Box<dyn Transport>,
     inbox: Arc<Inbox>,
     next_id: AtomicU64,
@@ -62,24 +65,25 @@ struct Shared {
 impl Link {
     pub fn new(transport: Box<dyn Transport>, inbox: Arc<Inbox>) -> Self {
         // Some servers take an id of 0 for none.
-        Self(Arc::new(Shared { transport, inbox, next_id: AtomicU64::new(1) }), Revision::MODERN)
+        let channel = Channel { transport, inbox, next_id: AtomicU64::new(1) };
+        Self { channel: Arc::new(channel), revision: Revision::MODERN }
     }
 
-    /// The same connection, spoken to in another revision.
-    pub fn speaking(&self, revision: Revision) -> Self {
-        Self(self.0.clone(), revision)
+    /// The same connection, with another revision.
+    pub fn with_revision(&self, revision: Revision) -> Self {
+        Self { channel: self.channel.clone(), revision }
     }
 
     pub fn is_modern(&self) -> bool {
-        self.1.is_modern()
+        self.revision.is_modern()
     }
 
     pub fn transport(&self) -> &dyn Transport {
-        &*self.0.transport
+        &*self.channel.transport
     }
 
     pub fn inbox(&self) -> &Arc<Inbox> {
-        &self.0.inbox
+        &self.channel.inbox
     }
 
     /// Sends a request, for a client's `call` or for the bridge itself.
@@ -89,16 +93,17 @@ impl Link {
         mut params: Object,
         call: Option<(&Call, HeaderMap)>,
     ) -> Result<Exchange, RequestError> {
-        let id = self.0.next_id.fetch_add(1, Relaxed);
+        let id = self.channel.next_id.fetch_add(1, Relaxed);
         let id_text = Json::of(&id);
         let (call, headers) = call.unzip();
         let meta = self.meta(&id_text, call);
         if !meta.is_empty() {
             params.set("_meta", meta);
         }
-        let inbound = self.0.inbox.expect(id, call)?;
-        let mirrored = self.is_modern().then(|| (method, &params, headers.unwrap_or_default()));
-        let sending = self.0.transport.send(Outgoing {
+        let inbound = self.channel.inbox.expect(id, call)?;
+        let mirrored =
+            if self.is_modern() { Some((method, &params, headers.unwrap_or_default())) } else { None };
+        let sending = self.channel.transport.send(Outgoing {
             text: mcp::request(&id_text, method, &params),
             id: Some(id),
             mirrored,
@@ -109,31 +114,31 @@ impl Link {
     }
 
     fn meta(&self, id: &Json, call: Option<&Call>) -> Object {
-        let mut all = call.map(|call| call.meta.clone()).unwrap_or_default();
+        let mut members = call.map(|call| call.meta.clone()).unwrap_or_default();
         if call.is_some_and(|call| call.wants_progress) {
-            all.set(meta::PROGRESS_TOKEN, id.clone());
+            members.set(meta::PROGRESS_TOKEN, id.clone());
         }
         if let Some(trace) = call.and_then(|call| call.trace.as_ref()) {
-            all.set(meta::TRACEPARENT, Json::of(&trace.parent));
+            members.set(meta::TRACEPARENT, Json::of(&trace.parent));
             if !trace.state.is_empty() {
-                all.set(meta::TRACESTATE, Json::of(&trace.state));
+                members.set(meta::TRACESTATE, Json::of(&trace.state));
             }
         }
         if self.is_modern() {
-            all.set(meta::VERSION, Json::of(self.1.as_str()));
-            all.set(
+            members.set(meta::VERSION, Json::of(self.revision.as_str()));
+            members.set(
                 meta::CAPABILITIES,
                 call.map_or(Json::EMPTY_OBJECT, |call| call.client.capabilities.clone()),
             );
-            all.set(
+            members.set(
                 meta::CLIENT_INFO,
                 call.and_then(|call| call.client.info.clone()).unwrap_or_else(mcp::implementation),
             );
             if let Some(level) = call.and_then(|call| call.log_level) {
-                all.set(meta::LOG_LEVEL, Json::of(&level));
+                members.set(meta::LOG_LEVEL, Json::of(&level));
             }
         }
-        all
+        members
     }
 
     /// Makes a request for the bridge itself.
@@ -143,7 +148,7 @@ impl Link {
 
     /// Sends a notification or a response. The future is ready once the server has taken it.
     pub fn post(&self, text: Vec<u8>) -> impl Future<Output = Result<(), RequestError>> + use<> {
-        let sending = self.0.transport.send(Outgoing {
+        let sending = self.channel.transport.send(Outgoing {
             text,
             id: None,
             mirrored: None,
@@ -156,7 +161,7 @@ impl Link {
     }
 
     /// Like [`Link::post`], when nothing depends on the outcome.
-    pub fn tell(&self, text: Vec<u8>) {
+    pub fn post_in_background(&self, text: Vec<u8>) {
         // The thread's event loop is gone if this runs while it is being torn down.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(tokio::time::timeout(crate::net::http_client::CONNECT_TIMEOUT, self.post(text)));
@@ -166,7 +171,7 @@ impl Link {
     /// Answers a question of the server's.
     pub fn answer(&self, id: &Json, outcome: &Result<Object>) {
         self.inbox().note_reply(id, outcome);
-        self.tell(mcp::response(Some(id), outcome));
+        self.post_in_background(mcp::response(Some(id), outcome));
     }
 }
 
@@ -194,7 +199,7 @@ impl Exchange {
                 sent = when(self.sending.as_mut()) => {
                     self.sending = None;
                     if let Err(error) = sent {
-                        self.link.0.inbox.respond(self.id, Err(error));
+                        self.link.inbox().respond(self.id, Err(error));
                     }
                 }
             }
@@ -215,9 +220,9 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         let link = &self.link;
         let is_at_the_server = link.inbox().cancel(self.id) && !link.transport().withdraw(self.id);
-        let is_cancelled_by_drop = link.is_modern() && link.transport().cancels_by_hanging_up();
+        let is_cancelled_by_drop = link.is_modern() && link.transport().cancels_by_disconnecting();
         if is_at_the_server && self.is_cancellable && !is_cancelled_by_drop {
-            link.tell(mcp::notification(
+            link.post_in_background(mcp::notification(
                 "notifications/cancelled",
                 &Object::new().with("requestId", Json::of(&self.id)),
             ));

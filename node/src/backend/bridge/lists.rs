@@ -60,8 +60,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// A cursor that never ends is cut off, and what has been read stands.
     async fn read(&mut self, list: List) -> Result<Vec<Json>, RequestError> {
-        let (mut entries, mut seen, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
-        let (mut params, mut bytes) = (Object::new(), 0);
+        let mut entries = Vec::new();
+        let mut seen = HashSet::new();
+        let mut cursors = HashSet::new();
+        let mut params = Object::new();
+        let mut bytes = 0;
         loop {
             // The empty string is a cursor like any other, but some servers mean "no more" by it.
             let may_be_over = params.string("cursor").is_some_and(|cursor| cursor.is_empty());

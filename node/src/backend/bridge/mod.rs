@@ -55,7 +55,7 @@ use super::Context;
 use crate::mcp::List;
 
 /// A health check that takes longer goes on in the background, and the addon is degraded meanwhile.
-const SLOW_CHECK: Duration = Duration::from_millis(2500);
+const SLOW_CHECK_THRESHOLD: Duration = Duration::from_millis(2500);
 /// An HTTP server is down once every health check has failed for this long.
 const DOWN_AFTER: Duration = Duration::from_secs(10);
 
@@ -86,7 +86,8 @@ impl Sessions {
     /// Why the addon must be restarted, if it must. While callers' own sessions work, the end of the shared one
     /// is no reason: it is opened again by itself.
     fn failure(&self) -> Option<String> {
-        self.shared.cause_of_end().filter(|_| !self.callers.any_served())
+        let cause = self.shared.cause_of_end()?;
+        if self.callers.any_served() { None } else { Some(cause) }
     }
 
     fn shared(&self) -> Result<&Slot> {
@@ -214,7 +215,7 @@ impl Addon for Bridge {
             return Health::Down(cause);
         }
         let mut check = sessions.shared.check();
-        let has_ended = timeout(SLOW_CHECK, check.changed()).await.is_ok();
+        let has_ended = timeout(SLOW_CHECK_THRESHOLD, check.changed()).await.is_ok();
         let is_needed = sessions.shared.has_calls() || sessions.callers.any_served();
         let condition = check.borrow().clone();
         match condition {

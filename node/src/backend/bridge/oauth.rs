@@ -14,8 +14,8 @@ use super::error::RequestError;
 use crate::backend::Secrets;
 use crate::net::http_client::CONNECT_TIMEOUT;
 
-/// Where the server does not say. A token that ends sooner is found out by a 401.
-const LIFETIME: u64 = 3600;
+/// Also the default, if the server gives none. A token that ends sooner is found out by a 401.
+const MAX_TOKEN_LIFETIME_SECS: u64 = 3600;
 
 pub struct Tokens {
     credentials: ClientCredentials,
@@ -82,7 +82,9 @@ impl Tokens {
             .as_str()
             .ok_or_else(|| Error::new(format!("it answered HTTP {status}, {}", answer["error"])))?;
         self.secrets.learn(token);
-        let lifetime = Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(LIFETIME).min(LIFETIME));
+        let lifetime = Duration::from_secs(
+            answer["expires_in"].as_u64().unwrap_or(MAX_TOKEN_LIFETIME_SECS).min(MAX_TOKEN_LIFETIME_SECS),
+        );
         Ok((HeaderValue::try_from(format!("Bearer {token}"))?, Instant::now() + lifetime.mul_f32(0.9)))
     }
 }

@@ -25,19 +25,19 @@ pub struct Parking {
 
 struct Parked {
     exchange: Exchange,
-    question: Asked,
+    question: OpenQuestion,
     _expiry: AbortOnDropHandle<()>,
 }
 
 /// A question that the server is owed an answer to. It gets an error if this is dropped.
-struct Asked {
+struct OpenQuestion {
     link: Link,
     id: Json,
     request: Json,
     outcome: Result<Object>,
 }
 
-impl Drop for Asked {
+impl Drop for OpenQuestion {
     fn drop(&mut self) {
         self.link.answer(&self.id, &self.outcome);
     }
@@ -62,8 +62,12 @@ impl Parking {
 
     pub fn park(&self, exchange: Exchange, Question { id, method, params }: Question) -> Result<Reply> {
         let request = Object::new().with("method", Json::of(&method)).with("params", params).to_json();
-        let question =
-            Asked { link: self.link.clone(), id, request: request.clone(), outcome: Err(unanswerable()) };
+        let question = OpenQuestion {
+            link: self.link.clone(),
+            id,
+            request: request.clone(),
+            outcome: Err(unanswerable()),
+        };
         if self.calls.lock().len() >= self.max_calls {
             return Err(Error::new(format!(
                 "{} calls already wait for their clients' answers (--max-parked)",
@@ -72,10 +76,15 @@ impl Parking {
         }
         // The front seals it, so it need only differ from the tickets of earlier runs.
         let ticket = format!("{:032x}", fastrand::u128(..));
-        let (calls, expired, timeout) = (Arc::downgrade(&self.calls), ticket.clone(), self.timeout);
+        let calls = Arc::downgrade(&self.calls);
+        let expired = ticket.clone();
+        let timeout = self.timeout;
         let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(timeout).await;
-            drop(calls.upgrade().and_then(|calls| calls.lock().remove(&expired)));
+            if let Some(calls) = calls.upgrade() {
+                let parked = calls.lock().remove(&expired);
+                drop(parked);
+            }
         }));
         self.link.inbox().park(exchange.id);
         self.calls.lock().insert(ticket.clone(), Parked { exchange, question, _expiry: expiry });
@@ -88,14 +97,18 @@ impl Parking {
                 "The call that this `requestState` belongs to is over: call again without it",
             )
         };
-        let Some(answer) = call.answers.as_ref().and_then(Json::object).and_then(|it| it.get(KEY)?.object())
+        let Some(answer) =
+            call.answers.as_ref().and_then(Json::object).and_then(|answers| answers.get(KEY)?.object())
         else {
             let request = self.calls.lock().get(ticket).ok_or_else(gone)?.question.request.clone();
             return Ok(Resumed::StillAsking(ask(request, ticket.to_owned())));
         };
         let Parked { exchange, mut question, .. } = self.calls.lock().remove(ticket).ok_or_else(gone)?;
         self.link.inbox().resume(exchange.id, call);
-        question.outcome = answer.get(ANSWER_ERROR).map(Message::error_from).map_or(Ok(answer), Err);
+        question.outcome = match answer.get(ANSWER_ERROR) {
+            Some(error) => Err(Message::error_from(error)),
+            None => Ok(answer),
+        };
         Ok(Resumed::Running(exchange))
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::error::RequestError;
 use crate::mcp::ClientKey;
 
-/// How long after a cancellation a server's message may still be about that call.
+/// How long after a cancellation a server's message is still attributed to that call.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
 
 pub enum Inbound {
@@ -38,7 +38,6 @@ impl Audience {
     pub fn of(call: &Call) -> Self {
         Self {
             client: ClientKey::of(&call.client),
-
             deadline: call.deadline,
             events: call.events.clone(),
             log_level: call.log_level,
@@ -131,7 +130,7 @@ impl Pending {
     /// The id of the only request, if that is a call.
     pub fn only_call(&self) -> Option<u64> {
         let (id, request) = self.requests.first_key_value()?;
-        (self.requests.len() == 1 && request.audience.is_some()).then_some(*id)
+        if self.requests.len() == 1 && request.audience.is_some() { Some(*id) } else { None }
     }
 
     /// The call that a question is about. `origin` is the request on whose stream it came, if the transport knows.
@@ -142,9 +141,9 @@ impl Pending {
         }
         let (request, audience) = self.calls().rev().min_by_key(|(request, _)| request.is_parked)?;
         let mut recently_cancelled = self.cancelled.iter().filter(|call| call.at.elapsed() <= CANCEL_GRACE);
-        let is_one_clients = self.calls().all(|(_, other)| other.client == audience.client)
+        let is_single_client = self.calls().all(|(_, other)| other.client == audience.client)
             && recently_cancelled.all(|other| other.client == audience.client);
-        is_one_clients.then_some(request)
+        if is_single_client { Some(request) } else { None }
     }
 
     /// Whom a log message is for. Unlike a question, one may be about a call that has ended, so a message that

@@ -13,14 +13,14 @@ use crate::mcp::List;
 /// How long a ping may take before a list is asked for too.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a probe that a call waits for, and for one round of a health check.
-const ROUND: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A silent server with no call to be busy with counts as hung after this long.
-const IDLE_SILENCE: Duration = Duration::from_secs(10);
+const MAX_IDLE_SILENCE: Duration = Duration::from_secs(10);
 
 impl Session {
     /// A quick probe. Silence counts as a failure.
     pub async fn probe(&self) -> Result<(), RequestError> {
-        timeout(ROUND, probe(&self.link)).await.unwrap_or_else(|_| Err(silence(ROUND)))
+        timeout(PROBE_TIMEOUT, probe(&self.link)).await.unwrap_or_else(|_| Err(silence(PROBE_TIMEOUT)))
     }
 
     /// A probe that allows for a server that does one thing at a time. Such a server answers nothing during a
@@ -32,14 +32,14 @@ impl Session {
         // Counted in rounds and not by the clock, so that a node that was frozen does not blame its servers.
         let mut waited = Duration::ZERO;
         loop {
-            if let Ok(outcome) = timeout(ROUND, &mut probe).await {
+            if let Ok(outcome) = timeout(PROBE_TIMEOUT, &mut probe).await {
                 return outcome;
             }
             if inbox.answers() != answers_before || self.has_parked_calls() {
                 return Ok(());
             }
-            waited += ROUND;
-            let limit = if inbox.may_be_busy() { call_timeout } else { IDLE_SILENCE.min(call_timeout) };
+            waited += PROBE_TIMEOUT;
+            let limit = if inbox.may_be_busy() { call_timeout } else { MAX_IDLE_SILENCE.min(call_timeout) };
             if waited >= limit {
                 return Err(silence(waited));
             }

@@ -14,19 +14,19 @@ use crate::mcp::{self, ANSWER_ERROR};
 pub const METHOD: &str = "roots/list";
 const KEY: &str = "roots";
 /// How long a server has to ask again after being told of a change.
-const PATIENCE: Duration = Duration::from_secs(1);
+const REFETCH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Servers apply new roots in the background, and say nothing when they are done.
-const SETTLE: Duration = Duration::from_millis(100);
+const APPLY_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Roots {
     open_to_all: bool,
-    standing: Mutex<Standing>,
+    session_roots: Mutex<SessionRoots>,
     asked: Notify,
 }
 
 /// For a legacy server that asks for roots outside any call, and keeps them.
 #[derive(Default)]
-struct Standing {
+struct SessionRoots {
     is_wanted: bool,
     /// The last that a client gave.
     known: Option<Object>,
@@ -34,11 +34,11 @@ struct Standing {
 
 impl Roots {
     pub fn new(open_to_all: bool) -> Self {
-        Self { open_to_all, standing: Mutex::default(), asked: Notify::new() }
+        Self { open_to_all, session_roots: Mutex::default(), asked: Notify::new() }
     }
 
     /// Takes the capability, and any roots sent unasked, out of a call whose client may not give them.
-    pub fn screen(&self, call: &mut Call) {
+    pub fn remove_if_barred(&self, call: &mut Call) {
         if self.open_to_all || call.client.local {
             return;
         }
@@ -50,7 +50,7 @@ impl Roots {
         if let Some(answers) = call.answers.as_ref().and_then(Json::object) {
             let others = answers
                 .iter()
-                .filter(|(_, answer)| answer.object().is_some_and(|it| it.get("roots").is_none()));
+                .filter(|(_, answer)| answer.object().is_some_and(|answer| answer.get("roots").is_none()));
             call.answers = Some(
                 others.map(|(key, answer)| (key.into_owned(), answer.clone())).collect::<Object>().into(),
             );
@@ -59,31 +59,32 @@ impl Roots {
 
     /// Answers a request for roots that no client can be asked about.
     pub fn answer(&self) -> Result<Object> {
-        let mut standing = self.standing.lock();
-        standing.is_wanted = true;
+        let mut session_roots = self.session_roots.lock();
+        session_roots.is_wanted = true;
         self.asked.notify_waiters();
-        standing
+        session_roots
             .known
             .clone()
             .ok_or_else(|| Error::coded(code::METHOD_NOT_FOUND, "No client has given its roots"))
     }
 
-    /// Brings the server's standing roots up to date with the client's before a call. That takes a round of its own.
+    /// Brings the roots that the server keeps up to date with the client's before a call. That takes a round of its own.
     pub async fn update(&self, link: &Link, call: &Call) -> Option<Reply> {
-        if !self.standing.lock().is_wanted || !call.client.can("roots") {
+        if !self.session_roots.lock().is_wanted || !call.client.can("roots") {
             return None;
         }
-        let Some(roots) = call.answers.as_ref().and_then(Json::object).and_then(|it| it.get(KEY)?.object())
+        let Some(roots) =
+            call.answers.as_ref().and_then(Json::object).and_then(|answers| answers.get(KEY)?.object())
         else {
             return Some(Reply::ask(KEY, METHOD, Json::EMPTY_OBJECT));
         };
         if roots.get(ANSWER_ERROR).is_none()
-            && self.standing.lock().known.replace(roots.clone()) != Some(roots)
+            && self.session_roots.lock().known.replace(roots.clone()) != Some(roots)
         {
             let asked = self.asked.notified();
-            link.tell(mcp::notification("notifications/roots/list_changed", &Object::new()));
-            timeout(PATIENCE, asked).await.ok();
-            sleep(SETTLE).await;
+            link.post_in_background(mcp::notification("notifications/roots/list_changed", &Object::new()));
+            timeout(REFETCH_TIMEOUT, asked).await.ok();
+            sleep(APPLY_DELAY).await;
         }
         None
     }

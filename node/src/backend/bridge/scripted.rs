@@ -82,7 +82,7 @@ impl ScriptedSession {
     }
 
     pub fn exit(&self) {
-        self.inbox.break_off("it exited");
+        self.inbox.fail_all("it exited");
     }
 
     pub fn is_closed(&self) -> bool {

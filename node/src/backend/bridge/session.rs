@@ -28,7 +28,7 @@ const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Session {
     pub link: Link,
     pub instructions: Option<String>,
-    shared: Arc<Shared>,
+    state: Arc<SessionState>,
     parking: Parking,
     /// By tool, for a modern server.
     mirrored: ArcSwap<HashMap<String, Vec<Mirrored>>>,
@@ -37,7 +37,7 @@ pub struct Session {
     _background: AbortOnDropHandle<()>,
 }
 
-struct Shared {
+struct SessionState {
     link: Link,
     capabilities: Object,
     roots: Roots,
@@ -48,24 +48,24 @@ struct Shared {
 
 impl Session {
     pub async fn open(connector: &Connector, host: Option<Host>) -> Result<Self, RequestError> {
-        let Connected { link, greeting, unsolicited } = connector.connect().await?;
-        let shared = Arc::new(Shared {
+        let Connected { link, handshake, unsolicited } = connector.connect().await?;
+        let state = Arc::new(SessionState {
             link: link.clone(),
-            capabilities: greeting.get("capabilities").and_then(Json::object).unwrap_or_default(),
+            capabilities: handshake.get("capabilities").and_then(Json::object).unwrap_or_default(),
             roots: Roots::new(connector.settings.roots),
             subscriptions: Subscriptions::default(),
             host,
         });
-        let background = AbortOnDropHandle::new(tokio::spawn(shared.clone().attend(unsolicited)));
+        let background = AbortOnDropHandle::new(tokio::spawn(state.clone().run_background(unsolicited)));
         // Clients share the session, so it gets every level and each call takes what it asked for.
-        if !link.is_modern() && shared.capabilities.get("logging").is_some() {
+        if !link.is_modern() && state.capabilities.get("logging").is_some() {
             let set_level = link.ask("logging/setLevel", Object::new().with("level", json!("debug")));
             timeout(SET_LEVEL_TIMEOUT, set_level).await.ok();
         }
         let max_parked = connector.context.node.limits.max_parked.get();
         Ok(Self {
-            instructions: greeting.string("instructions").map(String::from).filter(|text| !text.is_empty()),
-            shared,
+            instructions: handshake.string("instructions").map(String::from).filter(|text| !text.is_empty()),
+            state,
             parking: Parking::new(link.clone(), connector.limits.timeout, max_parked),
             link,
             mirrored: ArcSwap::default(),
@@ -75,14 +75,16 @@ impl Session {
     }
 
     pub fn declares(&self, list: List) -> bool {
-        self.shared.capabilities.get(list.capability()).is_some()
+        self.state.capabilities.get(list.capability()).is_some()
     }
 
     pub fn learn_mirrored_parameters(&self, tools: &[Json]) {
         let mirrored = tools.iter().filter(|_| self.link.is_modern()).filter_map(|tool| {
             let tool = tool.object()?;
-            let marks = Mirrored::all_in(tool.get("inputSchema")?).ok().filter(|marks| !marks.is_empty())?;
-            Some((tool.string("name")?.into_owned(), marks))
+            let parameters = Mirrored::all_in(tool.get("inputSchema")?)
+                .ok()
+                .filter(|parameters| !parameters.is_empty())?;
+            Some((tool.string("name")?.into_owned(), parameters))
         });
         self.mirrored.store(Arc::new(mirrored.collect()));
     }
@@ -106,15 +108,15 @@ impl Session {
 
     async fn subscribe(&self, call: &Call) -> RequestError {
         tokio::select! {
-            never = self.shared.subscriptions.follow(call) => never,
+            never = self.state.subscriptions.follow(call) => never,
             cause = self.link.inbox().ended() => RequestError::answered(cause),
             () = self.retired.cancelled() => RequestError::answered("the server has lost the session"),
         }
     }
 
     pub async fn call(&self, call: &mut Call) -> Result<Reply, RequestError> {
-        let Shared { link, roots, .. } = &*self.shared;
-        roots.screen(call);
+        let SessionState { link, roots, .. } = &*self.state;
+        roots.remove_if_barred(call);
         let mut exchange = match (call.method, call.state.as_deref().filter(|_| !link.is_modern())) {
             (Method::Subscribe, _) => return Err(Box::pin(self.subscribe(call)).await),
             (Method::Abandon, ticket) => {
@@ -149,7 +151,7 @@ impl Session {
     }
 
     fn request(&self, call: &Call) -> Result<Exchange, RequestError> {
-        let (link, name) = (&self.shared.link, Json::of(&call.name));
+        let (link, name) = (&self.state.link, Json::of(&call.name));
         let reference = |kind: &str, key| Object::new().with("type", Json::of(kind)).with(key, name.clone());
         let mut params = match call.method {
             Method::CompletePrompt => call.params.clone().with("ref", reference("ref/prompt", "name")),
@@ -157,28 +159,32 @@ impl Session {
             Method::ReadResource => call.params.clone().with("uri", name),
             _ => call.params.clone().with("name", name),
         };
-        let modern = |value: Option<Json>| value.filter(|_| link.is_modern());
-        let optional = [
-            ("arguments", call.arguments.clone()),
-            ("inputResponses", modern(call.answers.clone())),
-            ("requestState", modern(call.state.as_ref().map(Json::of))),
-        ];
-        optional
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
-            .for_each(|(key, value)| params.set(key, value));
+        if let Some(arguments) = &call.arguments {
+            params.set("arguments", arguments.clone());
+        }
+        if link.is_modern() {
+            if let Some(answers) = &call.answers {
+                params.set("inputResponses", answers.clone());
+            }
+            if let Some(state) = &call.state {
+                params.set("requestState", Json::of(state));
+            }
+        }
         let mut headers = HeaderMap::new();
-        if let Some(marks) = self.mirrored.load().get(&call.name).filter(|_| call.method == Method::CallTool)
+        if call.method == Method::CallTool
+            && let Some(parameters) = self.mirrored.load().get(&call.name)
         {
-            marks.iter().for_each(|mark| mark.write(call.arguments.as_ref(), &mut headers));
+            for parameter in parameters {
+                parameter.write(call.arguments.as_ref(), &mut headers);
+            }
         }
         link.open(call.method.mcp_name(), params, Some((call, headers)))
     }
 
     fn reply(&self, call: &Call, outcome: Result<Object, RequestError>) -> Result<Reply, RequestError> {
-        let is_modern = self.shared.link.is_modern();
+        let is_modern = self.state.link.is_modern();
         let names_a_uri = |error: &Error| {
-            error.data.as_ref().and_then(Json::object).is_some_and(|it| it.get("uri").is_some())
+            error.data.as_ref().and_then(Json::object).is_some_and(|data| data.get("uri").is_some())
         };
         let mut result = outcome.map_err(|error| match error.rpc_error() {
             Some(error @ Error { code: code::INVALID_PARAMS, .. })
@@ -194,7 +200,10 @@ impl Session {
         let questions = result.remove("inputRequests").as_ref().and_then(Json::object).unwrap_or_default();
         for (_, question) in questions.iter() {
             // The front checks every question too, but only this side knows that roots are barred.
-            if question.object().is_some_and(|it| it.string("method").as_deref() == Some(roots::METHOD)) {
+            if question
+                .object()
+                .is_some_and(|question| question.string("method").as_deref() == Some(roots::METHOD))
+            {
                 call.client.require("roots").map_err(RequestError::Answered)?;
             }
         }
@@ -203,9 +212,9 @@ impl Session {
     }
 }
 
-impl Shared {
-    /// Deals with all that belongs to no call, until the connection ends.
-    async fn attend(self: Arc<Self>, mut unsolicited: mpsc::Receiver<Message>) {
+impl SessionState {
+    /// Handles the messages that belong to no call, until the connection ends.
+    async fn run_background(self: Arc<Self>, mut unsolicited: mpsc::Receiver<Message>) {
         let answer = async {
             while let Some(message) = unsolicited.recv().await {
                 self.on_unsolicited(message);
@@ -214,13 +223,21 @@ impl Shared {
         let work =
             async { tokio::join!(answer, self.subscriptions.maintain(&self.link, &self.capabilities)) };
         tokio::select! {
-            cause = self.link.inbox().ended() => self.host.iter().for_each(|host| host.failed(&cause)),
+            cause = self.link.inbox().ended() => {
+                if let Some(host) = &self.host {
+                    host.failed(&cause);
+                }
+            }
             _ = work => {}
         }
     }
 
     fn on_unsolicited(&self, message: Message) {
-        let lists_changed = || self.host.iter().for_each(Host::definitions_changed);
+        let lists_changed = || {
+            if let Some(host) = &self.host {
+                host.definitions_changed();
+            }
+        };
         match message {
             Message::Request { id, method, .. } => match method.as_str() {
                 "ping" => self.link.answer(&id, &Ok(Object::new())),

@@ -1,4 +1,4 @@
-//! The place of one session: the bridge's shared one, or a caller's own. The session in it is opened when needed,
+//! Holds one session: the bridge's shared one, or a caller's own. The session in it is opened when needed,
 //! checked, and replaced once it is shown to be broken. Nothing that happens here touches another slot.
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::error::RequestError;
 use super::session::Session;
 
 /// The least time between two health checks, however often they are asked for.
-const CHECK_PAUSE: Duration = Duration::from_millis(250);
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// For opening a session beside one that has failed.
 const REPLACE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -47,8 +47,9 @@ pub enum Condition {
 enum Refusal {
     /// The status is the call's answer.
     Answer,
-    /// The server refuses harmless requests in the same way, so it never took the call in. That has been mended.
-    TurnedAway,
+    /// The server refuses harmless requests in the same way, so it never ran the call. The session or token
+    /// is now replaced.
+    NotAccepted,
     /// The session was lost, but the server may have run the call before that.
     Lost,
 }
@@ -99,7 +100,7 @@ impl Slot {
         }
     }
 
-    /// Sends the call again, at most once, if the server is shown to have turned it away.
+    /// Sends the call again, at most once, if the server is shown not to have accepted it.
     pub async fn call(&self, mut call: Call) -> Result<Reply> {
         let refused_tokens = self.state.connector.refused_tokens();
         let was_open = self.is_open();
@@ -113,10 +114,10 @@ impl Slot {
             Err(error) => error,
         };
         let is_resumed = call.state.is_some() && !session.link.is_modern();
-        match Box::pin(self.state.examine(&session, &error, refused_tokens)).await {
-            Refusal::TurnedAway if !is_resumed => Ok(Box::pin(self.session().await?.call(&mut call)).await?),
+        match Box::pin(self.state.classify_refusal(&session, &error, refused_tokens)).await {
+            Refusal::NotAccepted if !is_resumed => Ok(Box::pin(self.session().await?.call(&mut call)).await?),
             Refusal::Lost => Err(Error::from(error).with_delivery(Delivery::Lost)),
-            Refusal::Answer | Refusal::TurnedAway => Err(error.into()),
+            Refusal::Answer | Refusal::NotAccepted => Err(error.into()),
         }
     }
 }
@@ -139,10 +140,10 @@ impl SlotState {
             return Ok(session);
         }
         // An old process goes before the new one starts.
-        let has_had_one = self.session.swap(None).is_some();
+        let is_replacement = self.session.swap(None).is_some();
         let start_timeout = self.connector.limits.start_timeout;
         let cause = match timeout(start_timeout, Session::open(&self.connector, self.host.clone())).await {
-            Ok(Ok(session)) => return Ok(self.install(session, has_had_one)),
+            Ok(Ok(session)) => return Ok(self.install(session, is_replacement)),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!(
                 "it was not ready within its `start-timeout` of {}",
@@ -156,14 +157,19 @@ impl SlotState {
         let session = Arc::new(session);
         self.session.store(Some(session.clone()));
         self.condition.send_replace(Condition::Working);
-        if let Some(host) = self.host.as_ref().filter(|_| is_replacement) {
+        if is_replacement && let Some(host) = &self.host {
             host.definitions_changed();
         }
         session
     }
 
     /// `refused_tokens` is the count from before the call was sent.
-    async fn examine(&self, session: &Arc<Session>, error: &RequestError, refused_tokens: u64) -> Refusal {
+    async fn classify_refusal(
+        &self,
+        session: &Arc<Session>,
+        error: &RequestError,
+        refused_tokens: u64,
+    ) -> Refusal {
         let Some(status) = error.status().filter(|status| may_mean_lost_session(*status)) else {
             return Refusal::Answer;
         };
@@ -173,13 +179,15 @@ impl SlotState {
         }
         match session.probe().await {
             Ok(()) if may_be_token && self.connector.refused_tokens() != refused_tokens => {
-                Refusal::TurnedAway
+                Refusal::NotAccepted
             }
             Err(probe) if probe.status() == Some(status) && probe.code() == error.code() => {
-                match self.replace(session).await {
-                    true if status.is_client_error() => Refusal::TurnedAway,
-                    true => Refusal::Lost,
-                    false => Refusal::Answer,
+                if !self.replace(session).await {
+                    Refusal::Answer
+                } else if status.is_client_error() {
+                    Refusal::NotAccepted
+                } else {
+                    Refusal::Lost
                 }
             }
             _ => Refusal::Answer,
@@ -227,7 +235,7 @@ impl SlotState {
                     Err(error) => Condition::Failing { since, cause: error.message },
                 };
             });
-            sleep(CHECK_PAUSE).await;
+            sleep(MIN_CHECK_INTERVAL).await;
         }
     }
 
@@ -240,7 +248,7 @@ impl SlotState {
         };
         let Err(error) = session.check_health(self.connector.limits.timeout).await else { return Ok(()) };
         if self.connector.is_stdio() {
-            session.link.inbox().break_off(&error.to_string());
+            session.link.inbox().fail_all(&error.to_string());
         } else if !matches!(error, RequestError::Unreachable(_)) && self.replace(&session).await {
             return Ok(());
         }

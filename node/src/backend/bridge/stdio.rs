@@ -45,7 +45,7 @@ async fn write(queue: Arc<WriteQueue>, input: pipe::Sender, inbox: Arc<Inbox>) {
     queue.write_to(input).await.ok();
     // If the process has exited, that is the better explanation.
     sleep(2 * EXIT_GRACE).await;
-    inbox.break_off("it closed its standard input");
+    inbox.fail_all("it closed its standard input");
 }
 
 async fn read(printed: impl AsyncRead + Unpin, inbox: Arc<Inbox>, exit: impl Future<Output = String>) {
@@ -69,7 +69,7 @@ async fn read(printed: impl AsyncRead + Unpin, inbox: Arc<Inbox>, exit: impl Fut
             cause
         }
     };
-    inbox.break_off(&cause);
+    inbox.fail_all(&cause);
 }
 
 impl Transport for Stdio {

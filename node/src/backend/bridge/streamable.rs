@@ -22,19 +22,22 @@ use crate::mcp::{Revision, headers, notification, sse};
 use crate::wait::backoff;
 
 /// The pause before resuming a stream, where the server names none.
-const RESUME: Duration = Duration::from_millis(200);
-const GOODBYE: Duration = Duration::from_secs(2);
+const DEFAULT_RESUME_DELAY: Duration = Duration::from_millis(200);
+/// For ending a session, and for reading the rest of a stream that has given its answer.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A stream that stayed open for longer resets the backoff.
+const MIN_HEALTHY_STREAM: Duration = Duration::from_secs(2);
 
 pub struct Streamable {
-    shared: Arc<Shared>,
+    session: Arc<HttpSession>,
     listener: OnceLock<AbortOnDropHandle<()>>,
 }
 
-struct Shared {
+struct HttpSession {
     connection: Arc<Connection>,
     inbox: Arc<Inbox>,
     revision: OnceLock<Revision>,
-    session: OnceLock<HeaderValue>,
+    id: OnceLock<HeaderValue>,
 }
 
 /// Where a stream left off.
@@ -46,49 +49,50 @@ struct Position {
 
 impl Streamable {
     pub fn new(connection: Arc<Connection>, inbox: Arc<Inbox>) -> Self {
-        let shared = Shared { connection, inbox, revision: OnceLock::new(), session: OnceLock::new() };
-        Self { shared: Arc::new(shared), listener: OnceLock::new() }
+        let session = HttpSession { connection, inbox, revision: OnceLock::new(), id: OnceLock::new() };
+        Self { session: Arc::new(session), listener: OnceLock::new() }
     }
 }
 
 impl Transport for Streamable {
     fn send(&self, Outgoing { text, id, mirrored, on_refused_token }: Outgoing) -> Option<Sending> {
         let is_modern = mirrored.is_some();
-        let mut all = mirrored.map_or_else(HeaderMap::new, |(method, params, mut all)| {
-            all.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
-            all.insert(headers::METHOD, headers::encode(method));
-            all.extend(
-                headers::named_by(method)
-                    .and_then(|key| params.string(key))
-                    .map(|it| (headers::NAME, headers::encode(&it))),
-            );
-            all
-        });
-        all.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        Some(self.shared.clone().post(text, all, id, is_modern, on_refused_token).boxed())
+        let mut header_map = HeaderMap::new();
+        if let Some((method, params, parameter_headers)) = mirrored {
+            header_map = parameter_headers;
+            header_map.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
+            header_map.insert(headers::METHOD, headers::encode(method));
+            if let Some(name) = headers::named_by(method).and_then(|key| params.string(key)) {
+                header_map.insert(headers::NAME, headers::encode(&name));
+            }
+        }
+        header_map.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        Some(self.session.clone().post(text, header_map, id, is_modern, on_refused_token).boxed())
     }
 
-    fn settle(&self, revision: Revision) {
+    fn on_handshake(&self, revision: Revision) {
         // All callers share the one session with a modern server, so a cookie of one call must not go with another's.
         if revision.is_modern() {
-            self.shared.connection.cookies.close();
+            self.session.connection.cookies.close();
         }
-        if self.shared.revision.set(revision).is_ok() && !revision.is_modern() {
-            self.listener.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().listen())));
+        if self.session.revision.set(revision).is_ok() && !revision.is_modern() {
+            self.listener.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.session.clone().listen())));
         }
     }
 
-    fn cancels_by_hanging_up(&self) -> bool {
+    fn cancels_by_disconnecting(&self) -> bool {
         true
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            self.listener.get().map(AbortOnDropHandle::abort);
-            if self.shared.session.get().is_some() {
+            if let Some(listener) = self.listener.get() {
+                listener.abort();
+            }
+            if self.session.id.get().is_some() {
                 timeout(
-                    GOODBYE,
-                    self.shared.request(Method::DELETE, HeaderMap::new(), None, OnRefusedToken::Resend),
+                    CLOSE_TIMEOUT,
+                    self.session.request(Method::DELETE, HeaderMap::new(), None, OnRefusedToken::Resend),
                 )
                 .await
                 .ok();
@@ -97,35 +101,37 @@ impl Transport for Streamable {
     }
 }
 
-impl Shared {
+impl HttpSession {
     async fn request(
         &self,
         method: Method,
-        mut all: HeaderMap,
+        mut header_map: HeaderMap,
         body: Option<Vec<u8>>,
         on_refused_token: OnRefusedToken,
     ) -> Result<Response, RequestError> {
         if let Some(revision) = self.revision.get() {
-            all.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
+            header_map.insert(headers::VERSION, HeaderValue::from_static(revision.as_str()));
         }
-        all.extend(self.session.get().map(|session| (headers::SESSION, session.clone())));
-        self.connection.send(method, &self.connection.address.url, all, body, on_refused_token).await
+        if let Some(session) = self.id.get() {
+            header_map.insert(headers::SESSION, session.clone());
+        }
+        self.connection.send(method, &self.connection.address.url, header_map, body, on_refused_token).await
     }
 
     async fn post(
         self: Arc<Self>,
         text: Vec<u8>,
-        all: HeaderMap,
+        header_map: HeaderMap,
         id: Option<u64>,
         is_modern: bool,
         on_refused_token: OnRefusedToken,
     ) -> Result<(), RequestError> {
-        let response = self.request(Method::POST, all, Some(text), on_refused_token).await?;
+        let response = self.request(Method::POST, header_map, Some(text), on_refused_token).await?;
         if !response.status().is_success() {
             return Err(refusal(response, self.inbox.intake()).await);
         }
         if let Some(session) = response.headers().get(headers::SESSION).filter(|_| !is_modern) {
-            self.session.get_or_init(|| session.clone());
+            self.id.get_or_init(|| session.clone());
         }
         let Some(id) = id else { return Ok(()) };
         if sse::is_stream(&response) {
@@ -156,9 +162,13 @@ impl Shared {
             if is_modern || position.last_id.is_none() {
                 return Err(lost());
             }
-            sleep(position.retry.unwrap_or(RESUME)).await;
-            response =
-                self.get(&position).await.ok().filter(|it| it.status().is_success()).ok_or_else(lost)?;
+            sleep(position.retry.unwrap_or(DEFAULT_RESUME_DELAY)).await;
+            response = self
+                .get(&position)
+                .await
+                .ok()
+                .filter(|resumed| resumed.status().is_success())
+                .ok_or_else(lost)?;
         }
     }
 
@@ -169,7 +179,8 @@ impl Shared {
                 self.inbox.deliver(event.data, origin).await;
             }
             if origin.is_some_and(|id| !self.inbox.is_pending(id)) {
-                return drop(tokio::spawn(timeout(GOODBYE, stream.finish())));
+                tokio::spawn(timeout(CLOSE_TIMEOUT, stream.finish()));
+                return;
             }
         }
         position.last_id = stream.events.last_id.or(position.last_id.take());
@@ -177,11 +188,11 @@ impl Shared {
     }
 
     async fn get(&self, position: &Position) -> Result<Response, RequestError> {
-        let mut all = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
+        let mut header_map = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE))]);
         if let Some(last_id) = position.last_id.as_ref().and_then(|id| HeaderValue::from_bytes(id).ok()) {
-            all.insert("last-event-id", last_id);
+            header_map.insert("last-event-id", last_id);
         }
-        self.request(Method::GET, all, None, OnRefusedToken::Resend).await
+        self.request(Method::GET, header_map, None, OnRefusedToken::Resend).await
     }
 
     /// Keeps the stream of a legacy server's own messages open, if it has one.
@@ -198,7 +209,7 @@ impl Shared {
                     }
                     let opened = tokio::time::Instant::now();
                     self.read(response, None, &mut position).await;
-                    if opened.elapsed() > GOODBYE {
+                    if opened.elapsed() > MIN_HEALTHY_STREAM {
                         failures = 0;
                     }
                 }

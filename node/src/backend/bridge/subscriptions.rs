@@ -19,15 +19,23 @@ pub struct Subscriptions {
     next: AtomicU64,
 }
 
-struct Subscribed<'a>(&'a Subscriptions, &'a str, u64);
+/// Removes its subscriber when it is dropped.
+struct SubscriberGuard<'a> {
+    subscriptions: &'a Subscriptions,
+    uri: &'a str,
+    number: u64,
+}
 
-impl Drop for Subscribed<'_> {
+impl Drop for SubscriberGuard<'_> {
     fn drop(&mut self) {
-        let Self(subscriptions, uri, number) = *self;
-        subscriptions.subscribers.send_if_modified(|all| {
-            let was_last =
-                all.get_mut(uri).is_some_and(|those| those.remove(&number).is_some() && those.is_empty());
-            was_last && all.remove(uri).is_some()
+        self.subscriptions.subscribers.send_if_modified(|by_uri| {
+            let Some(subscribers) = by_uri.get_mut(self.uri) else { return false };
+            subscribers.remove(&self.number);
+            let was_last = subscribers.is_empty();
+            if was_last {
+                by_uri.remove(self.uri);
+            }
+            was_last
         });
     }
 }
@@ -35,11 +43,12 @@ impl Drop for Subscribed<'_> {
 impl Subscriptions {
     /// Sends `call` its resource's updates until it is dropped.
     pub async fn follow<T>(&self, call: &Call) -> T {
-        let subscribed = Subscribed(self, &call.name, self.next.fetch_add(1, Relaxed));
-        self.subscribers.send_if_modified(|all| {
-            let those = all.entry(call.name.clone()).or_default();
-            those.insert(subscribed.2, call.events.clone());
-            those.len() == 1
+        let guard =
+            SubscriberGuard { subscriptions: self, uri: &call.name, number: self.next.fetch_add(1, Relaxed) };
+        self.subscribers.send_if_modified(|by_uri| {
+            let subscribers = by_uri.entry(call.name.clone()).or_default();
+            subscribers.insert(guard.number, call.events.clone());
+            subscribers.len() == 1
         });
         std::future::pending().await
     }
@@ -58,9 +67,13 @@ impl Subscriptions {
                 rest.is_empty() || whole.ends_with('/') || rest.starts_with(['/', '#', '?'])
             })
         };
-        let all = self.subscribers.borrow();
-        let subscribers = all.iter().filter(|(whole, _)| covers(whole)).flat_map(|(_, those)| those.values());
-        subscribers.for_each(|events| events.send(Event::ResourceUpdated(params.clone())));
+        for (subscribed_uri, subscribers) in self.subscribers.borrow().iter() {
+            if covers(subscribed_uri) {
+                for events in subscribers.values() {
+                    events.send(Event::ResourceUpdated(params.clone()));
+                }
+            }
+        }
     }
 
     /// Keeps the server's subscriptions equal to the clients'. It returns only if the server has none.
@@ -68,8 +81,8 @@ impl Subscriptions {
         let offers = |capability: &str, feature: &str| {
             capabilities
                 .get(capability)
-                .and_then(|it| it.parse::<Value>().ok())
-                .is_some_and(|it| it[feature] == true)
+                .and_then(|features| features.parse::<Value>().ok())
+                .is_some_and(|features| features[feature] == true)
         };
         let mut changes = self.subscribers.subscribe();
         // A server may take subscriptions that it has not declared, so it is asked whenever a client wants one.
@@ -93,7 +106,10 @@ impl Subscriptions {
                 current = uris;
             }
         }
-        let changing = List::ALL.map(List::capability).into_iter().filter(|it| offers(it, "listChanged"));
+        let changing = List::ALL
+            .map(List::capability)
+            .into_iter()
+            .filter(|capability| offers(capability, "listChanged"));
         let lists: Value = changing.map(|capability| (format!("{capability}ListChanged"), true)).collect();
         let (mut uris, mut failures) = (wanted(true).await, 0);
         loop {
@@ -101,8 +117,11 @@ impl Subscriptions {
             if !uris.is_empty() {
                 filter["resourceSubscriptions"] = json!(uris);
             }
-            let listen = (filter != json!({}))
-                .then(|| link.ask("subscriptions/listen", Object::new().with("notifications", filter)));
+            let listen = if filter == json!({}) {
+                None
+            } else {
+                Some(link.ask("subscriptions/listen", Object::new().with("notifications", filter)))
+            };
             let opened = tokio::time::Instant::now();
             tokio::select! {
                 next = wanted(false) => uris = next,
