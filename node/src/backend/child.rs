@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::Output;
 
 /// How long a child has to exit when asked, and again after SIGTERM.
-const PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it kills the whole group.
 pub struct Child {
@@ -92,7 +92,7 @@ impl Child {
 
     /// Gives a program that has been asked to exit the time to do so, and then terminates it.
     pub async fn wait_or_terminate(&self) {
-        timeout(PATIENCE, self.exited()).await.ok();
+        timeout(EXIT_TIMEOUT, self.exited()).await.ok();
         self.terminate().await;
     }
 
@@ -102,7 +102,7 @@ impl Child {
 
     pub async fn terminate(&self) {
         self.signal(Signal::TERM);
-        timeout(PATIENCE, self.exited()).await.ok();
+        timeout(EXIT_TIMEOUT, self.exited()).await.ok();
     }
 }
 

@@ -12,10 +12,10 @@ use tokio::io::AsyncRead;
 use crate::manifest::Secrets;
 use crate::mcp::lines::{Line, Lines};
 
-const KEPT: usize = 8;
-const LONGEST_LINE: usize = 16 << 10;
+const MAX_KEPT_LINES: usize = 8;
+const MAX_LINE: usize = 16 << 10;
 /// Lines logged in one second. A flood is still read, so that the process never blocks on it.
-const LOGGED: u32 = 200;
+const MAX_LOGGED_LINES: u32 = 200;
 
 #[derive(Clone)]
 pub struct Output {
@@ -70,12 +70,14 @@ impl Output {
         recent.count += 1;
         match recent.count {
             _ if line.is_empty() => return,
-            ..LOGGED => tracing::info!(addon = %self.addon, "{line}"),
-            LOGGED => tracing::warn!(addon = %self.addon, "its output is cut to {LOGGED} lines a second"),
+            ..MAX_LOGGED_LINES => tracing::info!(addon = %self.addon, "{line}"),
+            MAX_LOGGED_LINES => {
+                tracing::warn!(addon = %self.addon, "its output is cut to {MAX_LOGGED_LINES} lines a second")
+            }
             _ => {}
         }
         if self.keeps_repeats || !recent.lines.contains(&line) {
-            let surplus = (recent.lines.len() + 1).saturating_sub(KEPT);
+            let surplus = (recent.lines.len() + 1).saturating_sub(MAX_KEPT_LINES);
             recent.lines.drain(..surplus);
             recent.lines.push_back(line);
         }
@@ -83,7 +85,7 @@ impl Output {
 
     /// Adds each line of `pipe` until it closes.
     pub async fn follow(self, pipe: impl AsyncRead + Unpin) {
-        let mut lines = Lines::read(pipe, LONGEST_LINE);
+        let mut lines = Lines::read(pipe, MAX_LINE);
         while let Some(Ok(line)) = lines.next().await {
             match line {
                 Line::Whole(line) => self.add(&line),

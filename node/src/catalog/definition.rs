@@ -66,7 +66,10 @@ impl Definition {
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         Ok(Self {
-            mirrored: input_schema.as_ref().map_or(Ok(Vec::new()), Mirrored::all_in).map_err(reject)?,
+            mirrored: input_schema
+                .as_ref()
+                .map_or(Ok(Vec::new()), Mirrored::all_in)
+                .map_err(|mark| reject(mark.to_string()))?,
             name: name.unwrap_or_default(),
             fingerprint: hasher.finish(),
             repeatable: !is_tool || mcp::is_repeatable(&members),

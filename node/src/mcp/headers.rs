@@ -68,7 +68,7 @@ pub fn expect(headers: &HeaderMap, header: &HeaderName, expected: &str) -> Resul
 
 /// Why the `x-mcp-header` marks of a schema make its tool invalid.
 #[derive(Debug, thiserror::Error)]
-enum InvalidMark {
+pub enum InvalidMark {
     #[error("its schema nests deeper than {MAX_SCHEMA_DEPTH} levels")]
     TooDeep,
     #[error("`{ANNOTATION}: {0}` must be a unique header name on a string, integer or boolean property")]
@@ -84,9 +84,9 @@ pub struct Mirrored {
 
 impl Mirrored {
     /// The marked parameters of an input schema, or why its marks make the tool invalid.
-    pub fn all_in(schema: &Json) -> Result<Vec<Self>, String> {
+    pub fn all_in(schema: &Json) -> Result<Vec<Self>, InvalidMark> {
         let mut found = Vec::new();
-        collect(schema, Some(Vec::new()), 0, &mut found).map_err(|invalid| invalid.to_string())?;
+        collect(schema, Some(Vec::new()), 0, &mut found)?;
         Ok(found)
     }
 
