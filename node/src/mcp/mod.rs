@@ -4,7 +4,7 @@ mod client_key;
 pub mod headers;
 pub mod lines;
 mod message;
-mod multiline;
+pub mod multiline;
 mod revision;
 pub mod sse;
 pub mod url_elicitation;

@@ -166,3 +166,34 @@ async fn a_lone_surrogate_in_arguments_reaches_checked_and_unchecked_tools() {
         assert!(body.contains("Party") || world.journal().concat().contains("Party"), "{body}");
     }
 }
+
+#[tokio::test]
+async fn an_absent_argument_never_shifts_a_later_item_of_a_request_body() {
+    const KEYS: &str = r#"
+        [[tools]]
+        name = "post"
+        input-schema.properties = { first = {}, second = {} }
+        http = { url = "http://127.0.0.1:1/", body = { params = ["{first}", "{second}"] } }
+    "#;
+    let world = World::default();
+    let node = external::serving(&world, KEYS).await;
+    let problem = external::failure(&node, "post", json!({"second": "B"})).await;
+    assert!(problem.contains("`first` must be given"), "{problem}");
+}
+
+#[tokio::test]
+async fn a_command_whose_arguments_cannot_be_checked_does_not_start() {
+    const KEYS: &str = r#"
+        [[tools]]
+        name = "show"
+        run = ["echo", "{text}"]
+        input-schema.properties.text = { type = "string", pattern = "(" }
+    "#;
+    let world = World::default();
+    world.write("node/it.toml", format!("id = 'it'\ntype = 'external'\n{KEYS}"));
+    let node = world.node("node", &[]);
+    node.sees("it", "down").await;
+    let error = node.mcp().call("show", json!({"text": "a"})).await.unwrap_err();
+    assert_eq!(error["code"], -32602);
+    assert!(node.log().contains("`input-schema` of show is invalid"), "{}", node.log());
+}

@@ -8,12 +8,14 @@ use bytes::Bytes;
 use hivemesh_addon_sdk::{Call, Error, Event, Json, Level, Object, Value, code};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use super::error::RequestError;
 use super::pending::{Audience, Inbound, Pending, Question, Request};
 use super::received::{Parts, Problem, Received};
 use crate::backend::Context;
 use crate::mcp::lines::Line;
+use crate::mcp::multiline::MAX_PAUSE;
 use crate::mcp::{self, Message, meta};
 use crate::memory::Intake;
 
@@ -30,6 +32,7 @@ pub struct Inbox {
     answers: AtomicU64,
     /// Fingerprints of the last replies to the server's own requests.
     replies: Mutex<VecDeque<u64>>,
+    answer_cut_at: Mutex<Option<Instant>>,
 }
 
 pub fn unanswerable() -> Error {
@@ -46,6 +49,7 @@ impl Inbox {
             ended: watch::Sender::new(None),
             answers: AtomicU64::new(0),
             replies: Mutex::default(),
+            answer_cut_at: Mutex::default(),
         };
         (inbox, receiver)
     }
@@ -168,10 +172,32 @@ impl Inbox {
     }
 
     async fn receive_parts(&self, text: Bytes, origin: Option<u64>) {
+        let last_byte = text.trim_ascii_end().last().copied().unwrap_or(b' ');
         for received in Parts::of(text) {
-            self.receive(received, origin).await;
+            if !self.is_rest_of_cut_answer(&received, last_byte) {
+                self.receive(received, origin).await;
+            }
             // A line may have very many parts, and calls share this thread.
             tokio::task::consume_budget().await;
+        }
+    }
+
+    /// A raw line break in a string cuts an answer. The lines after it are a caller's data, and not for the log.
+    fn is_rest_of_cut_answer(&self, received: &Received, last_byte: u8) -> bool {
+        match received {
+            Received::BrokenAnswer { .. } if !b"{}[],:".contains(&last_byte) => {
+                *self.answer_cut_at.lock() = Some(Instant::now());
+                false
+            }
+            Received::Text(_) => {
+                let mut cut_at = self.answer_cut_at.lock();
+                let is_rest = cut_at.is_some_and(|time| time.elapsed() < MAX_PAUSE);
+                if last_byte == b'}' {
+                    *cut_at = None;
+                }
+                is_rest
+            }
+            _ => false,
         }
     }
 

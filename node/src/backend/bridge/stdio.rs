@@ -174,6 +174,13 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn an_answer_with_raw_line_breaks_fails_at_once_and_its_rest_is_not_logged() {
+        let observed = print(&ANSWER.replace("private", "first\nprivate\nprivate"), "ready\n").await;
+        assert!(observed.has_failed() && observed.waited.is_zero());
+        assert_eq!(observed.log, ["ready"]);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn an_answer_with_no_version_is_delivered_or_fails_at_once() {
         assert!(print(r#"{"id":1,"result":{"text":"private"}}"#, "").await.is_delivered());
         let nested = print(r#"{"id":1,"result":{"private":{"jsonrpc":"2.0"}}}"#, "").await;

@@ -19,7 +19,7 @@ const UNRELATED_WORDS: &[&str] =
 const SETTING_NAMES: &[&str] = &["type", "mode", "method", "model", "region", "version"];
 const MEDIA_TYPES: &[&str] = &["application", "audio", "image", "multipart", "text", "video"];
 /// Endings of names whose values every OAuth login link shows, without `_` and `-`.
-const PUBLIC_NAMES: &[&str] = &["clientid", "redirecturi", "redirecturl", "callbackurl"];
+const PUBLIC_NAMES: &[&str] = &["clientid", "redirecturi", "redirecturl"];
 /// These stand before a credential, and are none.
 const SCHEMES: &[&str] = &["bearer", "basic", "digest", "apikey", "api-key"];
 /// What divides a header, a connection string, a command line or JSON into names and values.
@@ -143,7 +143,12 @@ pub fn secrets_in_url(url: &Url) -> Vec<String> {
         }
         None => secrets.push(decode(url.username())),
     }
-    secrets.extend(url.path().split('/').filter(|segment| !is_word(segment)).map(decode));
+    // A login link repeats the path that it comes back to, such as `/oauth2callback`.
+    let is_public = |segment: &str| match segment.strip_suffix("callback") {
+        Some(start) => is_word(start.trim_end_matches(|c: char| c.is_ascii_digit())),
+        None => is_word(segment),
+    };
+    secrets.extend(url.path().split('/').filter(|segment| !is_public(segment)).map(decode));
     let fragment = form_urlencoded::parse(url.fragment().unwrap_or_default().as_bytes());
     for (name, value) in url.query_pairs().chain(fragment) {
         if value.is_empty() && !is_word(&name) {

@@ -53,9 +53,10 @@ fn addresses_packages_paths_and_plain_words_stay() {
 fn a_login_link_keeps_its_client_id_and_its_redirect() {
     let secrets = secrets(
         "command = ['x', '--client-id', '${ANY}', 'Zq81mLp0Xc73Tr']\n\
-         env = { OAUTH_CLIENT_ID = '1234-abcd5678', REDIRECT_URI = 'http://localhost:8000/oauth2callback' }",
+         env = { OAUTH_CLIENT_ID = '1234-abcd5678', REDIRECT_URI = 'http://a/0a1b2c3d4e', \
+         BACK = 'http://localhost:8000/oauth2callback' }",
     );
-    let link = "https://id.example.com/?client_id=1234-abcd5678&a=swordfish&redirect_uri=http://localhost:8000/oauth2callback";
+    let link = "https://id.example.com/?client_id=1234-abcd5678&a=swordfish&b=0a1b2c3d4e&redirect_uri=http://localhost:8000/oauth2callback";
     assert_eq!(secrets.hide(link), link);
 
     let data = |said: &str| json!({"elicitations": [{"url": "https://example.com/?tenant=Zq81mLp0Xc73Tr"}], "said": said});
