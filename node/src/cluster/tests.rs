@@ -211,10 +211,6 @@ fn catalog_from_scratch(snapshot: &Snapshot, plan: &Plan) -> Catalog {
     Catalog::new([built_in()].into_iter().chain(publishers))
 }
 
-fn paused_runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
-}
-
 proptest! {
     #![proptest_config(crate::seeded(60))]
 
@@ -222,7 +218,7 @@ proptest! {
     fn after_any_deltas_the_plan_and_the_catalog_equal_those_built_from_scratch(
         steps in prop::collection::vec((any_change(), prop::bool::weighted(0.7)), 120),
     ) {
-        let runtime = paused_runtime();
+        let runtime = crate::paused_runtime();
         let _entered = runtime.enter();
         let mut test = TestCluster::new();
         test.apply((0..3).map(|number| put(format!("nodes/n{number}"), &node())));

@@ -121,9 +121,7 @@ fn offering(version: &str) -> Offering {
 
 /// The instance has the manifest `v1`, and no grant yet.
 fn on_paused_time(test: impl AsyncFnOnce(Test)) {
-    let runtime =
-        || tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-    System::with_tokio_rt(runtime).block_on(async {
+    System::with_tokio_rt(crate::paused_runtime).block_on(async {
         let script = Arc::<Mutex<Script>>::default();
         let shared = script.clone();
         let settings = Settings {

@@ -12,7 +12,7 @@ use super::multiline::{Joiner, MAX_PAUSE};
 use crate::memory::Intake;
 
 /// How much of each end of an overlong line is kept.
-pub(super) const KEPT_END: usize = 256;
+pub const KEPT_END: usize = 256;
 const READ_BUFFER: usize = 64 << 10;
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 

@@ -28,7 +28,7 @@ pub enum Holder {
     Unknown {
         size_class: u32,
     },
-    /// What a front puts together itself, such as a batch's answer.
+    /// What belongs to no addon, such as a page of a list or the requests on standard input.
     Front,
 }
 

@@ -7,10 +7,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use crate::front::legacy::questions::answer_id;
-use crate::mcp::lines::member_at_ends;
+use crate::mcp::lines::{KEPT_END, member_at_ends};
 
-/// How many bytes of each end are kept.
-const END_LENGTH: usize = 256;
 /// How long the refusal is delayed to reach the end of the body, where some clients put the id.
 const SKIP_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -52,9 +50,9 @@ impl OversizedBody {
     }
 
     fn keep_ends(&mut self, part: &[u8]) {
-        let missing = END_LENGTH - self.head.len();
+        let missing = KEPT_END - self.head.len();
         self.head.extend_from_slice(&part[..missing.min(part.len())]);
-        self.tail.extend_from_slice(&part[part.len().saturating_sub(END_LENGTH)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(END_LENGTH));
+        self.tail.extend_from_slice(&part[part.len().saturating_sub(KEPT_END)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(KEPT_END));
     }
 }
