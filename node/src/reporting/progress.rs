@@ -21,7 +21,7 @@ pub async fn log(cluster: Arc<Cluster>) {
             continue;
         }
         let statuses = &view.plan.statuses;
-        let starting: Vec<_> = statuses
+        let mut starting: Vec<_> = statuses
             .iter()
             .filter(|(_, status)| status.is_pending() && status.cause().is_none())
             .map(|(addon, _)| addon.as_str())
@@ -29,6 +29,7 @@ pub async fn log(cluster: Arc<Cluster>) {
         if starting.is_empty() {
             return;
         }
+        starting.sort_unstable();
         let ready = statuses.values().filter(|status| status.serves()).count();
         tracing::info!(
             "{ready} of {} addons are ready; waiting for {}",
