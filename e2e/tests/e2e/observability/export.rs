@@ -61,7 +61,7 @@ async fn spans_metrics_and_logs_are_flushed_on_exit_and_hold_content_only_on_req
         );
         let durations =
             received.metrics.iter().find(|it| it.name == "mcp.client.operation.duration").unwrap();
-        let Some(Data::Histogram(histogram)) = &durations.data else { panic!("{durations:?}") };
+        let Some(Data::ExponentialHistogram(histogram)) = &durations.data else { panic!("{durations:?}") };
         let point = &histogram.data_points[0];
         assert_eq!((point.count, attribute(&point.attributes, "gen_ai.tool.name")), (1, "tool".to_owned()));
     }
@@ -249,11 +249,11 @@ async fn an_outage_that_outlasts_the_timeout_is_logged_and_counted_and_export_th
 }
 
 #[tokio::test]
-async fn durations_are_exported_by_error_type_and_as_exponential_histograms_on_request() {
+async fn durations_are_exported_by_error_type_and_with_explicit_bounds_on_request() {
     let world = World::default();
     let collector = Collector::start(&world);
     let variables =
-        [("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "base2_exponential_bucket_histogram")];
+        [("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "explicit_bucket_histogram")];
     let mut node = node(&world, collector.export(serve(&world)), &variables).await;
     make_sampled_calls(&node, 2).await;
     node.mcp().call("tool", json!({"ms": "wrong"})).await.unwrap();
@@ -262,7 +262,7 @@ async fn durations_are_exported_by_error_type_and_as_exponential_histograms_on_r
     let metrics = collector.received().metrics;
     let latest = |name| metrics.iter().rfind(|metric| metric.name == name).unwrap();
     let durations = latest("mcp.server.operation.duration");
-    let Some(Data::ExponentialHistogram(histogram)) = &durations.data else { panic!("{durations:?}") };
+    let Some(Data::Histogram(histogram)) = &durations.data else { panic!("{durations:?}") };
     let counts: BTreeMap<_, _> = histogram
         .data_points
         .iter()

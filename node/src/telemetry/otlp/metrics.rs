@@ -34,12 +34,13 @@ pub enum HistogramLayout {
 }
 
 impl HistogramLayout {
+    /// Exponential by default: explicit bounds that are fine enough for a median would be hundreds for each point.
     pub fn from_variables() -> Self {
-        const EXPONENTIAL: &str = "base2_exponential_bucket_histogram";
+        const EXPLICIT: &str = "explicit_bucket_histogram";
         let name = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION";
-        match variables::choice(name, &["explicit_bucket_histogram", EXPONENTIAL]) {
-            Some(EXPONENTIAL) => Self::Exponential,
-            _ => Self::Explicit,
+        match variables::choice(name, &["base2_exponential_bucket_histogram", EXPLICIT]) {
+            Some(EXPLICIT) => Self::Explicit,
+            _ => Self::Exponential,
         }
     }
 
