@@ -53,7 +53,8 @@ struct AddonVerifier<'a> {
 
 impl Verify {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let inventory = discovery::scan(std::slice::from_ref(&self.path), backend::flaw);
+        let scan = discovery::scan(std::slice::from_ref(&self.path), backend::flaw);
+        let inventory = &scan.inventory;
         let mut results = Vec::new();
         for problem in inventory.problems.iter().filter(|problem| problem.is_error()) {
             results.push(CheckResult {

@@ -98,6 +98,20 @@ async fn a_program_in_an_archive_runs_from_the_state_folder_and_check_leaves_not
 }
 
 #[tokio::test]
+async fn check_reads_an_api_document_inside_an_archive() {
+    let world = World::default();
+    world.write(
+        "app/addon.toml",
+        Manifest::new("api", "external").with("openapi", "api.json").to_toml(&world),
+    );
+    let paths = json!({"/pets": {"get": {"operationId": "listPets"}}});
+    let document = json!({"openapi": "3.0.0", "servers": [{"url": "http://127.0.0.1:9"}], "paths": paths});
+    world.write("app/api.json", document.to_string());
+    run(world.command("python3", &["-m", "zipfile", "-c", "app.zip", "app"]), "").await.text();
+    assert_eq!(world.hivemesh(&["check", "app.zip"]).await.text(), "Load order:\n   1. api\nNo problems.\n");
+}
+
+#[tokio::test]
 async fn a_config_as_people_save_it_sets_switches_too() {
     let world = World::default();
     world.write(

@@ -68,6 +68,6 @@ fn a_flaw_from_the_callers_check_is_reported_at_its_key() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "a.toml", manifest("a"));
     let check: BackendCheck = |_| Some(Flaw::error("command", "it is refused", "ask"));
-    let inventory = crate::discovery::scan(&[root.path().to_owned()], check);
+    let inventory = crate::discovery::scan(&[root.path().to_owned()], check).inventory;
     assert_eq!(inventory.offerings[0].manifest, Err("a.toml:3: it is refused (ask)".to_owned()));
 }

@@ -10,7 +10,7 @@ use super::scan::Scanner;
 use super::*;
 
 fn scan(paths: &[PathBuf]) -> Inventory {
-    super::scan(paths, |_| None)
+    super::scan(paths, |_| None).inventory
 }
 
 fn write(root: &Path, name: &str, content: impl AsRef<[u8]>) {
