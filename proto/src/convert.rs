@@ -24,8 +24,9 @@ const METHODS: [(Method, proto::Method); 8] = [
     (Method::CallFunction, proto::Method::CallFunction),
 ];
 
-const DELIVERIES: [(Delivery, proto::Delivery); 4] = [
+const DELIVERIES: [(Delivery, proto::Delivery); 5] = [
     (Delivery::Answered, proto::Delivery::Answered),
+    (Delivery::Ended, proto::Delivery::Ended),
     (Delivery::Lost, proto::Delivery::Lost),
     (Delivery::Refused, proto::Delivery::Refused),
     (Delivery::Early, proto::Delivery::Early),

@@ -40,6 +40,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Delivery {
     /// This error is the call's answer. It is always so for an error that an addon's own code returns.
     Answered,
+    /// A node has ended the call, because it has timed out or has nowhere to go. It is not tried again.
+    Ended,
     /// The call may have run, but its answer was lost.
     Lost,
     /// The call never reached the addon.

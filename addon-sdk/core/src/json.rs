@@ -15,7 +15,7 @@ pub struct Json(Bytes);
 
 impl Json {
     /// `{}`.
-    pub const EMPTY_OBJECT: Self = Self(Bytes::from_static(b"{}"));
+    pub const EMPTY_OBJECT: Self = Self::from_static("{}");
 
     /// Checks that `text` is one JSON value.
     pub fn from_text(text: impl Into<Bytes>) -> serde_json::Result<Self> {
@@ -39,6 +39,20 @@ impl Json {
         Self::try_of(value).expect("the value has a JSON form")
     }
 
+    /// Like [`Json::of`], and quicker.
+    #[doc(hidden)]
+    pub fn of_str(text: &str) -> Self {
+        let mut json = Vec::with_capacity(text.len() + 2);
+        write_string(text, &mut json);
+        Self(json.into())
+    }
+
+    /// `text` must be one JSON value. It is not checked.
+    #[doc(hidden)]
+    pub const fn from_static(text: &'static str) -> Self {
+        Self(Bytes::from_static(text.as_bytes()))
+    }
+
     /// Serializes `value`, if it has a JSON form.
     pub fn try_of(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Self> {
         Ok(Self(serde_json::to_vec(value)?.into()))
@@ -48,7 +62,11 @@ impl Json {
     pub fn array_of<'a>(items: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut text = vec![b'['];
         for item in items {
-            text.extend((text.len() > 1).then_some(b','));
+            text.reserve(item.0.len() + 2);
+            if text.len() > 1 {
+                text.push(b',');
+            }
+
             text.extend_from_slice(&item.0);
         }
         text.push(b']');
@@ -62,7 +80,11 @@ impl Json {
 
     /// The members, if this is an object.
     pub fn object(&self) -> Option<Object> {
-        self.is_object().then(|| Object::from_text(&self.0).ok()).flatten()
+        match self.as_bytes() {
+            b"{}" => Some(Object::new()),
+            [b'{', ..] => Object::from_text(&self.0).ok(),
+            _ => None,
+        }
     }
 
     /// The elements, if this is an array.
@@ -73,13 +95,12 @@ impl Json {
 
     /// The content, if this is a string. Half of a surrogate pair reads as U+FFFD.
     pub fn string(&self) -> Option<Cow<'_, str>> {
-        if !self.0.starts_with(b"\"") {
-            return None;
+        let [b'"', content @ .., b'"'] = self.as_bytes() else { return None };
+        if !content.contains(&b'\\') {
+            return str::from_utf8(content).ok().map(Cow::Borrowed);
         }
-        match self.parse::<Text>() {
-            Ok(text) => Some(text.0),
-            Err(_) => self.well_formed().parse().ok().map(Cow::Owned),
-        }
+
+        self.parse().or_else(|_| self.well_formed().parse()).ok().map(Cow::Owned)
     }
 
     /// This value with U+FFFD for each half of a surrogate pair that stands alone. JSON allows those, and
@@ -178,7 +199,8 @@ impl Object {
 
     /// Removes `key`, with any repeats, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Json> {
-        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+        let first = self.0.iter().position(|(name, _)| name == key)?;
+        self.0.extract_if(first.., |(name, _)| name == key).last().map(|(_, value)| value)
     }
 
     /// Sets `key`. A key that is already there keeps its place.
@@ -226,11 +248,15 @@ impl Object {
     #[doc(hidden)]
     pub fn write_with(&self, out: &mut Vec<u8>, mut write_value: impl FnMut(&Json, &mut Vec<u8>)) {
         out.push(b'{');
-        for (index, (key, value)) in self.iter().enumerate() {
+        for (index, (key, value)) in self.0.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
-            serde_json::to_writer(&mut *out, &key).expect("a string has a JSON form");
+            if is_plain(key) {
+                write_quoted(key, out);
+            } else {
+                write_string(&String::from_utf8_lossy(key), out);
+            }
             out.push(b':');
             write_value(value, out);
         }
@@ -295,6 +321,27 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
 
         deserializer.deserialize_map(Collect)
     }
+}
+
+/// Appends `text` to `out` as a JSON string.
+#[doc(hidden)]
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    if is_plain(text.as_bytes()) {
+        write_quoted(text.as_bytes(), out);
+    } else {
+        serde_json::to_writer(out, text).expect("a string has a JSON form");
+    }
+}
+
+/// Whether `text` is ASCII that needs no escapes, as most names are.
+fn is_plain(text: &[u8]) -> bool {
+    text.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\'))
+}
+
+fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(b'"');
 }
 
 /// `bytes`, which keep `guard` alive for as long as any part of them is.
@@ -363,6 +410,14 @@ mod tests {
     fn half_a_surrogate_pair_reads_as_the_replacement_character() {
         let object = Object::from_text(&r#"{"\udf89":"\ud83c \ud83c\udf89 \\ud83c"}"#.into()).unwrap();
         assert_eq!(object.string("\u{fffd}").unwrap(), "\u{fffd} 🎉 \\ud83c");
+    }
+
+    #[test]
+    fn a_string_is_written_as_serde_writes_it_and_reads_back() {
+        for text in ["", "plain", "a\"b", "a\\b", "line\n", "\u{7f}", "café"] {
+            assert_eq!(Json::of_str(text), Json::of(text));
+            assert_eq!(Json::of_str(text).string().unwrap(), text);
+        }
     }
 
     #[test]

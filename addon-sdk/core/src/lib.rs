@@ -28,9 +28,9 @@ pub use definitions::{Command, Definitions, Extension, SchemaExtension};
 pub use error::{Delivery, Error, Result, code};
 pub use events::{Event, EventFilter, Events, Level, Step, Steps};
 pub use identity::{AddonId, Identity, InvalidId, Kind};
-#[doc(hidden)]
-pub use json::guarded_bytes;
 pub use json::{Json, Members, Object};
+#[doc(hidden)]
+pub use json::{guarded_bytes, write_string};
 pub use mesh::{Gateway, Mesh, Reach};
 pub use reply::{InputRequired, Reply};
 pub use serde_json::{Value, json};

@@ -6,27 +6,25 @@ mod child;
 mod external;
 mod grpc;
 mod linked;
-mod listed;
+
 mod output;
 mod prefixed;
-
 mod tickets;
 mod tool_name;
+mod unresponsive;
 
-use crate::manifest::Manifest;
-use crate::manifest::{Flaw, Server, Source, linked_constructor};
-pub use alone::alone;
-pub use grpc::contract::Contract;
-pub use grpc::{ENVELOPE, describe};
 use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_addon_sdk::{Addon, Error, Result};
-pub use output::Output;
-
-pub use tickets::Tickets;
 use tokio::sync::watch;
 
+pub use self::alone::alone;
+pub use self::grpc::contract::Contract;
+pub use self::grpc::{ENVELOPE, describe};
+pub use self::output::Output;
+pub use self::tickets::Tickets;
+pub use self::unresponsive::{Silence, Unresponsive};
 use crate::limits::Limits;
-use crate::manifest::Secrets;
+use crate::manifest::{Flaw, Manifest, Secrets, Server, Source, linked_constructor};
 use crate::memory::{Account, Budget, Holder};
 
 /// Builds a fresh addon, on the thread where it will run.
@@ -82,7 +80,7 @@ impl Context {
 }
 
 pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
-    let (identity, prefix) = (manifest.identity.clone(), manifest.prefix.clone());
+    let identity = manifest.identity.clone();
     let build: Build = match manifest.source.clone() {
         Source::Linked { namespace, function } => {
             let constructor =
@@ -100,14 +98,15 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
         }
         Source::Bridge(settings) => {
             let limits = manifest.limits;
-            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, limits, context)))
+            let is_from_list = manifest.is_from_list;
+            Box::new(move || Box::new(bridge::Bridge::new(identity, settings, limits, context, is_from_list)))
         }
         Source::External(settings) => {
             Box::new(|| Box::new(external::External::new(identity, settings, context)))
         }
     };
-    let build: Build = if manifest.listed { Box::new(|| Box::new(listed::Listed(build()))) } else { build };
-    let build: Build = match prefix {
+
+    let build: Build = match manifest.prefix.clone() {
         Some(prefix) => Box::new(move || Box::new(prefixed::Prefixed::new(prefix, build()))),
         None => build,
     };

@@ -53,8 +53,15 @@ struct Connection {
 
 impl Peer {
     pub fn new(name: NodeName, boot: Stamp, address: &str, dialing: Dialing) -> Result<Self> {
-        let (clients, answers, refuses) = (ThreadLocal::new(), AtomicBool::new(true), AtomicBool::new(false));
-        Ok(Self { name, boot, endpoint: node_endpoint(address)?, dialing, clients, answers, refuses })
+        Ok(Self {
+            name,
+            boot,
+            endpoint: node_endpoint(address)?,
+            dialing,
+            clients: ThreadLocal::new(),
+            answers: AtomicBool::new(true),
+            refuses: AtomicBool::new(false),
+        })
     }
 
     fn channel(&self) -> Channel {
@@ -107,15 +114,17 @@ impl Peer {
         }
     }
 
-    pub async fn call(&self, addon: &AddonId, mut call: Call) -> Result<Reply> {
-        let (span, events) = (Span::hop(&mut call, &self.name), std::mem::take(&mut call.events));
-        let (at, is_nested) = (call.routing.position, call.routing.is_nested());
+    pub async fn call(&self, addon: &AddonId, mut call: Box<Call>) -> Result<Reply> {
+        let span = Span::hop(&mut call, &self.name);
+        let events = std::mem::take(&mut call.events);
+        let position = call.routing.position;
+        let is_nested = call.routing.is_nested();
         let request = PeerCall {
             addon: addon.to_string(),
-            call: Some(call.into()),
-            trace_high: (at.trace >> 64) as u64,
-            trace_low: at.trace as u64,
-            span: at.span,
+            call: Some((*call).into()),
+            trace_high: (position.trace >> 64) as u64,
+            trace_low: position.trace as u64,
+            span: position.span,
         };
         let results = self.dialing.results.account(memory::Holder::Addon(addon.clone()));
         let mut client = PeerClient::new(waiting_for_room(self.channel(), results.clone()))

@@ -189,10 +189,10 @@ impl FileParser<'_> {
             self.add_unreadable(problems);
             return;
         };
-        let listed = self.format == Format::ServerList;
+        let is_from_list = self.format == Format::ServerList;
         self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
             identity: Arc::new(identity),
-            manifest: manifest.map(|manifest| Arc::new(Manifest { listed, ..manifest })),
+            manifest: manifest.map(|manifest| Arc::new(Manifest { is_from_list, ..manifest })),
             problems,
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },

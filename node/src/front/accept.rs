@@ -1,5 +1,6 @@
 //! Takes in one message from any transport. Each request becomes a task that writes to the transport's outbox.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -85,7 +86,7 @@ impl Front {
                 code::INVALID_REQUEST,
                 format!("Invalid request: it nests deeper than {max_depth} levels (--max-depth)"),
             );
-            self.fail_question(session.client.id, text, text, &error);
+            self.fail_questions(session.client.id, text, &error);
             return self.reject(Invalid { id: mcp::lines::id_at_ends(text, text), error }, outbox);
         }
         let room = room.map(Arc::new);
@@ -106,7 +107,9 @@ impl Front {
                 let why = format!(
                     "Invalid request: only revision 2025-03-26 has batches, of 1 to {max_batch} messages (--max-batch)"
                 );
-                self.reject(Invalid { id: None, error: Error::coded(code::INVALID_REQUEST, why) }, outbox)
+                let error = Error::coded(code::INVALID_REQUEST, why);
+                self.fail_questions(session.client.id, text, &error);
+                self.reject(Invalid { id: None, error }, outbox)
             }
         }
     }
@@ -122,7 +125,7 @@ impl Front {
         let client = session.client.id;
         match Message::parse(text) {
             Err(invalid) => {
-                self.fail_question(client, text, text, &invalid.error);
+                self.fail_questions(client, text, &invalid.error);
                 self.reject(invalid, outbox)
             }
             Ok(Message::Request { id, method, params }) => {
@@ -165,7 +168,7 @@ impl Front {
     }
 
     /// A request of a lasting client runs until it is cancelled by name. Any other ends when its client hangs up.
-    fn start(self: &Arc<Self>, request: Request, room: Option<Arc<Room>>, outbox: Outbox) {
+    fn start(self: &Arc<Self>, mut request: Request, room: Option<Arc<Room>>, outbox: Outbox) {
         let front = self.clone();
         let client = request.client.id;
         let is_lasting = request.client.lasts;
@@ -175,24 +178,26 @@ impl Front {
         }
         // Boxed, or spawning would copy its kilobytes several times.
         self.requests.spawn(Box::pin(async move {
-            let id = request.id.clone();
+                        let id = request.id.clone();
             let is_modern = request.revision.is_modern();
             let mut record = CallRecord::default();
-            let outcome = tokio::select! {
-                biased;
-                ended = Abortable::new(unwound(front.answer(request, &outbox, &mut record)), registration) => {
-                    match ended {
+            let outcome = {
+                // Pinned here, so that the futures around it do not each hold a copy.
+                let answer = pin!(front.answer(&mut request, &outbox, &mut record));
+                tokio::select! {
+                    biased;
+                    ended = Abortable::new(unwound(answer), registration) => match ended {
                         Ok(Ok(outcome)) => Some(outcome),
                         Ok(Err(panic)) => Some(Err(Error::new(format!("The node has failed: {panic}")))),
                         Err(_) if front.sessions.has_ended(client) => Some(Err(Error::new("The session has ended"))),
                         // A request that its client has cancelled gets no response.
                         Err(_) => None,
-                    }
+                    },
+                    () = outbox.closed(), if !is_lasting && is_modern => None,
+                    () = front.exiting.cancelled() => Some(Err(Error::new("The node has stopped before the request ended"))),
                 }
-                () = outbox.closed(), if !is_lasting && is_modern => None,
-                () = front.exiting.cancelled() => Some(Err(Error::new("The node has stopped before the request ended"))),
             };
-            if is_lasting {
+if is_lasting {
                 front.in_flight.remove(client, id.clone());
             }
             let Some(outcome) = outcome else { return };
@@ -203,7 +208,7 @@ impl Front {
                 answer.records.push(record);
             }
             // These may be parts of the request's buffer.
-            drop((id, outcome, room));
+            drop((request, id, outcome, room));
             outbox.send(answer).await.ok();
         }));
     }

@@ -21,12 +21,12 @@ impl Front {
         &self,
         method: Method,
         name: String,
-        mut request: Request,
+        request: &mut Request,
         outbox: &Outbox,
         record: &mut CallRecord,
     ) -> Result<Object> {
         let sealed = request.params.remove("requestState").filter(|state| !state.is_null());
-        let mut call = self.prepare(method, name, &mut request)?;
+        let mut call = self.prepare(method, name, request)?;
         let span = {
             let catalog = &self.router.cluster.view().catalog;
             let owner = catalog.owner(method, &call.name).map(|owner| owner.addon);
@@ -38,7 +38,7 @@ impl Front {
         *record = CallRecord::begin(&call);
         let mut admission = Admission::new(&request.caller, request.mirrored.as_deref(), record);
         let outcome = match self.resume(sealed, &mut call, &mut admission) {
-            Ok(()) => self.run_rounds(&mut call, &mut admission, &request, outbox).await,
+            Ok(()) => self.run_rounds(&mut call, &mut admission, request, outbox).await,
             Err(error) => Err(admission.refuse("invalid requestState", error)),
         };
         span.end(&outcome);

@@ -75,7 +75,7 @@ impl Front {
                 }
                 Line::TooLong { head, tail } => {
                     let error = self.too_large();
-                    self.fail_question(id, &head, &tail, &error);
+                    self.fail_questions(id, &[&head[..], &tail].concat(), &error);
                     self.reject(Invalid { id: id_at_ends(&head, &tail), error }, outbox.clone())
                 }
             };

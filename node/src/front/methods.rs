@@ -19,7 +19,7 @@ const FIRST_VIEW_TIMEOUT: Duration = Duration::from_secs(1);
 impl Front {
     pub(super) async fn answer(
         &self,
-        mut request: Request,
+        request: &mut Request,
         outbox: &Outbox,
         record: &mut CallRecord,
     ) -> Result<Object> {
@@ -32,7 +32,7 @@ impl Front {
             "tools/call" => (Method::CallTool, "name"),
             "prompts/get" => (Method::GetPrompt, "name"),
             "resources/read" => (Method::ReadResource, "uri"),
-            "completion/complete" => completion_target(&mut request)?,
+            "completion/complete" => completion_target(request)?,
             // Boxed, so that calls do not carry the size of everything else.
             _ => return Box::pin(self.answer_locally(request, outbox)).await,
         };
@@ -50,7 +50,7 @@ impl Front {
     }
 
     /// The methods that reach no addon.
-    async fn answer_locally(&self, mut request: Request, outbox: &Outbox) -> Result<Object> {
+    async fn answer_locally(&self, request: &mut Request, outbox: &Outbox) -> Result<Object> {
         let revision = request.revision;
         let scope = self.cache_scope(&request.caller);
         let change = match (request.method.as_str(), revision.is_modern()) {
@@ -70,7 +70,7 @@ impl Front {
                 return Ok(result.with("serverInfo", mcp::implementation()));
             }
             ("ping", false) => return Ok(Object::new()),
-            ("subscriptions/listen", true) => return self.listen_modern(&request, outbox).await,
+            ("subscriptions/listen", true) => return self.listen_modern(request, outbox).await,
             ("logging/setLevel", false) => {
                 SessionChange::Level(parse_level(request.params.get("level").unwrap_or(&Json::EMPTY_OBJECT))?)
             }
@@ -84,7 +84,7 @@ impl Front {
                 let Some(list) = List::ALL.into_iter().find(|list| list.method() == method) else {
                     return Err(Error::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}")));
                 };
-                let page = self.page(list, &request).await?;
+                let page = self.page(list, request).await?;
                 return Ok(results::cacheable(page, revision, scope));
             }
         };

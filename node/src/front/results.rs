@@ -23,7 +23,7 @@ fn set_default(result: &mut Object, key: &'static str, value: impl FnOnce() -> J
 
 pub fn complete(mut result: Object, revision: Revision) -> Object {
     if revision.is_modern() {
-        set_default(&mut result, RESULT_TYPE, || Json::of("complete"));
+        set_default(&mut result, RESULT_TYPE, || Json::from_static(r#""complete""#));
     }
     result
 }

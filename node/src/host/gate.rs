@@ -1,6 +1,7 @@
 //! The way of a call through one run of an addon: a permit, the deadline, the addon, and room for a large result.
 //! Permits and deadlines are handled on the caller's thread, so they hold even when the addon's thread is blocked.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, InputRequired, Mesh, Method, Reply, Result};
@@ -69,18 +70,18 @@ impl Gate {
         Error::new(format!("{} {what}", self.id)).with_delivery(delivery)
     }
 
-    pub async fn call(self: &Arc<Self>, mut call: Call) -> Result<Reply> {
+    pub async fn call(self: &Arc<Self>, mut call: Box<Call>) -> Result<Reply> {
         call.mesh = self.mesh.clone();
         self.answers.apply_to_events(&mut call.events);
         if call.method == Method::Subscribe {
-            let subscription = Box::pin(self.closed.run_until_cancelled(self.dispatch(call, None)));
-            return subscription.await.unwrap_or_else(|| Err(self.permits.restarting()));
+            return Box::pin(self.subscribe(call)).await;
         }
         let mut admitted = self.permits.admit(&call)?;
         let own_deadline = Instant::now() + self.limits.timeout;
         let deadline = call.deadline.map_or(own_deadline, |given| given.min(own_deadline));
         call.deadline = Some(deadline);
-        let work = async {
+        // Pinned here, so that the futures around it do not each hold a copy.
+        let work = pin!(async {
             let permit = match admitted.permit.take() {
                 Some(permit) => permit,
                 None => self.permits.acquire(&call).await?,
@@ -89,14 +90,14 @@ impl Gate {
             let outcome = self.dispatch(call, Some(permit)).await;
             running.finish();
             outcome
-        };
+        });
         let outcome = tokio::select! {
             biased;
             outcome = work => outcome,
             () = sleep_until(deadline) => {
                 self.activity.request_health_check();
                 let timeout = format_duration(self.limits.timeout);
-                return Err(self.error(Delivery::Answered, format!("timed out: its `timeout` is {timeout}")));
+                return Err(self.error(Delivery::Ended, format!("timed out: its `timeout` is {timeout}")));
             }
             () = self.cancelled.cancelled() => Err(self.error(Delivery::Lost, "was stopped during the call")),
         };
@@ -107,13 +108,24 @@ impl Gate {
         outcome
     }
 
+    async fn subscribe(self: &Arc<Self>, call: Box<Call>) -> Result<Reply> {
+        match self.closed.run_until_cancelled(self.dispatch(call, None)).await {
+            Some(outcome) => outcome,
+            None => Err(self.permits.restarting()),
+        }
+    }
+
     /// The node's own backends are called on the caller's worker. A nested call is not: it may come from a linked
     /// addon's thread, which can block or end, and connections that the call opens would end with it.
-    async fn dispatch(self: &Arc<Self>, call: Call, permit: Option<OwnedSemaphorePermit>) -> Result<Reply> {
+    async fn dispatch(
+        self: &Arc<Self>,
+        call: Box<Call>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<Reply> {
         let outcome = if self.runner.may_block() || call.routing.is_nested() {
             self.run_on_addon_thread(call, permit).await
         } else {
-            self.runner.run_here(self.run(call, permit)).await
+            self.runner.run_here(pin!(self.run(call, permit))).await
         };
         match outcome {
             Ok(Err(error)) if error.delivery != Delivery::Answered => {
@@ -130,7 +142,7 @@ impl Gate {
 
     async fn run_on_addon_thread(
         self: &Arc<Self>,
-        call: Call,
+        call: Box<Call>,
         permit: Option<OwnedSemaphorePermit>,
     ) -> Result<Result<Reply>, Crash> {
         let gate = self.clone();
@@ -147,12 +159,12 @@ impl Gate {
     }
 
     /// The permit goes with the work, so it is free again only once the addon has really let go of the call.
-    async fn run(&self, call: Call, permit: Option<OwnedSemaphorePermit>) -> Result<Reply> {
+    async fn run(&self, call: Box<Call>, permit: Option<OwnedSemaphorePermit>) -> Result<Reply> {
         // A nested call's result waits for no room: it goes to an addon, which may keep it for as long as it likes.
         let needs_room = !call.routing.is_nested();
         let pausable_name = (needs_room && self.runner.may_block()).then(|| call.name.clone());
         let addon = self.runner.addon().map_err(|_| self.permits.restarting())?;
-        let work = addon.call(call);
+        let work = addon.call(*call);
         let mut outcome = match &pausable_name {
             Some(name) => self.paused.run(name, work).await,
             None => work.await,

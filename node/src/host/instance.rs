@@ -74,7 +74,7 @@ impl Instance {
         Result::clone(&self.current.load())
     }
 
-    pub async fn call(&self, mut call: Call) -> Result<Reply> {
+    pub async fn call(&self, mut call: Box<Call>) -> Result<Reply> {
         let span = Span::addon(&mut call, &self.id);
         let outcome = match self.gate_for(&call) {
             Ok(gate) => gate.call(call).await,

@@ -105,7 +105,7 @@ impl Host {
         self.instances.load().get(addon).cloned()
     }
 
-    pub async fn call(&self, addon: &str, call: Call) -> Result<Reply> {
+    pub async fn call(&self, addon: &str, call: Box<Call>) -> Result<Reply> {
         match self.instance(addon) {
             Some(instance) => instance.call(call).await,
             None => Err(self.absent(addon)),

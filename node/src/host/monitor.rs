@@ -12,12 +12,9 @@ use tokio::time::{sleep, timeout};
 use super::gate::Gate;
 use super::messages::{RunChange, RunChanged};
 use super::run::RunId;
+use crate::backend::Silence;
 use crate::wait::backoff;
 
-/// An unanswered health check makes an instance degraded after this long.
-const DEGRADED_AFTER: Duration = Duration::from_secs(3);
-/// With no call to be busy with, it is restarted after this long.
-const HUNG_AFTER: Duration = Duration::from_secs(10);
 /// The least time between two checks or two listings, however often they are asked for.
 const MIN_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -66,19 +63,14 @@ impl Monitor {
     }
 
     async fn check_health(&self, is_degraded: &mut bool) -> Health {
-        let call_timeout = self.gate.limits.timeout;
         let mut check = std::pin::pin!(self.gate.runner.health());
-        // Counted in rounds and not by the clock, so that a node that was frozen does not blame its addons.
-        let mut waited = Duration::ZERO;
+        let mut silence = Silence::new(self.gate.limits.timeout);
         loop {
-            if let Ok(health) = timeout(DEGRADED_AFTER, &mut check).await {
+            if let Ok(health) = timeout(Silence::ROUND, &mut check).await {
                 return health;
             }
-            waited += DEGRADED_AFTER;
-            // A server that does one thing at a time may be busy with a call, for as long as that call is allowed.
-            let limit = if self.gate.may_be_busy() { call_timeout } else { HUNG_AFTER.min(call_timeout) };
-            if waited >= limit {
-                return Health::Down(format!("it answered no health check for {} s", waited.as_secs()));
+            if let Err(hung) = silence.add_round(self.gate.may_be_busy()) {
+                return Health::Down(hung.to_string());
             }
             *is_degraded = true;
             self.tell(RunChange::Degraded("it is slow to answer a health check".to_owned()));

@@ -92,7 +92,7 @@ impl Permits {
             return Ok(permit);
         }
         let _span = Wait::for_turn(call, &self.addon);
-        self.semaphore.clone().acquire_owned().await.map_err(|_| self.restarting())
+        Box::pin(self.semaphore.clone().acquire_owned()).await.map_err(|_| self.restarting())
     }
 
     /// Counts a call as in flight while its client is asked. It keeps its permit only if that is the only one.

@@ -6,7 +6,6 @@ use std::time::Duration;
 use actix::Recipient;
 use hivemesh_addon_sdk::{Error, Host, Notice};
 use hivemesh_registry::Blob;
-use humantime::format_duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +16,7 @@ use super::gate::Gate;
 use super::messages::RunChanged;
 use super::monitor::Monitor;
 use super::runner::{AddonThread, Runner};
-use crate::backend::Output;
+use crate::backend::{Output, Unresponsive};
 use crate::manifest::Manifest;
 use crate::memory::Holder;
 
@@ -43,8 +42,8 @@ pub enum StartError {
     Thread(#[from] std::io::Error),
     #[error("{0}")]
     Addon(Error),
-    #[error("it was not ready within its `start-timeout` of {}", format_duration(*.0))]
-    Timeout(Duration),
+    #[error(transparent)]
+    Timeout(Unresponsive),
 }
 
 /// An addon that is initialized and has listed its definitions.
@@ -77,7 +76,7 @@ pub async fn start(
     };
     match timeout(manifest.limits.start_timeout, initialize).await {
         Ok(outcome) => outcome.map_err(StartError::Addon),
-        Err(_) => Err(StartError::Timeout(manifest.limits.start_timeout)),
+        Err(_) => Err(StartError::Timeout(Unresponsive::AtStart(manifest.limits.start_timeout))),
     }
 }
 

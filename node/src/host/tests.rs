@@ -206,7 +206,7 @@ impl Test {
     /// Returns once the call has reached the instance.
     async fn send(&self, call: Call) -> JoinHandle<Result<Reply>> {
         let instance = self.instance.clone();
-        let task = tokio::spawn(async move { instance.call(call).await });
+        let task = tokio::spawn(async move { instance.call(Box::new(call)).await });
         sleep(Duration::from_millis(1)).await;
         task
     }

@@ -45,7 +45,7 @@ pub struct Manifest {
     /// The values of the variables that were expanded.
     pub expanded: Vec<String>,
     /// It was made from an entry of a client's server list.
-    pub listed: bool,
+    pub is_from_list: bool,
 }
 
 impl Manifest {
@@ -59,7 +59,7 @@ impl Manifest {
             limits: Limits::default(),
             config: Json::EMPTY_OBJECT,
             expanded: Vec::new(),
-            listed: false,
+            is_from_list: false,
         }
     }
 }

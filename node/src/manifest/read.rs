@@ -87,7 +87,7 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
         config: fields.take("config", table).map_or(Json::EMPTY_OBJECT, |config| Json::of(&config)),
         expanded: std::mem::take(&mut fields.expanded),
         source: source?,
-        listed: false,
+        is_from_list: false,
     })
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use hivemesh_addon_sdk::{Error, Json, Members, Object, Result, code};
+use hivemesh_addon_sdk::{Error, Json, Members, Object, Result, code, write_string};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -125,7 +125,7 @@ fn write_head(id: Option<&[u8]>, method: Option<&str>, member: &str, out: &mut V
     }
     if let Some(method) = method {
         out.extend_from_slice(br#","method":"#);
-        serde_json::to_writer(&mut *out, method).expect("a string has a JSON form");
+        write_string(method, out);
     }
     out.extend_from_slice(member.as_bytes());
 }

@@ -32,7 +32,7 @@ pub const ANSWER_ERROR: &str = "io.hivemesh/error";
 
 /// How hivemesh introduces itself, as a server and as a client.
 pub fn implementation() -> Json {
-    json!({"name": "hivemesh", "version": env!("CARGO_PKG_VERSION")}).into()
+    Json::from_static(concat!(r#"{"name":"hivemesh","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#))
 }
 
 /// Fails unless the client has declared what a question needs: the part of its method before the slash, the mode

@@ -1,10 +1,11 @@
 //! What every outgoing HTTP request of a node has in common.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hivemesh_addon_sdk::grpc::{CONNECTION_WINDOW, STREAM_WINDOW};
 use http::header::ACCEPT_ENCODING;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, StatusCode, Url};
 
@@ -32,6 +33,38 @@ pub fn confined(url: &Url, follows: fn(StatusCode) -> bool) -> ClientBuilder {
         let is_allowed = follows(hop.status()) && hop.url().origin() == origin;
         if is_allowed && hop.previous().len() <= MAX_REDIRECTS { hop.follow() } else { hop.stop() }
     }))
+}
+
+/// `key` is the manifest's key that holds the text.
+#[derive(Debug, thiserror::Error)]
+#[error("`{key}` is not a URL that starts with http:// or https://")]
+pub struct InvalidUrl {
+    key: &'static str,
+}
+
+pub fn parse_url(key: &'static str, text: &str) -> Result<Url, InvalidUrl> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(InvalidUrl { key }),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the header {name:?} needs a name with no spaces and one line of text")]
+pub struct InvalidHeader {
+    name: String,
+}
+
+/// A manifest's `headers`.
+pub fn header_map(headers: &BTreeMap<String, String>) -> Result<HeaderMap, InvalidHeader> {
+    let mut map = HeaderMap::new();
+    for (name, value) in headers {
+        match (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) {
+            (Ok(name), Ok(value)) => map.append(name, value),
+            _ => return Err(InvalidHeader { name: name.clone() }),
+        };
+    }
+    Ok(map)
 }
 
 /// Whether a host name, as a URL or a header has it, means this machine.

@@ -8,7 +8,7 @@ use hivemesh_registry::NodeName;
 use tokio::time::{Instant, sleep_until};
 
 use super::waiting::{WaitingCall, WaitingCalls};
-use super::{Among, Continuation, Routed, Target};
+use super::{Among, Continuation, Routed, Target, ended};
 use crate::cluster::{Cluster, InFlight, Replica, Route, View};
 use crate::telemetry::Wait;
 use crate::wait::when;
@@ -25,7 +25,7 @@ const MIN_RETRY_PAUSE: Duration = Duration::from_millis(20);
 const MAX_RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) trait Transport {
-    async fn send(&self, addon: &AddonId, replica: &Replica, call: Call) -> Result<Reply>;
+    async fn send(&self, addon: &AddonId, replica: &Replica, call: Box<Call>) -> Result<Reply>;
 }
 
 /// What has gone wrong with a call so far.
@@ -111,7 +111,7 @@ impl Attempts {
 
     fn may_retry(&self, error: &Error, target: &Target) -> bool {
         match error.delivery {
-            Delivery::Answered => false,
+            Delivery::Answered | Delivery::Ended => false,
             Delivery::Lost => target.repeatable && self.losses.len() + 1 < MAX_LOSSES,
             Delivery::Refused | Delivery::Early => true,
         }
@@ -147,7 +147,7 @@ impl Attempts {
         self.failures.clear();
         tokio::select! {
             biased;
-            () = when(call.deadline.map(sleep_until)) => Err(Error::new(format!("timed out: {}", pause.reason))),
+            () = when(call.deadline.map(sleep_until)) => Err(ended(format!("timed out: {}", pause.reason))),
             () = cluster.changed_since(pause.view) => Ok(()),
             () = when(pause.until.map(sleep_until)) => Ok(()),
         }
@@ -160,7 +160,7 @@ impl Attempts {
     fn next(&self, view: &View, target: &Target, call: &mut Call) -> Next {
         let addon = &target.addon;
         let Some(route) = view.routes.get(addon) else {
-            return Next::Fail(Error::new(view.plan.explain(addon)));
+            return Next::Fail(ended(view.plan.explain(addon)));
         };
         if call.method != Method::Subscribe {
             call.deadline.get_or_insert_with(|| Instant::now() + route.timeout);
@@ -241,11 +241,11 @@ impl Attempts {
         if let Some(failure) = self.losses.last().or(self.failures.last()) {
             failure.error.clone()
         } else if !view.plan.statuses[addon].serves() {
-            Error::new(view.plan.explain(addon))
+            ended(view.plan.explain(addon))
         } else if let Among::Only(node) = &target.among {
-            Error::new(format!("the call was held by {addon} on {node}, which has gone"))
+            ended(format!("the call was held by {addon} on {node}, which has gone"))
         } else {
-            Error::new(format!(
+            ended(format!(
                 "{:?} is reserved by {addon}, but no ready instance of it publishes that",
                 call.name
             ))

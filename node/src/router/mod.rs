@@ -9,22 +9,22 @@ mod target;
 mod tests;
 mod waiting;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hivemesh_addon_sdk::{Addon, AddonId, Call, Error, InputRequired, Reply, Result};
+use hivemesh_addon_sdk::{Addon, AddonId, Call, Delivery, Error, InputRequired, Reply, Result};
 use hivemesh_registry::NodeName;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep_until;
+use tokio::time::timeout_at;
 
 pub use self::attempts::Attempts;
 use self::attempts::Transport;
 pub use self::parked::Unanswered;
 pub use self::target::{Among, Resolution, Target, resolve};
 use self::waiting::WaitingCalls;
-use crate::cluster::{Cluster, Replica};
+use crate::cluster::{Cluster, Peer, Replica};
 use crate::host::Host;
-use crate::wait::when;
 
 /// A host enforces the deadline and explains it best. A front waits this much longer, for one that has gone silent.
 const PEER_GRACE: Duration = Duration::from_secs(1);
@@ -63,21 +63,33 @@ impl Router {
     /// then, and come back with the same `attempts`. A call with no deadline is given its target's.
     pub async fn route(&self, target: &Target, call: &mut Call, attempts: &mut Attempts) -> Option<Routed> {
         if matches!(target.among, Among::BuiltIn) {
-            return Some(Routed::Finished(self.built_in.call(target.checked(call)).await));
+            return Some(Routed::Finished(self.built_in.call(*target.checked(call)).await));
         }
         attempts.run(&self.cluster, self, &self.waiting, target, call).await
     }
 }
 
 impl Transport for Router {
-    async fn send(&self, addon: &AddonId, replica: &Replica, call: Call) -> Result<Reply> {
-        let Some(peer) = &replica.peer else { return self.host.call(addon.as_str(), call).await };
-        let limit = call.deadline.map(|deadline| sleep_until(deadline + PEER_GRACE));
-        // Boxed, so that calls which stay on this node do not carry its size.
-        tokio::select! {
-            biased;
-            outcome = Box::pin(peer.call(addon, call)) => outcome,
-            () = when(limit) => Err(Error::new(format!("{addon} timed out: node {} does not answer", peer.name))),
+    async fn send(&self, addon: &AddonId, replica: &Replica, call: Box<Call>) -> Result<Reply> {
+        match &replica.peer {
+            None => self.host.call(addon.as_str(), call).await,
+            // Boxed, so that calls which stay on this node do not carry its size.
+            Some(peer) => Box::pin(call_peer(peer, addon, call)).await,
         }
     }
+}
+
+async fn call_peer(peer: &Peer, addon: &AddonId, call: Box<Call>) -> Result<Reply> {
+    let deadline = call.deadline;
+    let work = pin!(peer.call(addon, call));
+    let Some(deadline) = deadline else { return work.await };
+    match timeout_at(deadline + PEER_GRACE, work).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(ended(format!("{addon} timed out: node {} does not answer", peer.name))),
+    }
+}
+
+/// The error of a call that this node gives up on.
+pub fn ended(reason: String) -> Error {
+    Error::new(reason).with_delivery(Delivery::Ended)
 }

@@ -141,9 +141,9 @@ impl Target {
         self.entry.as_ref().zip(current).is_some_and(|(own, current)| Arc::ptr_eq(own, current))
     }
 
-    /// `call` as the addon is to get it.
-    pub(super) fn checked(&self, call: &Call) -> Call {
-        let mut call = call.clone();
+    /// `call` as the addon is to get it. It is boxed, or each future on its way would hold a copy.
+    pub(super) fn checked(&self, call: &Call) -> Box<Call> {
+        let mut call = Box::new(call.clone());
         if self.arguments.is_some() {
             call.arguments.clone_from(&self.arguments);
         }

@@ -21,7 +21,7 @@ struct Replicas {
 }
 
 impl Transport for Replicas {
-    async fn send(&self, _: &AddonId, replica: &Replica, _: Call) -> Result<Reply> {
+    async fn send(&self, _: &AddonId, replica: &Replica, _: Box<Call>) -> Result<Reply> {
         self.tried.lock().push(replica.node.to_string());
         self.errors.lock().pop_front().map_or(Ok(Reply::text("done")), Err)
     }

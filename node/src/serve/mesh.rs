@@ -86,10 +86,13 @@ impl Peer for MeshPort {
         let position =
             Position { trace: u128::from(trace_high) << 64 | u128::from(trace_low), span, retries: 0 };
         let holder = addon.parse().map_or(memory::Holder::Front, memory::Holder::Addon);
-        let run = |mut call: Call| async move {
+        let run = |call: Call| {
+            let mut call = Box::new(call);
             call.routing.position = position;
             // In a task, so that the call goes on and ends even if the front stops reading.
-            AbortOnDropHandle::new(tokio::spawn(async move { host.call(&addon, call).await })).await?
+            let task =
+                AbortOnDropHandle::new(tokio::spawn(Box::pin(async move { host.call(&addon, call).await })));
+            async { task.await? }
         };
         let mut response = respond(call.unwrap_or_default(), run)?;
         response.extensions_mut().insert(self.front.result_budget.account(holder));

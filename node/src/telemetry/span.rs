@@ -5,9 +5,7 @@
 
 use std::time::Instant;
 
-use hivemesh_addon_sdk::{
-    AddonId, Call, Delivery, Error, Json, Method, Position, Reply, Result, TraceContext,
-};
+use hivemesh_addon_sdk::{AddonId, Call, Delivery, Json, Method, Position, Reply, Result, TraceContext};
 
 use super::context::{self, Parent};
 use super::otlp::{self, ExportDetails};
@@ -109,14 +107,14 @@ impl Span {
 
     pub fn end(mut self, outcome: &Result<Reply>) {
         let Some(mut open) = self.open.take() else { return };
-        let labels = &open.record.series.labels;
-        let is_request = labels.kind == Kind::Request;
+        let is_request = open.record.series.labels.kind == Kind::Request;
         match outcome {
             // The router only asked whether the addon is ready yet, and its `Wait` covers that.
             Err(error) if error.delivery == Delivery::Early && !is_request => return,
             Err(error) => {
                 open.record.failure = Some(Failure::Code(error.code));
-                if policy().records_content || is_from_mesh(error, labels.addon) {
+                // An addon's own message may quote the call's arguments.
+                if policy().records_content || error.delivery != Delivery::Answered {
                     open.add_attribute(Record::ERROR_MESSAGE, truncate(&error.message, MAX_CONTENT_BYTES));
                 }
             }
@@ -245,18 +243,6 @@ impl OpenSpan {
         }
         buffer::add(record);
     }
-}
-
-/// Whether the mesh wrote the error's message. An addon's own message may quote the call's arguments.
-fn is_from_mesh(error: &Error, addon: &str) -> bool {
-    if error.delivery != Delivery::Answered {
-        return true;
-    }
-    if error.message.strip_prefix("timed out: ").is_some_and(|reason| reason.contains(addon)) {
-        return true;
-    }
-    let Some(after_addon) = error.message.strip_prefix(addon) else { return false };
-    [" timed out: ", " is down: ", " is waiting: "].iter().any(|words| after_addon.starts_with(words))
 }
 
 fn truncate(text: &str, max_bytes: usize) -> String {

@@ -1,5 +1,10 @@
 //! What waits at a front is under a limit.
 
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
 use super::*;
 use crate::protocol::wire::{Stream, request};
 
@@ -54,4 +59,47 @@ async fn the_subscriptions_of_all_streams_together_are_limited() {
         }
     };
     assert!(!streams.is_empty() && error["code"] == OVERLOADED, "{error}");
+}
+
+/// With `--max-buffered=4MiB`, two of these are more than one addon's room for requests.
+fn large_call(tool: &str, token: &str) -> Value {
+    json!({"name": tool, "arguments": {"act": "hang", "token": token, "padding": "x".repeat(1200 << 10)}})
+}
+
+#[tokio::test]
+async fn a_request_waits_for_room_only_as_long_as_its_addons_timeout() {
+    let world = World::default();
+    let node =
+        serving_with(&world, probe().with("timeout", "1s"), &["--max-buffered=4MiB", "--stall-timeout=5m"])
+            .await;
+    // An upload that stops halfway keeps its room.
+    let body = request(1, "tools/call", large_call("whoami", "")).to_string();
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nmcp-name: whoami\r\ncontent-length: {}\r\n\r\n",
+        body.len()
+    );
+    let mut upload = TcpStream::connect(node.url.trim_start_matches("http://")).await.unwrap();
+    upload.write_all((head + &body[..body.len() / 2]).as_bytes()).await.unwrap();
+    eventually("a large request is refused", async || {
+        let outcome = node.mcp().request("tools/call", large_call("whoami", "")).await;
+        such_that(outcome, |outcome| outcome.as_ref().is_err_and(|error| error["code"] == OVERLOADED))
+    })
+    .await
+    .unwrap_err();
+}
+
+#[tokio::test]
+async fn a_large_request_on_stdio_does_not_wait_behind_another_of_its_addon() {
+    let world = World::default();
+    world.give("addons", probe());
+    let serve = world.command(binary("fixture"), &["serve", "--stdio", "--max-buffered=4MiB", "addons"]);
+    let mut serve = tokio::process::Command::from(serve);
+    serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    let mut node = serve.spawn().unwrap();
+    let mut input = node.stdin.take().unwrap();
+    for id in 1..=2 {
+        let call = request(id, "tools/call", large_call("whoami", &id.to_string()));
+        input.write_all(format!("{call}\n").as_bytes()).await.unwrap();
+        world.notes(&format!("call probe {id}")).await;
+    }
 }

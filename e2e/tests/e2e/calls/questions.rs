@@ -218,10 +218,18 @@ enum BadAnswer {
     TooLargeWithIdFirst,
     TooLargeWithIdLast,
     NotJson,
+    NotJsonWithIdInTheMiddle,
+    InABatch,
 }
 
 impl BadAnswer {
-    const ALL: [Self; 3] = [Self::TooLargeWithIdFirst, Self::TooLargeWithIdLast, Self::NotJson];
+    const ALL: [Self; 5] = [
+        Self::TooLargeWithIdFirst,
+        Self::TooLargeWithIdLast,
+        Self::NotJson,
+        Self::NotJsonWithIdInTheMiddle,
+        Self::InABatch,
+    ];
 
     fn text(self, question: &Value) -> String {
         let id = &question["id"];
@@ -230,6 +238,10 @@ impl BadAnswer {
             Self::TooLargeWithIdFirst => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{large}}}"#),
             Self::TooLargeWithIdLast => format!(r#"{{"result":{large},"jsonrpc":"2.0","id":{id}}}"#),
             Self::NotJson => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"number":NaN}}}}"#),
+            Self::NotJsonWithIdInTheMiddle => {
+                format!(r#"{{"result":{{"number":NaN}},"id":{id},"more":{{}}}}"#)
+            }
+            Self::InABatch => format!(r#"[{{"jsonrpc":"2.0","id":{id},"result":{{"action":"decline"}}}}]"#),
         }
     }
 
@@ -237,7 +249,8 @@ impl BadAnswer {
     fn assert_is_reported_in(self, response: &Value) {
         let reason = match self {
             Self::TooLargeWithIdFirst | Self::TooLargeWithIdLast => "--max-message",
-            Self::NotJson => "Parse error",
+            Self::NotJson | Self::NotJsonWithIdInTheMiddle => "Parse error",
+            Self::InABatch => "has batches",
         };
         let error = response["result"]["structuredContent"]["error"].to_string();
         assert!(error.contains("answer cannot be read") && error.contains(reason), "{response}");

@@ -56,6 +56,22 @@ async fn a_gzip_answer_is_read_though_it_was_not_asked_for() {
 }
 
 #[tokio::test]
+async fn an_answer_in_an_unknown_encoding_is_an_error_that_names_it() {
+    let world = World::default();
+    let upstream = Upstream::start(&world, |server, request| {
+        let answer = server.answer(request);
+        if request.method() != "tools/call" {
+            return answer;
+        }
+        Answer { body: gzip(&answer.body), ..answer }.header("content-encoding", "lz4")
+    })
+    .await;
+    let node = serving(&world, upstream.bridge()).await;
+    let error = node.mcp().call("write", json!({})).await.unwrap_err();
+    assert!(error["message"].as_str().unwrap().contains(r#"Content-Encoding "lz4""#), "{error}");
+}
+
+#[tokio::test]
 async fn a_legacy_server_may_refuse_server_discover_with_any_status() {
     for status in [500, 401, 403] {
         let world = World::default();

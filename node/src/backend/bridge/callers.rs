@@ -32,7 +32,7 @@ impl Callers {
         Self { connector, slots: Mutex::default() }
     }
 
-    pub async fn call(&self, caller: &Arc<str>, call: Call) -> Result<Reply> {
+    pub async fn call(&self, caller: &Arc<str>, call: &mut Call) -> Result<Reply> {
         let slot = self.slot(caller)?;
         *slot.last_used.lock() = Instant::now();
         let outcome = slot.slot.call(call).await;

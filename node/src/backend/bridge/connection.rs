@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::manifest::ClientCredentials;
 use bytes::Bytes;
 use hivemesh_addon_sdk::Result;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::{Client, Request, Response, Url};
 
 use super::cookies::Cookies;
 use super::error::RequestError;
 use super::oauth::Tokens;
-use crate::manifest::Flaw;
-use crate::manifest::Secrets;
+use crate::manifest::{ClientCredentials, Flaw, Secrets};
 use crate::mcp::Message;
 use crate::memory::Intake;
+use crate::net::http_client;
 
 const MAX_ERROR_BODY: usize = 64 << 10;
 
@@ -28,20 +27,11 @@ pub struct Address {
 
 impl Address {
     pub fn new(url: &str, headers: &BTreeMap<String, String>) -> Result<Self, Flaw> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.ok_or_else(|| Flaw::error("url", "`url` is not a URL", "start it with http:// or https://"))?;
-        let header = |(name, value): (&String, &String)| {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-            header.ok_or_else(|| {
-                Flaw::error(
-                    "headers",
-                    format!("the header {name:?} is invalid"),
-                    "a name has no spaces, and a value is one line",
-                )
-            })
-        };
-        Ok(Self { url, headers: headers.iter().map(header).collect::<Result<_, _>>()? })
+        const HINT: &str = "see docs/manifests.md";
+        Ok(Self {
+            url: http_client::parse_url("url", url).map_err(|error| Flaw::error("url", error, HINT))?,
+            headers: http_client::header_map(headers).map_err(|error| Flaw::error("headers", error, HINT))?,
+        })
     }
 }
 
@@ -66,7 +56,7 @@ impl Connection {
     pub fn new(address: Address, oauth: Option<&ClientCredentials>, secrets: &Secrets) -> Result<Self> {
         let keeps_the_request =
             |status| matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-        let client = crate::net::http_client::confined(&address.url, keeps_the_request).build()?;
+        let client = http_client::confined(&address.url, keeps_the_request).build()?;
         let tokens = match oauth {
             Some(credentials) => {
                 Some(Arc::new(Tokens::new(credentials.clone(), &address.url, secrets.clone())?))
@@ -99,14 +89,18 @@ impl Connection {
     ) -> Result<Response, RequestError> {
         let body = body.map(Bytes::from);
         let Some(tokens) = &self.tokens else { return self.send_once(method, url, headers, body).await };
-        let token = Box::pin(tokens.header(None)).await?;
-        headers.insert(AUTHORIZATION, token.clone());
-        let response = self.send_once(method.clone(), url, headers.clone(), body.clone()).await?;
-        if response.status() != StatusCode::UNAUTHORIZED || on_refused_token == OnRefusedToken::Fail {
-            return Ok(response);
-        }
-        headers.insert(AUTHORIZATION, Box::pin(tokens.header(Some(&token))).await?);
-        self.send_once(method, url, headers, body).await
+        // Boxed, so that requests without OAuth do not carry its size.
+        Box::pin(async move {
+            let token = tokens.header(None).await?;
+            headers.insert(AUTHORIZATION, token.clone());
+            let response = self.send_once(method.clone(), url, headers.clone(), body.clone()).await?;
+            if response.status() != StatusCode::UNAUTHORIZED || on_refused_token == OnRefusedToken::Fail {
+                return Ok(response);
+            }
+            headers.insert(AUTHORIZATION, tokens.header(Some(&token)).await?);
+            self.send_once(method, url, headers, body).await
+        })
+        .await
     }
 
     /// Sends the manifest's headers, and `headers` over them.
@@ -128,7 +122,11 @@ impl Connection {
         if !url.username().is_empty() {
             request = self.client.request(request.method().clone(), url.clone()).build().map_err(failure)?;
         }
-        request.headers_mut().extend(headers);
+        if request.headers().is_empty() {
+            *request.headers_mut() = headers;
+        } else {
+            request.headers_mut().extend(headers);
+        }
         *request.body_mut() = body.map(Into::into);
         let response = self.client.execute(request).await.map_err(failure)?;
         self.cookies.keep(&response);

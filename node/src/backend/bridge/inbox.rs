@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::error::RequestError;
 use super::pending::{Audience, Inbound, Pending, Question, Request};
 use super::received::{Parts, Problem, Received};
+use super::subscriptions::LISTEN;
 use crate::backend::Context;
 use crate::mcp::lines::Line;
 use crate::mcp::multiline::MAX_PAUSE;
@@ -62,6 +63,7 @@ impl Inbox {
     pub fn expect(
         &self,
         id: u64,
+        method: &str,
         call: Option<&Call>,
     ) -> Result<mpsc::UnboundedReceiver<Inbound>, RequestError> {
         let mut pending = self.pending.lock();
@@ -69,7 +71,9 @@ impl Inbox {
             return Err(RequestError::SessionEnded(cause));
         }
         let (inbound, receiver) = mpsc::unbounded_channel();
-        pending.insert(id, Request { inbound, audience: call.map(Audience::of), is_parked: false });
+        let audience = call.map(Audience::of);
+        pending
+            .insert(id, Request { inbound, audience, is_parked: false, is_subscription: method == LISTEN });
         Ok(receiver)
     }
 
@@ -111,9 +115,7 @@ impl Inbox {
     }
 
     pub fn respond(&self, id: u64, outcome: Result<Object, RequestError>) {
-        if let Some(request) = self.pending.lock().finish(id) {
-            request.inbound.send(Inbound::Response(outcome)).ok();
-        }
+        self.pending.lock().finish(id, outcome);
     }
 
     /// Notes a reply to the server, so that a log line that quotes it is not taken for an answer with that id.
@@ -140,7 +142,7 @@ impl Inbox {
         let mut pending = self.pending.lock();
         self.end(cause);
         for request in pending.take_all() {
-            request.inbound.send(Inbound::Response(Err(RequestError::Lost(cause.to_owned())))).ok();
+            request.respond(Err(RequestError::Lost(cause.to_owned())));
         }
     }
 
@@ -228,13 +230,21 @@ impl Inbox {
             }
             Received::Message(message) => {
                 if let Some(unsolicited) = self.hand_to_asker(message, origin) {
-                    self.unsolicited.send(unsolicited).await.ok();
+                    Box::pin(self.unsolicited.send(unsolicited)).await.ok();
                 }
             }
-            Received::BrokenAnswer { id, problem } => match id.as_ref().and_then(number).or(origin) {
-                Some(id) => self.respond(id, Err(RequestError::answered(problem.for_caller()))),
-                None => log_dropped(problem),
-            },
+            Received::BrokenAnswer { id, has_outcome, problem } => {
+                let error = RequestError::answered(problem.for_caller());
+                match id.as_ref().and_then(number).or(origin) {
+                    Some(id) => self.respond(id, Err(error)),
+                    None => {
+                        log_dropped(problem);
+                        if id.is_none() && has_outcome {
+                            self.pending.lock().finish_unknown(error);
+                        }
+                    }
+                }
+            }
             Received::BrokenMessage { problem } => log_dropped(problem),
             Received::Text(text) => self.context.output.add(&text),
         }
@@ -246,11 +256,10 @@ impl Inbox {
             return self.respond(id, outcome.map_err(RequestError::Answered));
         }
         // A server that cannot parse a request does not know its id.
-        let only_call = self.pending.lock().only_call();
-        if let Some(id) = only_call
-            && outcome.is_err_and(|error| error.code == code::PARSE)
-        {
-            self.respond(id, Err(RequestError::answered("the server could not parse the request")));
+        if outcome.is_err_and(|error| error.code == code::PARSE) {
+            self.pending
+                .lock()
+                .finish_unknown(RequestError::answered("the server could not parse the request"));
         }
     }
 

@@ -12,6 +12,7 @@ use super::connection::OnRefusedToken;
 use super::error::RequestError;
 use super::inbox::Inbox;
 use super::pending::Inbound;
+use super::subscriptions::LISTEN;
 use crate::mcp::{self, Revision, meta};
 use crate::wait::when;
 
@@ -100,7 +101,7 @@ impl Link {
         if !meta.is_empty() {
             params.set("_meta", meta);
         }
-        let inbound = self.channel.inbox.expect(id, call)?;
+        let inbound = self.channel.inbox.expect(id, method, call)?;
         let mirrored =
             if self.is_modern() { Some((method, &params, headers.unwrap_or_default())) } else { None };
         let sending = self.channel.transport.send(Outgoing {
@@ -109,7 +110,7 @@ impl Link {
             mirrored,
             on_refused_token: if call.is_some() { OnRefusedToken::Fail } else { OnRefusedToken::Resend },
         });
-        let is_cancellable = call.is_some() || method == "subscriptions/listen";
+        let is_cancellable = call.is_some() || method == LISTEN;
         Ok(Exchange { id, link: self.clone(), inbound, sending, is_cancellable })
     }
 
@@ -119,13 +120,13 @@ impl Link {
             members.set(meta::PROGRESS_TOKEN, id.clone());
         }
         if let Some(trace) = call.and_then(|call| call.trace.as_ref()) {
-            members.set(meta::TRACEPARENT, Json::of(&trace.parent));
+            members.set(meta::TRACEPARENT, Json::of_str(&trace.parent));
             if !trace.state.is_empty() {
                 members.set(meta::TRACESTATE, Json::of(&trace.state));
             }
         }
         if self.is_modern() {
-            members.set(meta::VERSION, Json::of(self.revision.as_str()));
+            members.set(meta::VERSION, Json::of_str(self.revision.as_str()));
             members.set(
                 meta::CAPABILITIES,
                 call.map_or(Json::EMPTY_OBJECT, |call| call.client.capabilities.clone()),

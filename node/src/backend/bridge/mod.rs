@@ -64,6 +64,8 @@ pub struct Bridge {
     settings: manifest::Bridge,
     limits: manifest::Limits,
     context: Context,
+    /// It is an entry of a client's server list.
+    is_from_list: bool,
     running: Option<Running>,
 }
 
@@ -104,8 +106,9 @@ impl Bridge {
         settings: manifest::Bridge,
         limits: manifest::Limits,
         context: Context,
+        is_from_list: bool,
     ) -> Self {
-        Self { identity, settings, limits, context, running: None }
+        Self { identity, settings, limits, context, is_from_list, running: None }
     }
 
     /// Opens the shared session, and starts the background work.
@@ -146,6 +149,20 @@ impl Running {
     fn has_session_per_caller(&self) -> bool {
         !self.connector.settings.shared && self.connector.server_keeps_state()
     }
+}
+
+/// A client's list often names the mesh itself, by some address or proxy, and a mesh that published its own tools
+/// again would grow without end.
+fn refuse_a_mesh(definitions: &Definitions) -> Result<()> {
+    const TOOL_OF_EVERY_MESH: &str = "mesh_health";
+    let mut tools = definitions.tools.iter().filter_map(Json::object);
+    if tools.any(|tool| tool.string("name").is_some_and(|name| name == TOOL_OF_EVERY_MESH)) {
+        return Err(Error::new(
+            "it is hivemesh itself, which could start a loop: disable the entry, or if it is another mesh, \
+             give it a manifest",
+        ));
+    }
+    Ok(())
 }
 
 async fn forward_notices(
@@ -189,19 +206,22 @@ impl Addon for Bridge {
             .into_iter()
             .filter(|list| session.declares(*list) || running.undeclared_lists.contains(list));
         let ttl = lists::refresh(&session.link, offered, &mut definitions, &self.context.output).await?;
+        if self.is_from_list {
+            refuse_a_mesh(&definitions)?;
+        }
         session.learn_mirrored_parameters(&definitions.tools);
         let before = std::mem::replace(&mut *running.definitions.lock(), definitions.clone());
         running.listings.send_replace(Listing { ttl, has_changed: before != definitions });
         Ok(definitions)
     }
 
-    async fn call(&self, call: Call) -> Result<Reply> {
+    async fn call(&self, mut call: Call) -> Result<Reply> {
         let running = self.running()?;
         match call.client.caller.clone() {
             Some(caller) if running.has_session_per_caller() => {
-                running.sessions.callers.call(&caller, call).await
+                running.sessions.callers.call(&caller, &mut call).await
             }
-            _ => running.sessions.shared()?.call(call).await,
+            _ => running.sessions.shared()?.call(&mut call).await,
         }
     }
 

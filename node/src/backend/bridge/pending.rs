@@ -50,6 +50,21 @@ pub struct Request {
     /// `None` for a request of the bridge's own.
     pub audience: Option<Audience>,
     pub is_parked: bool,
+    /// It stays open for notifications, so no answer is expected.
+    pub is_subscription: bool,
+}
+
+impl Request {
+    pub fn respond(self, outcome: Result<Object, RequestError>) {
+        self.inbound.send(Inbound::Response(outcome)).ok();
+    }
+}
+
+/// An answer with no id. It is for one of the requests that were open when it came.
+struct Unmatched {
+    /// The newest of those requests.
+    newest_id: u64,
+    error: RequestError,
 }
 
 struct Cancelled {
@@ -71,6 +86,8 @@ enum Served {
 pub struct Pending {
     requests: BTreeMap<u64, Request>,
     cancelled: VecDeque<Cancelled>,
+    /// Oldest first.
+    unmatched: Vec<Unmatched>,
     served: Served,
     /// The last deadline of a cancelled call. A server that ignores cancellations may work on it until then.
     busy_until: Option<Instant>,
@@ -99,18 +116,55 @@ impl Pending {
         std::mem::take(&mut self.requests).into_values()
     }
 
-    /// Removes a request that has its answer.
-    pub fn finish(&mut self, id: u64) -> Option<Request> {
-        let request = self.requests.remove(&id);
-        if request.is_none() {
-            self.cancelled.retain(|cancelled| cancelled.id != id);
+    /// Hands a request its answer.
+    pub fn finish(&mut self, id: u64, outcome: Result<Object, RequestError>) {
+        match self.requests.remove(&id) {
+            Some(request) => {
+                request.respond(outcome);
+                self.fail_unmatched();
+            }
+            None => self.cancelled.retain(|cancelled| cancelled.id != id),
         }
-        request
+    }
+
+    /// Takes an answer that has no id. Its request gets `error` once every other that it could be for is answered.
+    pub fn finish_unknown(&mut self, error: RequestError) {
+        // It may be for a cancelled call, and then no open request must fail.
+        if self.may_work_on_cancelled_call() {
+            return;
+        }
+        let newest_id = self.awaiting_answers().next_back();
+        if let Some(newest_id) = newest_id {
+            self.unmatched.push(Unmatched { newest_id, error });
+            self.fail_unmatched();
+        }
+    }
+
+    fn fail_unmatched(&mut self) {
+        // The first `count` answers are for as many requests, so if no more than that are left, it is those.
+        let is_decided = |count: &usize| {
+            let newest_id = self.unmatched[count - 1].newest_id;
+            self.awaiting_answers().nth(*count).is_none_or(|id| id > newest_id)
+        };
+        let Some(count) = (1..=self.unmatched.len()).rfind(is_decided) else { return };
+        let Some(Unmatched { newest_id, error }) = self.unmatched.drain(..count).next_back() else { return };
+        let is_left = |_: &u64, request: &mut Request| !request.is_subscription;
+        for (_, request) in self.requests.extract_if(..=newest_id, is_left) {
+            request.respond(Err(error.clone()));
+        }
+    }
+
+    /// The ids of the requests that an answer can be for, oldest first.
+    fn awaiting_answers(&self) -> impl DoubleEndedIterator<Item = u64> {
+        self.requests.iter().filter(|(_, request)| !request.is_subscription).map(|(id, _)| *id)
     }
 
     /// Removes a request that nobody waits for any more, and returns whether it was unanswered.
     pub fn cancel(&mut self, id: u64) -> bool {
         let Some(request) = self.requests.remove(&id) else { return false };
+        if !request.is_subscription {
+            self.unmatched.retain(|answer| answer.newest_id < id);
+        }
         if let Some(audience) = request.audience {
             while self.cancelled.pop_front_if(|cancelled| cancelled.at.elapsed() > CANCEL_GRACE).is_some() {}
             self.cancelled.push_back(Cancelled { id, client: audience.client, at: Instant::now() });
@@ -124,13 +178,11 @@ impl Pending {
     }
 
     pub fn may_be_busy(&self) -> bool {
-        self.has_calls() || self.busy_until.is_some_and(|until| until > Instant::now())
+        self.has_calls() || self.may_work_on_cancelled_call()
     }
 
-    /// The id of the only request, if that is a call.
-    pub fn only_call(&self) -> Option<u64> {
-        let (id, request) = self.requests.first_key_value()?;
-        if self.requests.len() == 1 && request.audience.is_some() { Some(*id) } else { None }
+    fn may_work_on_cancelled_call(&self) -> bool {
+        self.busy_until.is_some_and(|until| until > Instant::now())
     }
 
     /// The call that a question is about. `origin` is the request on whose stream it came, if the transport knows.
@@ -171,8 +223,46 @@ mod tests {
         let mut call = Call::new(Method::CallTool, "tool");
         call.client.caller = caller.map(Into::into);
         call.client.info = Some(json!({"name": program}).into());
+        call.deadline = Some(Instant::now() + Duration::from_secs(60));
         let (inbound, _) = mpsc::unbounded_channel();
-        pending.insert(id, Request { inbound, audience: Some(Audience::of(&call)), is_parked: false });
+        let audience = Some(Audience::of(&call));
+        pending.insert(id, Request { inbound, audience, is_parked: false, is_subscription: false });
+    }
+
+    fn with_calls(ids: impl IntoIterator<Item = u64>) -> Pending {
+        let mut pending = Pending::default();
+        for id in ids {
+            begin(&mut pending, id, None, "editor");
+        }
+        pending
+    }
+
+    fn open_ids(pending: &Pending) -> Vec<u64> {
+        pending.requests.keys().copied().collect()
+    }
+
+    #[test]
+    fn answers_with_no_id_fail_the_calls_that_are_left_and_no_later_one() {
+        let mut pending = with_calls(1..=4);
+        pending.get_mut(1).unwrap().is_subscription = true;
+        pending.finish_unknown(RequestError::answered("cut"));
+        begin(&mut pending, 5, None, "editor");
+        pending.finish_unknown(RequestError::answered("cut"));
+        begin(&mut pending, 6, None, "editor");
+        pending.finish(3, Ok(Object::new()));
+        assert_eq!(open_ids(&pending), [1, 2, 4, 5, 6]);
+        pending.finish(5, Ok(Object::new()));
+        assert_eq!(open_ids(&pending), [1, 6]);
+    }
+
+    #[test]
+    fn an_answer_with_no_id_fails_no_call_if_it_may_be_for_a_cancelled_one() {
+        let mut pending = with_calls(1..=3);
+        pending.finish_unknown(RequestError::answered("cut"));
+        pending.cancel(1);
+        pending.finish(2, Ok(Object::new()));
+        pending.finish_unknown(RequestError::answered("cut"));
+        assert_eq!(open_ids(&pending), [3]);
     }
 
     #[tokio::test(start_paused = true)]
@@ -198,7 +288,7 @@ mod tests {
             begin(&mut pending, id, Some(caller), "editor");
             assert_eq!(pending.listener(None).is_some(), is_delivered);
             assert!(pending.listener(Some(id)).is_some());
-            pending.finish(id);
+            pending.finish(id, Ok(Object::new()));
         }
     }
 }

@@ -8,19 +8,19 @@ use tokio::time::timeout;
 use super::error::RequestError;
 use super::link::Link;
 use super::session::Session;
+use crate::backend::{Silence, Unresponsive};
 use crate::mcp::List;
 
 /// How long a ping may take before a list is asked for too.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
-/// For a probe that a call waits for, and for one round of a health check.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A silent server with no call to be busy with counts as hung after this long.
-const MAX_IDLE_SILENCE: Duration = Duration::from_secs(10);
 
 impl Session {
     /// A quick probe. Silence counts as a failure.
     pub async fn probe(&self) -> Result<(), RequestError> {
-        timeout(PROBE_TIMEOUT, probe(&self.link)).await.unwrap_or_else(|_| Err(silence(PROBE_TIMEOUT)))
+        match timeout(Silence::ROUND, probe(&self.link)).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(lost(Unresponsive::ToHealthChecks(Silence::ROUND))),
+        }
     }
 
     /// A probe that allows for a server that does one thing at a time. Such a server answers nothing during a
@@ -29,26 +29,21 @@ impl Session {
         let inbox = self.link.inbox();
         let answers_before = inbox.answers();
         let mut probe = std::pin::pin!(probe(&self.link));
-        // Counted in rounds and not by the clock, so that a node that was frozen does not blame its servers.
-        let mut waited = Duration::ZERO;
+        let mut silence = Silence::new(call_timeout);
         loop {
-            if let Ok(outcome) = timeout(PROBE_TIMEOUT, &mut probe).await {
+            if let Ok(outcome) = timeout(Silence::ROUND, &mut probe).await {
                 return outcome;
             }
             if inbox.answers() != answers_before || self.has_parked_calls() {
                 return Ok(());
             }
-            waited += PROBE_TIMEOUT;
-            let limit = if inbox.may_be_busy() { call_timeout } else { MAX_IDLE_SILENCE.min(call_timeout) };
-            if waited >= limit {
-                return Err(silence(waited));
-            }
+            silence.add_round(inbox.may_be_busy()).map_err(lost)?;
         }
     }
 }
 
-fn silence(waited: Duration) -> RequestError {
-    RequestError::Lost(format!("it answered no health check for {} s", waited.as_secs()))
+fn lost(cause: Unresponsive) -> RequestError {
+    RequestError::Lost(cause.to_string())
 }
 
 /// Some servers ignore or refuse a ping, and any request may fail once, so a list is the second try.

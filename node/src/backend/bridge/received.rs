@@ -45,6 +45,8 @@ pub enum Received {
     /// An answer that cannot be used, with its id if that can be found.
     BrokenAnswer {
         id: Option<Json>,
+        /// It starts like an answer. With no id, that tells it from a notification that is cut before its `method`.
+        has_outcome: bool,
         problem: Problem,
     },
     /// Some other message that cannot be used. It may hold a caller's data, so it is not logged.
@@ -125,14 +127,19 @@ fn with_valid_utf8(text: &[u8]) -> Bytes {
     String::from_utf8_lossy(text).into_owned().into()
 }
 
-/// Whether text that is not JSON starts with `result`, or with `id` and then `result` or `error`.
+/// The first bytes of `text`, without white space.
+fn compact_start(text: &[u8]) -> Vec<u8> {
+    text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(64).collect()
+}
+
+/// Whether text that is not JSON starts with `result`, or with `id` or `jsonrpc` and then `result` or `error`.
 fn starts_like_answer(text: &[u8]) -> bool {
-    let start: Vec<u8> = text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(64).collect();
-    let Some(after_key) = start.strip_prefix(br#"{"id":"#) else {
+    let start = compact_start(text);
+    if !start.starts_with(br#"{"id":"#) && !start.starts_with(MESSAGE_START) {
         return start.starts_with(br#"{"result":"#);
-    };
-    let Some(comma) = memchr::memchr(b',', after_key) else { return false };
-    let second_member = &after_key[comma + 1..];
+    }
+    let Some(comma) = memchr::memchr(b',', &start) else { return false };
+    let second_member = &start[comma + 1..];
     second_member.starts_with(br#""result":"#) || second_member.starts_with(br#""error":"#)
 }
 
@@ -153,7 +160,7 @@ impl Received {
             Ok(message) if is_alone => Self::Message(message),
             Ok(Message::Response { id, outcome }) => Self::ResponseAfterText { id, outcome },
             Err(_) if is_alone => Self::broken(json, json, Problem::Malformed(invalid.error)),
-            Err(own) if text.trim_ascii_end().ends_with(b"}") => {
+            Err(own) if text.trim_ascii_end().ends_with(b"}") && id_at_ends(json, json).is_some() => {
                 Self::broken(json, json, Problem::Malformed(own.error))
             }
             // After other text, a request is most likely one of the bridge's own, in a log line.
@@ -181,9 +188,11 @@ impl Received {
             let repaired = object.with("jsonrpc", Json::of("2.0")).to_json().into_bytes();
             return match Message::parse(&repaired) {
                 Ok(message) => Self::Message(message),
-                Err(invalid) => {
-                    Self::BrokenAnswer { id: invalid.id, problem: Problem::Malformed(invalid.error) }
-                }
+                Err(invalid) => Self::BrokenAnswer {
+                    id: invalid.id,
+                    has_outcome: true,
+                    problem: Problem::Malformed(invalid.error),
+                },
             };
         }
         if has("id") && object.get("result").is_some_and(Json::is_object) {
@@ -197,7 +206,7 @@ impl Received {
         if member_at_ends("method", head, tail).is_some() {
             return Self::BrokenMessage { problem };
         }
-        Self::BrokenAnswer { id: id_at_ends(head, tail), problem }
+        Self::BrokenAnswer { id: id_at_ends(head, tail), has_outcome: starts_like_answer(head), problem }
     }
 }
 

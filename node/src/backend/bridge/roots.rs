@@ -57,6 +57,11 @@ impl Roots {
         }
     }
 
+    /// Whether the server has asked for roots, and the call's client has some.
+    pub fn are_wanted_from(&self, call: &Call) -> bool {
+        self.session_roots.lock().is_wanted && call.client.can("roots")
+    }
+
     /// Answers a request for roots that no client can be asked about.
     pub fn answer(&self) -> Result<Object> {
         let mut session_roots = self.session_roots.lock();
@@ -70,9 +75,6 @@ impl Roots {
 
     /// Brings the roots that the server keeps up to date with the client's before a call. That takes a round of its own.
     pub async fn update(&self, link: &Link, call: &Call) -> Option<Reply> {
-        if !self.session_roots.lock().is_wanted || !call.client.can("roots") {
-            return None;
-        }
         let Some(roots) =
             call.answers.as_ref().and_then(Json::object).and_then(|answers| answers.get(KEY)?.object())
         else {

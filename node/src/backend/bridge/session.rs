@@ -128,7 +128,8 @@ impl Session {
                 Resumed::StillAsking(reply) => return Ok(reply),
             },
             (Method::CompletePrompt | Method::CompleteResource, None) => self.request(call)?,
-            (_, None) => match roots.update(link, call).await {
+            (_, None) if !roots.are_wanted_from(call) => self.request(call)?,
+            (_, None) => match Box::pin(roots.update(link, call)).await {
                 Some(question) => return Ok(question),
                 None => self.request(call)?,
             },
@@ -151,7 +152,8 @@ impl Session {
     }
 
     fn request(&self, call: &Call) -> Result<Exchange, RequestError> {
-        let (link, name) = (&self.state.link, Json::of(&call.name));
+        let link = &self.state.link;
+        let name = Json::of_str(&call.name);
         let reference = |kind: &str, key| Object::new().with("type", Json::of(kind)).with(key, name.clone());
         let mut params = match call.method {
             Method::CompletePrompt => call.params.clone().with("ref", reference("ref/prompt", "name")),

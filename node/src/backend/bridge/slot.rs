@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connector::Connector;
 use super::error::RequestError;
 use super::session::Session;
+use crate::backend::Unresponsive;
 
 /// The least time between two health checks, however often they are asked for.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -101,11 +102,15 @@ impl Slot {
     }
 
     /// Sends the call again, at most once, if the server is shown not to have accepted it.
-    pub async fn call(&self, mut call: Call) -> Result<Reply> {
+    pub async fn call(&self, call: &mut Call) -> Result<Reply> {
         let refused_tokens = self.state.connector.refused_tokens();
-        let was_open = self.is_open();
-        let session = self.session().await?;
-        let error = match session.call(&mut call).await {
+        let open_session = self.state.open_session();
+        let was_open = open_session.is_some();
+        let session = match open_session {
+            Some(session) => session,
+            None => Box::pin(self.state.open()).await?,
+        };
+        let error = match session.call(call).await {
             Ok(reply) => return Ok(reply),
             // The next session would end in the same way.
             Err(RequestError::SessionEnded(cause)) if !was_open => {
@@ -115,7 +120,9 @@ impl Slot {
         };
         let is_resumed = call.state.is_some() && !session.link.is_modern();
         match Box::pin(self.state.classify_refusal(&session, &error, refused_tokens)).await {
-            Refusal::NotAccepted if !is_resumed => Ok(Box::pin(self.session().await?.call(&mut call)).await?),
+            Refusal::NotAccepted if !is_resumed => {
+                Box::pin(async { Ok(self.session().await?.call(call).await?) }).await
+            }
             Refusal::Lost => Err(Error::from(error).with_delivery(Delivery::Lost)),
             Refusal::Answer | Refusal::NotAccepted => Err(error.into()),
         }
@@ -145,10 +152,7 @@ impl SlotState {
         let cause = match timeout(start_timeout, Session::open(&self.connector, self.host.clone())).await {
             Ok(Ok(session)) => return Ok(self.install(session, is_replacement)),
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!(
-                "it was not ready within its `start-timeout` of {}",
-                humantime::format_duration(start_timeout)
-            ),
+            Err(_) => Unresponsive::AtStart(start_timeout).to_string(),
         };
         Err(RequestError::Unreachable(cause).into())
     }

@@ -126,7 +126,7 @@ mod tests {
         let output = Output::new("server".parse().unwrap());
         let (inbox, unsolicited) =
             Inbox::new(Context { node: NodeSettings::alone(), output: output.clone() });
-        let mut inbound = inbox.expect(1, None).unwrap();
+        let mut inbound = inbox.expect(1, "tools/call", None).unwrap();
         let (mut server, printed) = tokio::io::duplex(4096);
         tokio::spawn(read(printed, Arc::new(inbox), std::future::pending()));
         let started = Instant::now();
@@ -197,6 +197,19 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn an_answer_that_is_cut_before_its_id_fails_at_once() {
+        for line in [
+            r#"{"result":{"text":"private"#,
+            r#"{"jsonrpc": "2.0", "result": {"text": "private"#,
+            r#"{"jsonrpc":"2.0","error":{"code":7,"message":"private"#,
+            r#"{"jsonrpc":"2.0","result":{"text":"private"}}"#,
+        ] {
+            let observed = print(line, "").await;
+            assert!(observed.has_failed() && observed.waited.is_zero(), "{line}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_log_line_or_a_malformed_notification_answers_nothing() {
         for text in [
             r#"{"level":"info","id":1}"#,
@@ -205,6 +218,8 @@ mod tests {
             r#"DEBUG row {"id": 1, "result": None}"#,
             "{\n \"level\": \"info\",\n \"id\": 1\n}",
             r#"{"jsonrpc":"2.0","method":"notifications/x","params":"private"}"#,
+            r#"{"jsonrpc":"2.0","params":{"result":"private"#,
+            r#"sending {"jsonrpc":"2.0","result":{"text":"private"}...}"#,
         ] {
             let observed = print(text, "").await;
             assert_eq!(observed.outcome, None, "{text}");

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hivemesh_addon_sdk::Object;
-use http::header::ACCEPT;
+use http::header::{ACCEPT, CONTENT_ENCODING};
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::Response;
 use tokio::time::{sleep, timeout};
@@ -27,6 +27,9 @@ const DEFAULT_RESUME_DELAY: Duration = Duration::from_millis(200);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A stream that stayed open for longer resets the backoff.
 const MIN_HEALTHY_STREAM: Duration = Duration::from_secs(2);
+
+/// With those that the HTTP client adds.
+const USUAL_HEADERS: usize = 12;
 
 pub struct Streamable {
     session: Arc<HttpSession>,
@@ -57,9 +60,9 @@ impl Streamable {
 impl Transport for Streamable {
     fn send(&self, Outgoing { text, id, mirrored, on_refused_token }: Outgoing) -> Option<Sending> {
         let is_modern = mirrored.is_some();
-        let mut header_map = HeaderMap::new();
+        let mut header_map = HeaderMap::with_capacity(USUAL_HEADERS);
         if let Some((method, params, parameter_headers)) = mirrored {
-            header_map = parameter_headers;
+            header_map.extend(parameter_headers);
             header_map.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
             header_map.insert(headers::METHOD, headers::encode(method));
             if let Some(name) = headers::named_by(method).and_then(|key| params.string(key)) {
@@ -128,15 +131,17 @@ impl HttpSession {
     ) -> Result<(), RequestError> {
         let response = self.request(Method::POST, header_map, Some(text), on_refused_token).await?;
         if !response.status().is_success() {
-            return Err(refusal(response, self.inbox.intake()).await);
+            return Err(Box::pin(refusal(response, self.inbox.intake())).await);
         }
         if let Some(session) = response.headers().get(headers::SESSION).filter(|_| !is_modern) {
             self.id.get_or_init(|| session.clone());
         }
         let Some(id) = id else { return Ok(()) };
         if sse::is_stream(&response) {
-            return self.follow(response, id, is_modern).await;
+            return Box::pin(self.follow(response, id, is_modern)).await;
         }
+        // The client removes this header if it has decoded the body.
+        let encoding = response.headers().get(CONTENT_ENCODING).cloned();
         let intake = self.inbox.intake();
         let limit = intake.max_message();
         let line = match intake.read_body(response, limit).await.map_err(failure)? {
@@ -144,10 +149,15 @@ impl HttpSession {
             None => Line::TooLong { head: Bytes::new(), tail: Bytes::new() },
         };
         self.inbox.deliver(line, Some(id)).await;
-        if self.inbox.is_pending(id) {
-            return Err(RequestError::answered("the server's reply holds no answer"));
+        if !self.inbox.is_pending(id) {
+            return Ok(());
         }
-        Ok(())
+        Err(RequestError::answered(match encoding {
+            Some(name) => {
+                format!("the server's reply holds no answer, or its Content-Encoding {name:?} is unknown")
+            }
+            None => "the server's reply holds no answer".to_owned(),
+        }))
     }
 
     /// Reads a request's stream up to its response. A legacy server may close it early, to be asked for the rest.

@@ -12,6 +12,8 @@ use crate::mcp::List;
 use crate::net::http_client::CONNECT_TIMEOUT;
 use crate::wait::{backoff, when};
 
+pub const LISTEN: &str = "subscriptions/listen";
+
 #[derive(Default)]
 pub struct Subscriptions {
     /// By URI, and then by a number of their own.
@@ -120,7 +122,7 @@ impl Subscriptions {
             let listen = if filter == json!({}) {
                 None
             } else {
-                Some(link.ask("subscriptions/listen", Object::new().with("notifications", filter)))
+                Some(link.ask(LISTEN, Object::new().with("notifications", filter)))
             };
             let opened = tokio::time::Instant::now();
             tokio::select! {

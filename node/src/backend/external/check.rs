@@ -7,12 +7,13 @@ use super::toolset::Toolset;
 use super::{grpc, http, openapi, require_checkable};
 use crate::manifest::external::{Action, External, Service, Tool};
 use crate::manifest::{Flaw, Secrets, Severity, missing_program};
+use crate::net::http_client::{header_map, parse_url};
 
 const HINT: &str = "see docs/external.md";
 
 /// The first flaw that can be found without reading another file.
 pub fn flaw(settings: &External) -> Option<Flaw> {
-    if let Err(error) = http::header_map(&settings.headers) {
+    if let Err(error) = header_map(&settings.headers) {
         return Some(Flaw::error("headers", error, HINT));
     }
     match &settings.service {
@@ -21,7 +22,7 @@ pub fn flaw(settings: &External) -> Option<Flaw> {
             tools.iter().filter_map(tool_flaw).min_by_key(|flaw| flaw.severity == Severity::Warning)
         }
         Service::OpenApi(api) => {
-            let error = http::parse_url("base-url", api.base_url.as_ref()?).err()?;
+            let error = parse_url("base-url", api.base_url.as_ref()?).err()?;
             Some(Flaw::error("base-url", error, HINT))
         }
         Service::Grpc(server) => {

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 pub(super) use self::reading::{ReadOutcome, Received};
 use super::accept::Accepted;
 use super::legacy::event_source;
-use super::legacy::questions::unreadable_answer;
+
 use super::legacy::session::Session;
 use super::legacy::session_state::SessionChange;
 use super::request::unsupported;
@@ -126,8 +126,7 @@ async fn post(
         ReadOutcome::TooLarge { head, body } => {
             // Only a client with a session is asked questions.
             if let Ok(session) = lasting_session(front, caller, &head.headers) {
-                let id = Box::pin(body.answer_id()).await;
-                front.route_answer(session.client.id, id, Err(unreadable_answer(&front.too_large())));
+                front.fail_questions(session.client.id, &Box::pin(body.ends()).await, &front.too_large());
             }
             return Err(front.refuse_too_large());
         }

@@ -1,12 +1,10 @@
-//! Finds the question that a body over `--max-message` answers. Only the body's two ends are kept in memory.
+//! Keeps the two ends of a body over `--max-message`, which show the question that it answers, if any.
 
 use std::time::Duration;
 
-use hivemesh_addon_sdk::Json;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use crate::front::legacy::questions::answer_id;
 use crate::mcp::lines::{KEPT_END, member_at_ends};
 
 /// How long the refusal is delayed to reach the end of the body, where some clients put the id.
@@ -29,24 +27,19 @@ impl OversizedBody {
         body
     }
 
-    /// The message's id, if it is a response.
-    pub async fn answer_id(mut self) -> Option<Json> {
-        match tokio::time::timeout(SKIP_TIMEOUT, self.skip_to_end()).await {
-            Ok(true) => answer_id(&self.head, &self.tail),
-            Ok(false) | Err(_) => answer_id(&self.head, b""),
-        }
+    /// The body's first bytes, and the last that were read.
+    pub async fn ends(mut self) -> Vec<u8> {
+        tokio::time::timeout(SKIP_TIMEOUT, self.skip_to_end()).await.ok();
+        [self.head, self.tail].concat()
     }
 
-    /// Returns whether the end was reached. It stops early at a request, or if the connection breaks.
-    async fn skip_to_end(&mut self) -> bool {
-        while member_at_ends("method", &self.head, b"").is_none() {
-            match self.unread.frame().await {
-                Some(Ok(frame)) => self.keep_ends(&frame.into_data().unwrap_or_default()),
-                Some(Err(_)) => return false,
-                None => return true,
-            }
+    /// Stops early if the message is a request.
+    async fn skip_to_end(&mut self) {
+        while member_at_ends("method", &self.head, b"").is_none()
+            && let Some(Ok(frame)) = self.unread.frame().await
+        {
+            self.keep_ends(&frame.into_data().unwrap_or_default());
         }
-        false
     }
 
     fn keep_ends(&mut self, part: &[u8]) {

@@ -86,12 +86,13 @@ impl Front {
                     body: OversizedBody::new(&[&text[..], &part[..]], body),
                 });
             }
-            text.extend_from_slice(&part);
-            if text.len() > SMALL && room.is_none() {
-                room = Some(Box::pin(self.wait_for_room(&head, &text, announced.unwrap_or(limit))).await?);
+            if text.len() + part.len() > SMALL && room.is_none() {
+                let start = [&text, &part[..SMALL - text.len()]].concat();
+                room = Some(Box::pin(self.wait_for_room(&head, &start, announced.unwrap_or(limit))).await?);
                 began = Instant::now();
                 text.reserve_exact(announced.unwrap_or_default().saturating_sub(text.len()));
             }
+            text.extend_from_slice(&part);
         }
         // A body of unknown length was given room for the longest.
         if let Some(room) = &mut room {

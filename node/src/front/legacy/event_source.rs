@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::questions::{answer_id, unreadable_answer};
+use super::questions::{question_ids, unreadable_answer};
 use crate::access::Caller;
 use crate::front::Front;
 use crate::front::http::{Body, ReadOutcome, Received, Refusal, body};
@@ -61,20 +61,20 @@ pub async fn post(
     connection: String,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let (refusal, answered) = match front.read_up_to_limit(request).await? {
+    let (refusal, text) = match front.read_up_to_limit(request).await? {
         ReadOutcome::Complete(Received { text, room, .. }) => {
             match deliver(front, caller, &connection, text.clone(), room).await {
                 Ok(true) => return Ok(body::empty(StatusCode::ACCEPTED)),
                 Ok(false) => {
                     return Err(Refusal::new(StatusCode::NOT_FOUND, "Session not found: connect again"));
                 }
-                Err(refusal) => (refusal, answer_id(&text, &text)),
+                Err(refusal) => (refusal, text),
             }
         }
-        ReadOutcome::TooLarge { body, .. } => (front.refuse_too_large(), body.answer_id().await),
+        ReadOutcome::TooLarge { body, .. } => (front.refuse_too_large(), body.ends().await.into()),
     };
     // An error takes the place of a refused answer, so that the call does not wait for its timeout.
-    if let Some(id) = answered {
+    for id in question_ids(&text) {
         let error = mcp::response(Some(&id), &Err(unreadable_answer(&refusal.error)));
         deliver(front, caller, &connection, error.into(), None).await.ok();
     }

@@ -12,14 +12,19 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::front::relay::Relay;
 use crate::front::{Front, Outbox, Outgoing, send};
-use crate::mcp::lines::{id_at_ends, member_at_ends};
+
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
-use crate::router::Continuation;
+use crate::router::{Continuation, ended};
 use crate::wait::when;
 
 /// The pause before calling an addon again that has asked nothing, and between checks for a pending question.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A question's id is this many hexadecimal digits, `@` and the name of its front.
+const NONCE_DIGITS: usize = 32;
+/// Each may take a request to another front.
+const MAX_FAILED_PER_MESSAGE: usize = 1024;
 
 /// The questions that wait for an answer.
 #[derive(Default)]
@@ -74,12 +79,18 @@ impl Drop for QuestionGuard<'_> {
     }
 }
 
-/// The id of a message that cannot be parsed, if its two ends show that it is a response.
-pub fn answer_id(head: &[u8], tail: &[u8]) -> Option<Json> {
-    if member_at_ends("method", head, tail).is_some() {
-        return None;
-    }
-    id_at_ends(head, tail)
+/// The ids of questions in a text that need not be JSON. No client's own ids have their form.
+pub fn question_ids(text: &[u8]) -> impl Iterator<Item = Json> {
+    const KEY: &[u8] = br#""id""#;
+    let id_at = |at: usize| {
+        let value = text[at + KEY.len()..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+        let (nonce, rest) = value.strip_prefix(b"\"")?.split_at_checked(NONCE_DIGITS)?;
+        if !rest.starts_with(b"@") || !nonce.iter().all(u8::is_ascii_hexdigit) {
+            return None;
+        }
+        serde_json::Deserializer::from_slice(value).into_iter::<Json>().next()?.ok()
+    };
+    memchr::memmem::find_iter(text, KEY).filter_map(id_at).take(MAX_FAILED_PER_MESSAGE)
 }
 
 /// The error that a question gets in place of an answer that the front has refused.
@@ -115,7 +126,7 @@ impl Front {
         }
         let answers = tokio::select! {
             biased;
-            () = when(call.deadline.map(sleep_until)) => return Err(Error::new(format!("{} timed out waiting for the client's answer", next.addon))),
+            () = when(call.deadline.map(sleep_until)) => return Err(ended(format!("{} timed out waiting for the client's answer", next.addon))),
             answers = all => answers?,
         };
 
@@ -125,7 +136,7 @@ impl Front {
     async fn ask_one(&self, question: &Json, client: ClientId, outbox: &Outbox) -> Result<Json> {
         let question = question.object().unwrap_or_default();
         let mut params = question.get("params").and_then(Json::object).unwrap_or_default();
-        let id = format!("{:032x}@{}", nonce(), self.router.cluster.node);
+        let id = format!("{:0NONCE_DIGITS$x}@{}", nonce(), self.router.cluster.node);
         if params.string("mode").as_deref() == Some("url") && params.get("elicitationId").is_none() {
             params.set("elicitationId", Json::of(&id));
         }
@@ -141,15 +152,12 @@ impl Front {
         answered.await.map_err(|_| gone())
     }
 
-    /// If a refused message is an answer, fails its question, so that the call does not wait for its timeout.
-    pub(in crate::front) fn fail_question(
-        self: &Arc<Self>,
-        client: ClientId,
-        head: &[u8],
-        tail: &[u8],
-        refusal: &Error,
-    ) {
-        self.route_answer(client, answer_id(head, tail), Err(unreadable_answer(refusal)));
+    /// Fails the questions that a refused message answers, so that their calls do not wait for a timeout.
+    /// `text` is the message, or what was kept of it.
+    pub(in crate::front) fn fail_questions(self: &Arc<Self>, client: ClientId, text: &[u8], refusal: &Error) {
+        for id in question_ids(text) {
+            self.route_answer(client, Some(id), Err(unreadable_answer(refusal)));
+        }
     }
 
     /// Takes a client's response to the front that asked.

@@ -62,7 +62,7 @@ impl Fixture {
         let context = Context { node, output: Output::new(identity.id.clone()) };
         let (host, notices) = Host::new(Json::EMPTY_OBJECT);
         Self {
-            bridge: Bridge::new(identity, settings, limits, context),
+            bridge: Bridge::new(identity, settings, limits, context, false),
             server: Arc::default(),
             host,
             notices,

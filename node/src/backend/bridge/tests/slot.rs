@@ -12,7 +12,7 @@ async fn a_slot_opens_one_session_when_first_needed_and_another_after_it_is_clos
 
     slot.close().await;
     assert!(!slot.is_open() && fixture.server.session(0).is_closed());
-    assert_eq!(slot.call(call("echo", None)).await.map(session_number), Ok(1));
+    assert_eq!(slot.call(&mut call("echo", None)).await.map(session_number), Ok(1));
     assert_eq!(fixture.server.session(1).count("server/discover"), 0);
 }
 

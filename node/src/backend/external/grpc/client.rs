@@ -12,9 +12,9 @@ use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 
 use crate::backend::external::error::ToolError;
-use crate::backend::external::http::header_map;
 use crate::memory::Account;
 use crate::memory::grpc::waiting_for_room;
+use crate::net::http_client::header_map;
 
 #[derive(Clone)]
 pub struct RawClient {

@@ -9,11 +9,12 @@ use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use http::Method;
 use reqwest::Url;
 
-use super::{Request, Sender, Senders, body, in_path, parse_url};
+use super::{Request, Sender, Senders, body, in_path};
 use crate::backend::external::ToolContext;
 use crate::backend::external::error::{ArgumentError, ToolError};
 use crate::backend::external::toolset::Tool;
 use crate::backend::external::values::{filled, given, text};
+use crate::net::http_client::parse_url;
 
 pub struct HttpTool {
     template: HttpRequest,
@@ -23,7 +24,7 @@ pub struct HttpTool {
 
 impl HttpTool {
     pub fn origin(template: &HttpRequest) -> Result<Url> {
-        parse_url("url", template.url.head())
+        Ok(parse_url("url", template.url.head())?)
     }
 
     pub fn new(template: HttpRequest, senders: &mut Senders) -> Result<Self> {

@@ -7,6 +7,6 @@ mod response;
 mod sender;
 
 pub use declared::HttpTool;
-pub use request::{Request, in_path, parse_url};
+pub use request::{Request, in_path};
 pub use response::transport_error;
-pub use sender::{Sender, Senders, header_map};
+pub use sender::{Sender, Senders};

@@ -1,6 +1,5 @@
 //! A request that is being filled with a call's values. None of them can change the host, climb the path or add a header.
 
-use hivemesh_addon_sdk::{Error, Result};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -12,11 +11,6 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
-}
-
-pub fn parse_url(key: &str, text: &str) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| Error::new(format!("`{key}` is not a URL that starts with http:// or https://")))
 }
 
 /// Checks an encoded value for use in a path. An empty one would name the collection instead of its member.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{Call, Error, Reply, Result};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use hivemesh_addon_sdk::{Call, Reply, Result};
+use http::HeaderMap;
 use reqwest::{Client, Response, Url};
 
 use super::{Request, response};
@@ -23,22 +23,11 @@ pub struct Sender {
     pub headers: HeaderMap,
 }
 
-pub fn header_map(headers: &BTreeMap<String, String>) -> Result<HeaderMap> {
-    let header = |(name, value): (&String, &String)| {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-        header.ok_or_else(|| {
-            Error::new(format!("the header {name:?} needs a name with no spaces and one line of text"))
-        })
-    };
-    headers.iter().map(header).collect()
-}
-
 impl Senders {
     pub fn new(headers: &BTreeMap<String, String>) -> Result<Self> {
-        Ok(Self { headers: header_map(headers)?, by_origin: HashMap::new() })
+        Ok(Self { headers: http_client::header_map(headers)?, by_origin: HashMap::new() })
     }
 
-    /// Blocks while the system's authorities are loaded.
     /// The sender for the URL's origin. Creating one blocks while the system's root certificates are loaded.
     pub fn for_url(&mut self, url: &Url) -> Result<Arc<Sender>> {
         let origin = url.origin().ascii_serialization();

@@ -13,10 +13,11 @@ use super::schema::ToolSchemas;
 use super::security::Credentials;
 use super::server;
 use super::style::Style;
+use crate::backend::external::http::Senders;
 use crate::backend::external::http::body::Format;
-use crate::backend::external::http::{Senders, parse_url};
 use crate::backend::external::toolset::plain_name;
 use crate::backend::external::values::is_true;
+use crate::net::http_client::parse_url;
 
 const MAX_DESCRIPTION_LENGTH: usize = 1000;
 /// Headers that frame or authorize a request are not the caller's to set.

@@ -26,10 +26,11 @@ use reqwest::Url;
 use self::describe::{Describer, OperationSpec};
 use self::document::Document;
 use self::error::FetchDocumentError;
-use super::http::{Request, Senders, parse_url, transport_error};
+use super::http::{Request, Senders, transport_error};
 use super::run_blocking;
 use super::toolset::{MAX_DESCRIPTION_SIZE, Toolset, plain_name, read_description, require_known};
 use crate::memory::{Account, Intake};
+use crate::net::http_client::parse_url;
 use crate::text_file::TooLarge;
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];

@@ -4,7 +4,7 @@ use hivemesh_addon_sdk::{Json, Object, Value};
 use reqwest::Url;
 
 use super::error::DescribeError;
-use crate::backend::external::http::parse_url;
+use crate::net::http_client::parse_url;
 
 /// The first server of the first of `scopes` that has any. `source` is where the document came from.
 pub fn declared(scopes: [&Object; 3], source: Option<&Url>) -> Result<Url, DescribeError> {
