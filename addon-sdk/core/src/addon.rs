@@ -1,5 +1,6 @@
-//! The one trait behind every kind of addon, and the handle through which an addon speaks to its node.
+//! The one trait behind every kind of addon, and an addon's handle to its node.
 
+use std::any::Any;
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 
@@ -17,7 +18,7 @@ use crate::{Call, Definitions, Error, Identity, Json, Mesh, Reply, Result};
 /// After a panic it drops the value and builds another.
 #[async_trait]
 pub trait Addon: Send + Sync + 'static {
-    /// The addon's id, type and capabilities. They stand in for a manifest when the addon joins by itself.
+    /// The addon's id, type and capabilities. They replace a manifest when the addon joins by itself.
     fn identity(&self) -> Identity;
 
     /// Gets ready for calls. The addon's dependencies are ready by now. After an error the node tries again.
@@ -76,13 +77,13 @@ impl Host {
         (Self { config, mesh: Mesh::default(), notices }, receiver)
     }
 
-    /// This handle, with a way to other addons.
+    /// This handle, with a client for calling other addons.
     #[must_use]
     pub fn with_mesh(self, mesh: Mesh) -> Self {
         Self { mesh, ..self }
     }
 
-    /// The way to other addons outside any call, during `initialize` too.
+    /// The client for calling other addons outside any call, during `initialize` too.
     pub fn mesh(&self) -> &Mesh {
         &self.mesh
     }
@@ -92,7 +93,7 @@ impl Host {
         self.config.parse().map_err(|error| Error::new(format!("its [config] is invalid: {error}")))
     }
 
-    /// Has the node ask for [`Addon::definitions`] again. Clients hear of it only if a list really changed.
+    /// Has the node ask for [`Addon::definitions`] again. Clients are notified only if a list really changed.
     pub fn definitions_changed(&self) {
         self.notices.send(Notice::DefinitionsChanged).ok();
     }
@@ -103,11 +104,17 @@ impl Host {
     }
 }
 
-/// Runs an addon's code, and turns a panic into a sentence that says so.
+/// Runs an addon's code and catches a panic. The error is a message that includes the panic's text.
 pub async fn unwound<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        text.map_or_else(|| "it panicked".to_owned(), |text| format!("it panicked: {text}"))
-    })
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| describe_panic(&*payload))
+}
+
+fn describe_panic(payload: &(dyn Any + Send)) -> String {
+    if let Some(text) = payload.downcast_ref::<String>() {
+        format!("it panicked: {text}")
+    } else if let Some(text) = payload.downcast_ref::<&str>() {
+        format!("it panicked: {text}")
+    } else {
+        "it panicked".to_owned()
+    }
 }

@@ -30,7 +30,7 @@ pub struct Definitions {
     pub data_schema: Option<Json>,
     /// Instances keep state for their callers, so each caller should stay with one of them.
     pub stateful: bool,
-    /// The addon judges its tools' arguments itself, so a node passes them on as they come.
+    /// The addon validates its tools' arguments itself, so a node passes them on unchecked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checks_own_arguments: bool,
 }
@@ -48,7 +48,7 @@ impl Definitions {
         self.schema_extensions.push(SchemaExtension { tool: tool.to_owned(), properties: properties.into() });
     }
 
-    /// Publishes a value for other addons. It is stored in the registry, so it must be no secret.
+    /// Publishes a value for other addons. It is stored in the registry, so it must not be a secret.
     pub fn value(&mut self, name: &str, value: &impl Serialize) {
         self.extensions.push(Extension { name: name.to_owned(), value: Some(Json::of(value)) });
     }
@@ -75,7 +75,7 @@ pub struct Command {
 /// A function or a value that other addons can look up, and that clients never see.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extension {
-    /// Of several with one name, the last in load order counts.
+    /// Of several with one name, the last in load order is used.
     pub name: String,
     /// `None` for a function.
     pub value: Option<Json>,

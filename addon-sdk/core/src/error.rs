@@ -24,7 +24,7 @@ pub mod code {
     pub const MISSING_CAPABILITY: i64 = -32021;
     /// The revision is not supported.
     pub const UNSUPPORTED_VERSION: i64 = -32022;
-    /// The user must open a link first. Only revision 2025-11-25 has it, so a front asks a modern client instead.
+    /// The user must open a link first. Only revision 2025-11-25 has it: a modern client gets a question instead.
     pub const URL_ELICITATION_REQUIRED: i64 = -32042;
     /// A limit on load or rate is reached. The call has not run, and may be made again later.
     pub const OVERLOADED: i64 = -31001;

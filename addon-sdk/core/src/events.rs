@@ -12,11 +12,15 @@ use tokio::sync::mpsc;
 
 use crate::Object;
 
-/// A call's unread notifications past this many bytes are dropped, so a slow reader cannot stall or swell an addon.
+/// A call's unread notifications past this many bytes are dropped, so that a slow reader cannot block an addon
+/// or fill its memory.
 const MAX_BACKLOG: usize = 16 << 20;
 /// While all calls together have more than this unread, each may have only `MAX_BACKLOG_UNDER_PRESSURE`.
 const MAX_TOTAL_BACKLOG: usize = 64 << 20;
 const MAX_BACKLOG_UNDER_PRESSURE: usize = 64 << 10;
+
+/// What a queued notification costs beyond its params.
+const EVENT_OVERHEAD: usize = 128;
 
 static TOTAL_BACKLOG: AtomicUsize = AtomicUsize::new(0);
 
@@ -49,7 +53,7 @@ pub enum Event {
 impl Event {
     fn size(&self) -> usize {
         let (Self::Progress(params) | Self::Log(params) | Self::ResourceUpdated(params)) = self;
-        params.size() + 128
+        params.size() + EVENT_OVERHEAD
     }
 }
 
@@ -60,7 +64,8 @@ struct Backlog(AtomicUsize);
 impl Backlog {
     fn is_full(&self) -> bool {
         let is_under_pressure = TOTAL_BACKLOG.load(Relaxed) > MAX_TOTAL_BACKLOG;
-        self.0.load(Relaxed) >= if is_under_pressure { MAX_BACKLOG_UNDER_PRESSURE } else { MAX_BACKLOG }
+        let limit = if is_under_pressure { MAX_BACKLOG_UNDER_PRESSURE } else { MAX_BACKLOG };
+        self.0.load(Relaxed) >= limit
     }
 
     fn add(&self, bytes: usize) {
@@ -87,17 +92,23 @@ impl Drop for Backlog {
 #[doc(hidden)]
 pub type EventFilter = Arc<dyn Fn(&mut Event) + Send + Sync>;
 
-/// Where a call's notifications go. Sending never waits. The default goes nowhere.
+#[derive(Clone)]
+struct Destination {
+    sender: mpsc::UnboundedSender<Event>,
+    backlog: Arc<Backlog>,
+}
+
+/// Where a call's notifications go. Sending never waits. The default discards them.
 #[derive(Clone, Default)]
 pub struct Events {
-    destination: Option<(mpsc::UnboundedSender<Event>, Arc<Backlog>)>,
+    destination: Option<Destination>,
     filter: Option<EventFilter>,
 }
 
 impl Events {
     /// Sends `event` to whoever made the call.
     pub fn send(&self, mut event: Event) {
-        let Some((sender, backlog)) = &self.destination else { return };
+        let Some(Destination { sender, backlog }) = &self.destination else { return };
         if backlog.is_full() {
             return;
         }
@@ -149,9 +160,9 @@ impl<F: Future> Steps<F> {
     pub fn new(work: impl FnOnce(Events) -> F) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
         let backlog = Arc::<Backlog>::default();
-        let work =
-            Some(Box::pin(work(Events { destination: Some((sender, backlog.clone())), filter: None })));
-        Self { work, outcome: None, events, backlog }
+        let destination = Destination { sender, backlog: backlog.clone() };
+        let work = work(Events { destination: Some(destination), filter: None });
+        Self { work: Some(Box::pin(work)), outcome: None, events, backlog }
     }
 
     /// Waits for `other`, and keeps the call running meanwhile.
@@ -185,12 +196,12 @@ impl<F: Future> Stream for Steps<F> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.poll_work(cx);
-        let event = match (self.work.is_some(), self.events.try_recv()) {
-            (_, Ok(event)) => event,
-            (false, Err(_)) => return Poll::Ready(self.outcome.take().map(Step::Done)),
-            (true, Err(_)) => match self.events.poll_recv(cx) {
+        let event = match self.events.try_recv() {
+            Ok(event) => event,
+            Err(_) if self.work.is_none() => return Poll::Ready(self.outcome.take().map(Step::Done)),
+            Err(_) => match self.events.poll_recv(cx) {
                 Poll::Ready(Some(event)) => event,
-                _ => return Poll::Pending,
+                Poll::Ready(None) | Poll::Pending => return Poll::Pending,
             },
         };
         self.backlog.remove(event.size());

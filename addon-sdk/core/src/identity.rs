@@ -1,4 +1,4 @@
-//! Who an addon is: the part of a manifest that every node may see.
+//! An addon's identity: the part of a manifest that every node may see.
 
 use std::borrow::Borrow;
 use std::fmt;

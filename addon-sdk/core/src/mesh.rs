@@ -11,7 +11,7 @@ use crate::questions::{Resumed, Rounds};
 use crate::replay::{NestedCall, SharedJournal};
 use crate::{AddonId, Call, Delivery, Error, InputRequired, Json, Method, Object, Reply, Result};
 
-/// What the name of a nested call stands for.
+/// The target of a nested call, which says how the call's name is resolved.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
     /// The tool that the caller's own tool of this name overrides.
@@ -29,12 +29,12 @@ pub enum Reach {
 /// Carries nested calls. A node gives each addon one, and the test kit has its own.
 #[async_trait]
 pub trait Gateway: Send + Sync {
-    /// What is looked up comes back as `{"value": ...}`, or as `{}` if there is none.
+    /// Runs a nested call. A function, value or schema comes back as `{"value": ...}`, or as `{}` if there is none.
     async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply>;
 }
 
-/// The way to other addons. Inside a call, prefer the methods of [`Call`], which pass on its caller, deadline,
-/// cancellation and trace.
+/// A client for calling other addons. Inside a call, prefer the methods of [`Call`], which pass on its caller,
+/// deadline, cancellation and trace.
 #[derive(Clone, Default)]
 pub struct Mesh {
     gateway: Option<Arc<dyn Gateway>>,
@@ -54,16 +54,16 @@ impl Mesh {
         Self { gateway: Some(Arc::new(gateway)), journal: None }
     }
 
-    /// Makes a nested call. Its failure is an answer of the calling addon, which has run whatever became of it.
+    /// Makes a nested call. Any error is marked [`Delivery::Answered`]: the calling addon has already run, so its
+    /// own call must not be retried elsewhere.
     pub async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply> {
-        let gateway = self
-            .gateway
-            .as_ref()
-            .ok_or_else(|| Error::new("this addon runs alone, so it can reach no other"))?;
+        let Some(gateway) = &self.gateway else {
+            return Err(Error::new("this addon runs alone, so it can reach no other"));
+        };
         gateway.invoke(reach, call).await.map_err(|error| error.with_delivery(Delivery::Answered))
     }
 
-    /// Tells a nested call from the others of its call, equal ones included.
+    /// A key that is unique among the nested calls of one call. Equal nested calls are numbered in order.
     fn key_of(&self, nested: &NestedCall) -> String {
         let earlier = self.journal.as_ref().map_or(0, |journal| journal.count(nested));
         format!("{}-{earlier}", nested.fingerprint())
@@ -89,17 +89,18 @@ impl Mesh {
 
     /// The extension value with this name, or `None` if no addon publishes one.
     pub async fn value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        found(self.invoke(Reach::Value, Call::new(Method::CallFunction, name)).await?)
+        parse_value(self.invoke(Reach::Value, Call::new(Method::CallFunction, name)).await?)
     }
 
     /// The data attributes of every addon, merged in load order.
     pub async fn data_schema(&self) -> Result<serde_json::Map<String, serde_json::Value>> {
-        Ok(found(self.invoke(Reach::DataSchema, Call::new(Method::CallFunction, "")).await?)?
-            .unwrap_or_default())
+        let reply = self.invoke(Reach::DataSchema, Call::new(Method::CallFunction, "")).await?;
+        Ok(parse_value(reply)?.unwrap_or_default())
     }
 }
 
-fn found<T: DeserializeOwned>(reply: Reply) -> Result<Option<T>> {
+/// The `value` member of a reply, if it has one.
+fn parse_value<T: DeserializeOwned>(reply: Reply) -> Result<Option<T>> {
     match reply {
         Reply::Complete(result) => Ok(result.get("value").map(Json::parse).transpose()?),
         Reply::InputRequired(input) => Err(input.into_error()),
@@ -110,17 +111,24 @@ impl Call {
     /// Passes this call, unchanged, to the tool that this one overrides. Return the reply, or read it with
     /// [`Reply::value`].
     pub async fn shadowed(&self) -> Result<Reply> {
-        self.nest(Reach::Shadowed, Method::CallTool, &self.name, self.arguments.clone()).await
+        self.call_or_replay(Reach::Shadowed, Method::CallTool, &self.name, self.arguments.clone()).await
     }
 
     /// Like [`Call::shadowed`], with other arguments.
     pub async fn shadowed_with(&self, arguments: impl Serialize) -> Result<Reply> {
-        self.nest(Reach::Shadowed, Method::CallTool, &self.name, Some(Json::try_of(&arguments)?)).await
+        self.call_or_replay(Reach::Shadowed, Method::CallTool, &self.name, Some(Json::try_of(&arguments)?))
+            .await
     }
 
     /// Calls a tool of `addon`, which must be one of this addon's `dependencies`.
     pub async fn tool(&self, addon: &str, tool: &str, arguments: impl Serialize) -> Result<Reply> {
-        self.nest(Reach::Tool(addon.parse()?), Method::CallTool, tool, Some(Json::try_of(&arguments)?)).await
+        self.call_or_replay(
+            Reach::Tool(addon.parse()?),
+            Method::CallTool,
+            tool,
+            Some(Json::try_of(&arguments)?),
+        )
+        .await
     }
 
     /// Calls the extension function with this name. `None` if no addon publishes one.
@@ -129,10 +137,19 @@ impl Call {
         name: &str,
         input: impl Serialize,
     ) -> Result<Option<T>> {
-        found(self.nest(Reach::Function, Method::CallFunction, name, Some(Json::try_of(&input)?)).await?)
+        parse_value(
+            self.call_or_replay(Reach::Function, Method::CallFunction, name, Some(Json::try_of(&input)?))
+                .await?,
+        )
     }
 
-    async fn nest(&self, reach: Reach, method: Method, name: &str, arguments: Option<Json>) -> Result<Reply> {
+    async fn call_or_replay(
+        &self,
+        reach: Reach,
+        method: Method,
+        name: &str,
+        arguments: Option<Json>,
+    ) -> Result<Reply> {
         let nested = NestedCall { reach, name: name.to_owned(), arguments };
         let Some(journal) = &self.mesh.journal else { return self.invoke(&nested, method).await };
         let outcome = match journal.replay(&nested) {
@@ -160,7 +177,8 @@ impl Call {
         };
         Ok(match self.mesh.invoke(nested.reach.clone(), call).await? {
             Reply::InputRequired(input) => {
-                let key = rounds.asked.insert(key()).clone();
+                let key = key();
+                rounds.asked = Some(key.clone());
                 rounds.nested.insert(key, Resumed { answers: None, state: input.state });
                 Reply::InputRequired(InputRequired { state: rounds.into_state(), ..input })
             }

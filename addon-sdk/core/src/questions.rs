@@ -16,11 +16,11 @@ pub(crate) struct Rounds {
     answers: BTreeMap<String, Json>,
     /// The key of the question, or of the nested call, that has just asked.
     pub asked: Option<String>,
-    /// Each nested call that has asked. One that forgot its answers would ask again in every later round.
+    /// The answers and state of each nested call that has asked. Without them it would ask again in every round.
     pub nested: BTreeMap<String, Resumed>,
 }
 
-/// What a nested call runs again with.
+/// The answers and state that a nested call gets in the next round.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Resumed {
     pub answers: Option<Json>,
@@ -28,16 +28,18 @@ pub(crate) struct Resumed {
 }
 
 impl Rounds {
-    /// Only an answer to a question that was really asked counts, so a client cannot skip one by answering ahead.
+    /// The call's state, with the client's latest answer added. Only an answer to the question that was just asked
+    /// is accepted, so a client cannot skip a question by answering in advance.
     pub fn of(call: &Call) -> Self {
         let mut rounds: Self =
             call.state.as_ref().and_then(|state| serde_json::from_str(state).ok()).unwrap_or_default();
         let Some(key) = rounds.asked.take() else { return rounds };
-        match rounds.nested.get_mut(&key) {
-            Some(nested) => nested.answers = call.answers.clone(),
-            None => rounds.answers.extend(
-                call.answers.as_ref().and_then(|all| all.object()?.remove(&key)).map(|answer| (key, answer)),
-            ),
+        if let Some(nested) = rounds.nested.get_mut(&key) {
+            nested.answers = call.answers.clone();
+        } else if let Some(mut answers) = call.answers.as_ref().and_then(Json::object)
+            && let Some(answer) = answers.remove(&key)
+        {
+            rounds.answers.insert(key, answer);
         }
         rounds
     }
@@ -55,10 +57,8 @@ impl InputRequired {
 
     pub(crate) fn from_error(error: &Error) -> Self {
         let parts: Option<(Json, Option<String>)> = error.data.as_ref().and_then(|data| data.parse().ok());
-        let (questions, state) = parts
-            .map(|(questions, state)| (questions.object().unwrap_or_default(), state))
-            .unwrap_or_default();
-        Self { questions, state, ..Self::default() }
+        let Some((questions, state)) = parts else { return Self::default() };
+        Self { questions: questions.object().unwrap_or_default(), state, ..Self::default() }
     }
 }
 
@@ -74,9 +74,11 @@ impl Call {
             schema["properties"].as_object().into_iter().flatten().map(form_field).collect();
         let answer =
             self.request("elicitation/create", json!({"message": message, "requestedSchema": schema}))?;
-        let content = Some(answer.get("content").cloned().unwrap_or(json!({})))
-            .filter(|_| answer["action"] == "accept");
-        Ok(content.map(serde_json::from_value).transpose()?)
+        if answer["action"] != "accept" {
+            return Ok(None);
+        }
+        let content = answer.get("content").cloned().unwrap_or(json!({}));
+        Ok(Some(serde_json::from_value(content)?))
     }
 
     /// Asks the client's model. It works like [`Call::ask`].
@@ -107,12 +109,12 @@ impl Call {
     }
 }
 
-/// A key for `what` in the call with this name and these arguments, however they are spaced.
-pub(crate) fn fingerprint(what: &str, name: &str, arguments: Option<&Json>) -> String {
+/// A hash of `subject`, a call's name and its arguments. Whitespace in the arguments does not change it.
+pub(crate) fn fingerprint(subject: &str, name: &str, arguments: Option<&Json>) -> String {
     use sha2::Digest;
     let text = arguments.cloned().unwrap_or(Json::EMPTY_OBJECT);
     let arguments = text.parse::<Value>().map_or(text, Json::from);
-    let parts = [what.as_bytes(), name.as_bytes(), arguments.as_bytes()];
+    let parts = [subject.as_bytes(), name.as_bytes(), arguments.as_bytes()];
     sha2::Sha256::digest(parts.join(&0))[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -122,8 +124,8 @@ fn form_field((name, schema): (&String, &Value)) -> (String, Value) {
     if let Some(first) = schema["type"].get(0).cloned() {
         schema["type"] = first;
     }
-    if let Some(members) =
-        schema.as_object_mut().filter(|members| members.get("type").is_some_and(|it| it != "string"))
+    if let Some(members) = schema.as_object_mut()
+        && members.get("type").is_some_and(|kind| kind != "string")
     {
         members.remove("format");
     }
@@ -166,9 +168,10 @@ mod tests {
     #[tokio::test]
     async fn each_of_several_nested_calls_that_ask_is_answered_once() {
         let ask = |call: &Call| typed::finish(call.method, call.sample("What?", 1).map(Reply::text));
-        let bench = ["one", "two", "three"]
-            .iter()
-            .fold(Bench::default(), |bench, text| bench.answering(json!({"content": {"text": text}})));
+        let mut bench = Bench::default();
+        for text in ["one", "two", "three"] {
+            bench = bench.answering(json!({"content": {"text": text}}));
+        }
         let both = bench.tool("model", "ask", ask).start(Both).await.unwrap();
         assert_eq!(both.call::<String>("both", json!({})).await.unwrap(), "one two three");
     }

@@ -9,35 +9,35 @@ use serde::{Deserialize, Serialize};
 use crate::questions::fingerprint;
 use crate::{Addon, Call, Error, InputRequired, Json, Reach, Reply, Result};
 
-/// Begins a state that has outcomes in it.
+/// The prefix of a state that contains recorded outcomes.
 const PREFIX: &str = "hivemesh-replay:";
 /// The most bytes of outcomes in a state, which must fit in the client's next request.
-const MAX_CARRIED: usize = 4 << 20;
+const MAX_OUTCOME_BYTES: usize = 4 << 20;
 /// The most bytes of nested calls' arguments that a call keeps in case it asks a question.
-const MAX_KEPT_ARGUMENTS: usize = 16 << 20;
+const MAX_ARGUMENT_BYTES: usize = 16 << 20;
 const BYTES_PER_RECORD: usize = 64;
 
 /// Runs one round of a call on an addon.
 pub async fn run(addon: &dyn Addon, mut call: Call) -> Result<Reply> {
     let mut journal = Journal::default();
-    if let Some(carried) = call.state.as_deref().and_then(|state| state.strip_prefix(PREFIX)) {
-        let Carried { outcomes, state } = serde_json::from_str(carried)?;
+    if let Some(saved) = call.state.as_deref().and_then(|state| state.strip_prefix(PREFIX)) {
+        let SavedState { outcomes, state } = serde_json::from_str(saved)?;
         journal.earlier = outcomes;
         call.state = state;
     }
     let journal = SharedJournal(Arc::new(Mutex::new(journal)));
     call.mesh.journal = Some(journal.clone());
     match addon.call(call).await? {
-        Reply::InputRequired(input) => journal.carry_in(input).map(Reply::InputRequired),
+        Reply::InputRequired(input) => journal.save_in_state(input).map(Reply::InputRequired),
         complete => Ok(complete),
     }
 }
 
-/// By fingerprint. Equal calls get their outcomes in the order in which they first had them.
+/// The outcomes of nested calls, by fingerprint. Those of equal calls are replayed in their original order.
 type Outcomes = BTreeMap<String, VecDeque<Outcome>>;
 
 #[derive(Serialize, Deserialize)]
-struct Carried {
+struct SavedState {
     outcomes: Outcomes,
     state: Option<String>,
 }
@@ -57,7 +57,7 @@ pub(crate) struct NestedCall {
 }
 
 impl NestedCall {
-    /// Most calls never ask, so this is worked out only when it is needed.
+    /// Most calls never ask, so this is computed only when it is needed.
     pub fn fingerprint(&self) -> String {
         fingerprint(&format!("{:?}", self.reach), &self.name, self.arguments.as_ref())
     }
@@ -70,14 +70,14 @@ struct Journal {
     finished: Vec<(NestedCall, Result<Reply>)>,
     outcome_bytes: usize,
     argument_bytes: usize,
-    /// The handler has asked in the way that makes it start again.
+    /// The handler has asked through `Call::request` or a nested call, so the next round runs it from its start.
     restarts: bool,
 }
 
 impl Journal {
-    /// Whether it has given up keeping what has finished.
+    /// Whether a size limit is exceeded, after which finished calls are no longer recorded.
     fn is_full(&self) -> bool {
-        self.outcome_bytes > MAX_CARRIED || self.argument_bytes > MAX_KEPT_ARGUMENTS
+        self.outcome_bytes > MAX_OUTCOME_BYTES || self.argument_bytes > MAX_ARGUMENT_BYTES
     }
 }
 
@@ -126,11 +126,11 @@ impl SharedJournal {
         self.lock().restarts = true;
     }
 
-    fn carry_in(&self, input: InputRequired) -> Result<InputRequired> {
+    fn save_in_state(&self, input: InputRequired) -> Result<InputRequired> {
         let journal = std::mem::take(&mut *self.lock());
         let is_full = journal.is_full();
         let Journal { earlier: mut outcomes, finished, outcome_bytes, restarts, .. } = journal;
-        // A handler with a state of its own goes on from there, and its next nested calls are new ones.
+        // A handler that manages its own state resumes from it, so its earlier nested calls are not replayed.
         let keeps_own_state = input.state.is_some() && !restarts;
         if keeps_own_state || (outcome_bytes == 0 && outcomes.is_empty()) {
             return Ok(input);
@@ -143,15 +143,15 @@ impl SharedJournal {
             };
             outcomes.entry(call.fingerprint()).or_default().push_front(outcome);
         }
-        let carried = Json::of(&Carried { outcomes, state: input.state });
-        if is_full || carried.as_bytes().len() > MAX_CARRIED {
+        let saved = Json::of(&SavedState { outcomes, state: input.state });
+        if is_full || saved.as_bytes().len() > MAX_OUTCOME_BYTES {
             return Err(Error::new(format!(
                 "it asks a question after nested calls with more than {} MiB of results, which cannot be kept for \
                  the next round: it must ask before it makes them",
-                MAX_CARRIED >> 20
+                MAX_OUTCOME_BYTES >> 20
             )));
         }
-        Ok(InputRequired { state: Some(format!("{PREFIX}{carried}")), ..input })
+        Ok(InputRequired { state: Some(format!("{PREFIX}{saved}")), ..input })
     }
 }
 
@@ -195,7 +195,8 @@ mod tests {
     }
 
     async fn count(counter: impl Fn(usize) -> Result<Reply> + Send + Sync + 'static) -> Result<String> {
-        let (calls, answer) = (AtomicUsize::new(0), json!({"content": {"text": "yes"}}));
+        let calls = AtomicUsize::new(0);
+        let answer = json!({"content": {"text": "yes"}});
         let bench = Bench::default().answering(answer.clone()).answering(answer);
         let bench = bench.tool("counter", "next", move |_| counter(calls.fetch_add(1, Relaxed)));
         bench.start(Counting).await?.call("count", json!({})).await
@@ -209,7 +210,7 @@ mod tests {
 
     #[tokio::test]
     async fn outcomes_that_are_too_large_to_carry_fail_the_call_instead_of_running_again() {
-        let error = count(|_| Ok(Reply::text("x".repeat(MAX_CARRIED / 2)))).await.unwrap_err();
+        let error = count(|_| Ok(Reply::text("x".repeat(MAX_OUTCOME_BYTES / 2)))).await.unwrap_err();
         assert!(error.message.contains("must ask before"), "{error}");
     }
 }

@@ -73,8 +73,10 @@ impl Reply {
         let texts: Vec<_> =
             blocks.iter().filter_map(|block| block.object()?.string("text").map(String::from)).collect();
         let text = texts.join("\n");
+        if is_failure {
+            return Err(Error::new(text));
+        }
         match result.get("structuredContent") {
-            _ if is_failure => Err(Error::new(text)),
             Some(content) => Ok(content.parse()?),
             None => Ok(Json::of(&text).parse().or_else(|_| serde_json::from_str(&text))?),
         }
@@ -82,7 +84,8 @@ impl Reply {
 
     /// Whether this is the result of a tool that failed.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Complete(result) if result.get("isError").is_some_and(|flag| flag.as_bytes() == b"true"))
+        let Self::Complete(result) = self else { return false };
+        result.get("isError").is_some_and(|flag| flag.as_bytes() == b"true")
     }
 }
 

@@ -72,9 +72,8 @@ impl Bench {
     /// Initializes `addon`.
     pub async fn start<A: Addon>(self, mut addon: A) -> Result<Running<A>> {
         let mesh = Mesh::new(StandIns(self.stand_ins));
-        addon
-            .initialize(Host::new(self.config.unwrap_or(Json::EMPTY_OBJECT)).0.with_mesh(mesh.clone()))
-            .await?;
+        let (host, _) = Host::new(self.config.unwrap_or(Json::EMPTY_OBJECT));
+        addon.initialize(host.with_mesh(mesh.clone())).await?;
         Ok(Running { addon, mesh, answers: self.answers, events: Mutex::default() })
     }
 }
@@ -84,12 +83,14 @@ struct StandIns(HashMap<(Reach, String), StandIn>);
 #[async_trait]
 impl Gateway for StandIns {
     async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply> {
-        match (self.0.get(&(reach.clone(), call.name.clone())), reach) {
-            (Some(run), _) => run(&call),
-            (None, Reach::Shadowed | Reach::Tool(_)) => {
+        if let Some(run) = self.0.get(&(reach.clone(), call.name.clone())) {
+            return run(&call);
+        }
+        match reach {
+            Reach::Shadowed | Reach::Tool(_) => {
                 Err(Error::new(format!("the bench has no stand-in for {:?}", call.name)))
             }
-            (None, _) => Ok(Reply::Complete(Object::new())),
+            Reach::Function | Reach::Value | Reach::DataSchema => Ok(Reply::Complete(Object::new())),
         }
     }
 }
@@ -129,16 +130,17 @@ impl<A: Addon> Running<A> {
         };
         let mut answers = self.answers.iter();
         loop {
-            match self.round(&call).await? {
-                Reply::InputRequired(input)
-                    if (1..=answers.len()).contains(&input.questions.iter().count()) =>
-                {
-                    let given: Value =
-                        input.questions.iter().map(|(key, _)| key).zip(answers.by_ref().cloned()).collect();
-                    (call.answers, call.state) = (Some(given.into()), input.state);
-                }
-                reply => return Ok(reply),
+            let input = match self.round(&call).await? {
+                Reply::InputRequired(input) => input,
+                complete => return Ok(complete),
+            };
+            let keys: Vec<_> = input.questions.iter().map(|(key, _)| key.into_owned()).collect();
+            if keys.is_empty() || keys.len() > answers.len() {
+                return Ok(Reply::InputRequired(input));
             }
+            let given: Value = keys.into_iter().zip(answers.by_ref().cloned()).collect();
+            call.answers = Some(given.into());
+            call.state = input.state;
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the code that `#[addon]` writes is made of: schemas from types, and calls to and from typed values.
+//! Runtime support for the code that `#[addon]` generates: schemas from types, and calls to and from typed values.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -11,10 +11,10 @@ use crate::{
     uri_template,
 };
 
-fn schema<T: JsonSchema>(settings: SchemaSettings) -> Value {
+fn schema<T: JsonSchema>(mut settings: SchemaSettings) -> Value {
     // Clients and models cope best with a schema that has no references.
-    let settings =
-        settings.with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
     schema.remove("description");
@@ -36,10 +36,10 @@ pub fn output_schema<T: JsonSchema>() -> Value {
 #[derive(Clone, Copy)]
 enum Kind {
     Tool,
-    /// Of this tool.
+    /// Holds the name of the composite tool.
     Command(&'static str),
     Prompt,
-    /// At this URI or template.
+    /// Holds the URI or URI template.
     Resource(&'static str),
     Function,
 }
@@ -81,28 +81,33 @@ impl Handler {
         Self { description, hints, ..self }
     }
 
-    pub fn define(&self, all: &mut Definitions, input: Option<Value>, output: Option<Value>) {
+    pub fn define(&self, definitions: &mut Definitions, input: Option<Value>, output: Option<Value>) {
         let named =
             Object::new().with("name", Json::of(self.name)).with("description", Json::of(self.description));
         let input = input.unwrap_or_else(|| json!({"type": "object", "properties": {}}));
         match self.kind {
-            Kind::Tool => all.tools.push(self.as_tool(named, input, output)),
-            Kind::Command(tool) => all
+            Kind::Tool => definitions.tools.push(self.as_tool(named, input, output)),
+            Kind::Command(tool) => definitions
                 .commands
                 .push(Command { tool: tool.to_owned(), definition: self.as_tool(named, input, output) }),
-            Kind::Prompt => all.prompts.push(named.with("arguments", prompt_arguments(&input)).into()),
-            Kind::Resource(uri) if uri.contains('{') => {
-                all.resource_templates.push(named.with("uriTemplate", Json::of(uri)).into())
+            Kind::Prompt => {
+                definitions.prompts.push(named.with("arguments", prompt_arguments(&input)).into())
             }
-            Kind::Resource(uri) => all.resources.push(named.with("uri", Json::of(uri)).into()),
-            Kind::Function => all.extensions.push(Extension { name: self.name.to_owned(), value: None }),
+            Kind::Resource(uri) if uri.contains('{') => {
+                definitions.resource_templates.push(named.with("uriTemplate", Json::of(uri)).into())
+            }
+            Kind::Resource(uri) => definitions.resources.push(named.with("uri", Json::of(uri)).into()),
+            Kind::Function => {
+                definitions.extensions.push(Extension { name: self.name.to_owned(), value: None })
+            }
         }
     }
 
     fn as_tool(&self, named: Object, input: Value, output: Option<Value>) -> Json {
         let mut tool = named.with("inputSchema", input);
         // A schema promises structured content on every call, and only objects and lists are sent as that.
-        if let Some(output) = output.filter(|schema| schema["type"] == "object" || schema["type"] == "array")
+        if let Some(output) = output
+            && (output["type"] == "object" || output["type"] == "array")
         {
             tool.set("outputSchema", output);
         }
@@ -112,13 +117,13 @@ impl Handler {
         tool.into()
     }
 
-    pub fn takes(&self, call: &Call) -> bool {
+    pub fn matches(&self, call: &Call) -> bool {
         match (self.kind, call.method) {
             (Kind::Tool, Method::CallTool)
             | (Kind::Prompt, Method::GetPrompt)
             | (Kind::Function, Method::CallFunction) => call.name == self.name,
             (Kind::Command(tool), Method::CallTool) => {
-                call.name == tool && members(call).string("command").as_deref() == Some(self.name)
+                call.name == tool && arguments_of(call).string("command").as_deref() == Some(self.name)
             }
             (Kind::Resource(uri), Method::ReadResource) => uri_template::matches(uri, &call.name),
             _ => false,
@@ -131,7 +136,7 @@ impl Handler {
                 .map(|(name, value)| (name.to_owned(), Json::of(&value)))
                 .collect(),
             Kind::Command(_) => {
-                let mut arguments = members(call);
+                let mut arguments = arguments_of(call);
                 arguments.remove("command");
                 arguments
             }
@@ -145,15 +150,15 @@ impl Handler {
         let is_text = value.as_bytes().starts_with(b"\"");
         let text = || if is_text { value.clone() } else { Json::of(&value.to_string()) };
         let block = || Object::new().with("type", Json::of("text")).with("text", text());
-        let one = |key, item: Object| Object::new().with(key, Json::array_of([&item.into()]));
+        let list_of_one = |key, item: Object| Object::new().with(key, Json::array_of([&item.into()]));
         Ok(Reply::Complete(match self.kind {
             Kind::Function => Object::new().with("value", value),
             Kind::Prompt => {
-                one("messages", Object::new().with("role", Json::of("user")).with("content", block()))
+                list_of_one("messages", Object::new().with("role", Json::of("user")).with("content", block()))
             }
             Kind::Resource(_) => {
                 let media_type = if is_text { "text/plain" } else { "application/json" };
-                one(
+                list_of_one(
                     "contents",
                     Object::new()
                         .with("uri", Json::of(&call.name))
@@ -163,29 +168,35 @@ impl Handler {
             }
             _ if value.is_null() => Object::new().with("content", Json::array_of([])),
             _ if value.is_object() || value.as_bytes().starts_with(b"[") => {
-                one("content", block()).with("structuredContent", value)
+                list_of_one("content", block()).with("structuredContent", value)
             }
-            _ => one("content", block()),
+            _ => list_of_one("content", block()),
         }))
     }
 }
 
 /// A question goes to the client. A tool's error becomes a result, which the model sees and can act on.
 pub fn finish(method: Method, outcome: Result<Reply>) -> Result<Reply> {
-    outcome.or_else(|error| match (error.code, method) {
-        (code::QUESTION, _) => Ok(Reply::InputRequired(InputRequired::from_error(&error))),
-        (code::INTERNAL | code::INVALID_PARAMS, Method::CallTool) => Ok(Reply::failure(error.message)),
+    let Err(error) = outcome else { return outcome };
+    match error.code {
+        code::QUESTION => Ok(Reply::InputRequired(InputRequired::from_error(&error))),
+        code::INTERNAL | code::INVALID_PARAMS if method == Method::CallTool => {
+            Ok(Reply::failure(error.message))
+        }
         _ => Err(error),
-    })
+    }
 }
 
-fn members(call: &Call) -> Object {
+fn arguments_of(call: &Call) -> Object {
     call.arguments.as_ref().and_then(Json::object).unwrap_or_default()
 }
 
 fn prompt_arguments(schema: &Value) -> Value {
-    let is_required =
-        |name: &str| schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
-    let argument = |(name, property): (&String, &Value)| json!({"name": name, "description": property["description"].as_str().unwrap_or_default(), "required": is_required(name)});
-    schema["properties"].as_object().into_iter().flatten().map(argument).collect()
+    let mut arguments = Vec::new();
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let description = property["description"].as_str().unwrap_or_default();
+        let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        arguments.push(json!({"name": name, "description": description, "required": is_required}));
+    }
+    Value::Array(arguments)
 }

@@ -1,40 +1,56 @@
 //! Matches URIs against RFC 6570 templates.
 
+use percent_encoding::percent_decode_str;
+
 /// The values of a template's variables in a URI that [`matches()`] it, percent-decoded.
 /// Each value runs up to the first occurrence of the text that follows it in the template.
-pub fn variables<'a>(template: &'a str, mut uri: &'a str) -> impl Iterator<Item = (&'a str, String)> {
-    let mut parts = template.split('{');
-    uri = uri.strip_prefix(parts.next().unwrap_or_default()).unwrap_or(uri);
-    let (path, query) = uri.split_once('?').filter(|_| template.contains("{?")).unwrap_or((uri, ""));
-    let (mut rest, mut found) = (path, Vec::new());
-    let mut parts = parts
-        .filter_map(|part| part.split_once('}'))
-        .filter(|(it, _)| !it.starts_with(['?', '&']))
-        .peekable();
+pub fn variables<'a>(template: &'a str, uri: &'a str) -> impl Iterator<Item = (&'a str, String)> {
+    let prefix = template.split('{').next().unwrap_or_default();
+    let uri = uri.strip_prefix(prefix).unwrap_or(uri);
+    let (path, query) = match uri.split_once('?') {
+        Some(parts) if template.contains("{?") => parts,
+        _ => (uri, ""),
+    };
+    // The path's variables come last, so that the query cannot replace one.
+    let encoded = query_variables(template, query).into_iter().chain(path_variables(template, path));
+    encoded.map(|(name, value)| (name, percent_decode_str(value).decode_utf8_lossy().into_owned()))
+}
+
+/// The text inside each pair of braces, with the literal text that follows it.
+fn expressions(template: &str) -> impl Iterator<Item = (&str, &str)> {
+    template.split('{').skip(1).filter_map(|part| part.split_once('}'))
+}
+
+/// `path` starts where the template's first expression does.
+fn path_variables<'a>(template: &'a str, path: &'a str) -> Vec<(&'a str, &'a str)> {
+    let mut variables = Vec::new();
+    let mut rest = path;
+    let mut parts =
+        expressions(template).filter(|(expression, _)| !expression.starts_with(['?', '&'])).peekable();
     while let Some((expression, literal)) = parts.next() {
-        let split = if parts.peek().is_some() {
-            rest.split_once(literal)
+        let is_last = parts.peek().is_none();
+        let (value, after) = if is_last {
+            (rest.strip_suffix(literal).unwrap_or(rest), "")
         } else {
-            rest.strip_suffix(literal).zip(Some(""))
+            rest.split_once(literal).unwrap_or((rest, ""))
         };
-        let (value, after) = split.unwrap_or((rest, ""));
         let name = expression.trim_start_matches(['+', '#', '/', '.', ';']).trim_end_matches('*');
-        found.push((
-            name,
-            value.strip_prefix(|c| expression.starts_with(c) && "#/.;".contains(c)).unwrap_or(value),
-        ));
+        let is_operator = |c| expression.starts_with(c) && "#/.;".contains(c);
+        variables.push((name, value.strip_prefix(is_operator).unwrap_or(value)));
         rest = after;
     }
-    // A query sets only what the template offers there. The path's variables come last, so that none is replaced.
-    let offered =
-        template.split('{').skip(1).filter_map(|part| part.split_once('}')?.0.strip_prefix(['?', '&']));
-    let offered: Vec<_> = offered.flat_map(|names| names.split(',')).collect();
-    let is_offered = move |name: &str| offered.iter().any(|it| *it == name || it.ends_with('*'));
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-    let all = pairs.filter(move |(name, _)| is_offered(name)).chain(found);
-    all.map(|(name, value)| {
-        (name, percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
-    })
+    variables
+}
+
+/// The query's parameters that the template declares. A name that ends with `*` allows any parameter.
+fn query_variables<'a>(template: &str, query: &'a str) -> Vec<(&'a str, &'a str)> {
+    let declared: Vec<_> = expressions(template)
+        .filter_map(|(expression, _)| expression.strip_prefix(['?', '&']))
+        .flat_map(|names| names.split(','))
+        .collect();
+    let allows_any = declared.iter().any(|name| name.ends_with('*'));
+    let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    parameters.filter(|(name, _)| allows_any || declared.contains(name)).collect()
 }
 
 /// Whether `uri` could have come from `template`. It takes time in proportion to their two lengths.
@@ -61,22 +77,23 @@ pub fn matches(template: &str, uri: &str) -> bool {
     ends[uri.len()]
 }
 
-/// Lets each end run on over what the expression can produce, which may be nothing.
+/// Marks every position that the expression can reach from a marked one. The expression may match nothing.
 fn expand(expression: &str, uri: &[u8], ends: &mut [bool]) {
-    let (lead, barred): (Option<u8>, &[u8]) = match expression.bytes().next() {
+    let (prefix, forbidden): (Option<u8>, &[u8]) = match expression.bytes().next() {
         Some(b'+') => (None, b""),
         Some(b'#') => (Some(b'#'), b""),
-        Some(lead @ (b'?' | b'&')) => (Some(lead), b"#"),
+        Some(prefix @ (b'?' | b'&')) => (Some(prefix), b"#"),
         Some(b'/') => (Some(b'/'), b"?#"),
-        Some(lead @ (b'.' | b';')) => (Some(lead), b"/?#"),
+        Some(prefix @ (b'.' | b';')) => (Some(prefix), b"/?#"),
         // Servers commonly write `{path*}` for several segments.
         _ if expression.ends_with('*') => (None, b"?#"),
         _ => (None, b"/?#"),
     };
-    let (mut inside, mut may_enter) = (false, ends[0]);
+    let mut inside = false;
+    let mut may_enter = ends[0];
     for (at, byte) in uri.iter().enumerate() {
-        let fits = !barred.contains(byte);
-        inside = (inside && fits) || (may_enter && lead.map_or(fits, |lead| lead == *byte));
+        let is_allowed = !forbidden.contains(byte);
+        inside = (inside && is_allowed) || (may_enter && prefix.map_or(is_allowed, |prefix| prefix == *byte));
         may_enter = ends[at + 1];
         ends[at + 1] |= inside;
     }

@@ -21,10 +21,23 @@ pub struct Handler {
     target: Option<LitStr>,
     hints: Vec<&'static str>,
     description: String,
-    /// In order. `None` is the `&Call`.
-    parameters: Vec<Option<Type>>,
-    /// `None` is a `Reply`.
-    output: Option<Type>,
+    parameters: Vec<Parameter>,
+    output: Output,
+}
+
+enum Parameter {
+    /// The `&Call`.
+    Call,
+    /// The value that is parsed from the call's arguments.
+    Input(Box<Type>),
+}
+
+/// The `T` of the method's `Result<T>`.
+enum Output {
+    /// A `Reply`, which is returned as it is.
+    Reply,
+    /// Any other type, which is serialized.
+    Typed(Box<Type>),
 }
 
 impl Handler {
@@ -34,7 +47,8 @@ impl Handler {
             |attribute: &mut syn::Attribute| KINDS.iter().any(|kind| attribute.path().is_ident(kind));
         let Some(attribute) = method.attrs.extract_if(.., is_ours).next() else { return Ok(None) };
         let signature = &method.sig;
-        let takes_self = signature.receiver().is_some_and(|it| it.to_token_stream().to_string() == "& self");
+        let takes_self =
+            signature.receiver().is_some_and(|receiver| receiver.to_token_stream().to_string() == "& self");
         if signature.asyncness.is_none() || !takes_self {
             return Err(Error::new_spanned(
                 signature,
@@ -42,9 +56,8 @@ impl Handler {
             ));
         }
         let parameters = signature.inputs.iter().filter_map(|input| match input {
-            FnArg::Typed(input) => {
-                Some(Some((*input.ty).clone()).filter(|it| !matches!(it, Type::Reference(_))))
-            }
+            FnArg::Typed(input) if matches!(*input.ty, Type::Reference(_)) => Some(Parameter::Call),
+            FnArg::Typed(input) => Some(Parameter::Input(input.ty.clone())),
             FnArg::Receiver(_) => None,
         });
         let mut handler = Self {
@@ -61,13 +74,14 @@ impl Handler {
         if let Meta::List(list) = &attribute.meta {
             list.parse_args_with(|input: ParseStream| handler.read_options(input))?;
         }
-        if handler.target.is_some() != (handler.kind == "command" || handler.kind == "resource") {
+        let needs_target = handler.kind == "command" || handler.kind == "resource";
+        if handler.target.is_some() != needs_target {
             return Err(Error::new_spanned(
                 attribute,
                 r#"only #[command("TOOL")] and #[resource("URI")] take a text, and they need it"#,
             ));
         }
-        if handler.parameters.iter().flatten().count() > 1 {
+        if handler.inputs().count() > 1 {
             return Err(Error::new_spanned(
                 &signature.inputs,
                 "it takes one input: put the parameters in a struct",
@@ -81,26 +95,40 @@ impl Handler {
             if input.peek(LitStr) {
                 self.target = Some(input.parse()?);
             } else {
-                let option: Ident = input.parse()?;
-                match HINTS
-                    .iter()
-                    .find(|(name, _)| option == name && (self.kind == "tool" || self.kind == "command"))
-                {
-                    Some((_, hint)) => self.hints.push(hint),
-                    None if option == "name" => {
-                        self.name = input.parse::<Token![=]>().and_then(|_| input.parse::<LitStr>())?.value()
-                    }
-                    None => {
-                        return Err(Error::new(
-                            option.span(),
-                            "expected `name`, or for a tool `read_only`, `idempotent` or `destructive`",
-                        ));
-                    }
-                }
+                self.read_named_option(input)?;
             }
             input.parse::<Option<Token![,]>>()?;
         }
         Ok(())
+    }
+
+    fn read_named_option(&mut self, input: ParseStream) -> syn::Result<()> {
+        let option: Ident = input.parse()?;
+        if self.is_tool_or_command()
+            && let Some((_, hint)) = HINTS.iter().find(|(name, _)| option == name)
+        {
+            self.hints.push(hint);
+        } else if option == "name" {
+            input.parse::<Token![=]>()?;
+            self.name = input.parse::<LitStr>()?.value();
+        } else {
+            return Err(Error::new(
+                option.span(),
+                "expected `name`, or for a tool `read_only`, `idempotent` or `destructive`",
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_tool_or_command(&self) -> bool {
+        self.kind == "tool" || self.kind == "command"
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &Type> {
+        self.parameters.iter().filter_map(|parameter| match parameter {
+            Parameter::Input(input) => Some(&**input),
+            Parameter::Call => None,
+        })
     }
 
     /// The SDK's `Handler` for this method.
@@ -111,32 +139,36 @@ impl Handler {
     }
 
     pub fn definition(&self) -> TokenStream {
-        let (handler, typed) = (self.value(), quote!(::hivemesh_addon_sdk::typed));
-        let schema = |maker: TokenStream, of: Option<&Type>| {
-            of.map_or(quote!(None), |of| quote!(Some(#typed::#maker::<#of>())))
+        let handler = self.value();
+        let typed = quote!(::hivemesh_addon_sdk::typed);
+        let has_input_schema = self.is_tool_or_command() || self.kind == "prompt";
+        let input = match self.inputs().next() {
+            Some(input) if has_input_schema => quote!(Some(#typed::input_schema::<#input>())),
+            _ => quote!(None),
         };
-        let has_input_schema = self.kind != "function" && self.kind != "resource";
-        let input = schema(
-            quote!(input_schema),
-            self.parameters.iter().flatten().next().filter(|_| has_input_schema),
-        );
-        let output = schema(
-            quote!(output_schema),
-            self.output.as_ref().filter(|_| has_input_schema && self.kind != "prompt"),
-        );
+        let output = match &self.output {
+            Output::Typed(output) if self.is_tool_or_command() => {
+                quote!(Some(#typed::output_schema::<#output>()))
+            }
+            _ => quote!(None),
+        };
         quote!(#handler.define(&mut definitions, #input, #output);)
     }
 
     pub fn dispatch(&self) -> TokenStream {
-        let (handler, method) = (self.value(), &self.method);
-        let arguments = self
-            .parameters
-            .iter()
-            .map(|it| if it.is_some() { quote!(handler.input(&call)?) } else { quote!(&call) });
-        let reply = self.output.is_some().then(|| quote!(.and_then(|output| handler.reply(&call, &output))));
+        let handler = self.value();
+        let method = &self.method;
+        let arguments = self.parameters.iter().map(|parameter| match parameter {
+            Parameter::Input(_) => quote!(handler.input(&call)?),
+            Parameter::Call => quote!(&call),
+        });
+        let reply = match self.output {
+            Output::Typed(_) => quote!(.and_then(|output| handler.reply(&call, &output))),
+            Output::Reply => quote!(),
+        };
         quote! {
             let handler = #handler;
-            if handler.takes(&call) {
+            if handler.matches(&call) {
                 return ::hivemesh_addon_sdk::typed::finish(call.method, async { self.#method(#(#arguments),*).await #reply }.await);
             }
         }
@@ -144,28 +176,26 @@ impl Handler {
 }
 
 fn description(method: &ImplItemFn) -> String {
-    let lines = method.attrs.iter().filter(|it| it.path().is_ident("doc")).filter_map(|it| {
-        match &it.meta.require_name_value().ok()?.value {
-            Expr::Lit(syn::ExprLit { lit: Lit::Str(line), .. }) => Some(line.value()),
-            _ => None,
+    let mut lines = Vec::new();
+    for attribute in &method.attrs {
+        if let Meta::NameValue(doc) = &attribute.meta
+            && doc.path.is_ident("doc")
+            && let Expr::Lit(syn::ExprLit { lit: Lit::Str(literal), .. }) = &doc.value
+        {
+            let line = literal.value();
+            lines.push(line.strip_prefix(' ').unwrap_or(&line).to_owned());
         }
-    });
-    lines
-        .map(|line| line.strip_prefix(' ').unwrap_or(&line).to_owned())
-        .collect::<Vec<_>>()
-        .join("\n")
-        .trim()
-        .to_owned()
+    }
+    lines.join("\n").trim().to_owned()
 }
 
-/// The `T` of a `Result<T>`, unless it is `Reply`.
-fn output(returned: &ReturnType) -> Option<Option<Type>> {
+/// `None` if the return type is not a `Result<T>`.
+fn output(returned: &ReturnType) -> Option<Output> {
     let ReturnType::Type(_, returned) = returned else { return None };
     let Type::Path(path) = &**returned else { return None };
     let last = path.path.segments.last().filter(|last| last.ident == "Result")?;
     let PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
     let GenericArgument::Type(inner) = arguments.args.first()? else { return None };
-    let is_reply =
-        matches!(inner, Type::Path(path) if path.path.segments.last().is_some_and(|it| it.ident == "Reply"));
-    Some((!is_reply).then(|| inner.clone()))
+    let is_reply = matches!(inner, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == "Reply"));
+    Some(if is_reply { Output::Reply } else { Output::Typed(Box::new(inner.clone())) })
 }

@@ -37,20 +37,24 @@ pub fn addon(id: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc
 }
 
 fn expand(id: TokenStream, block: &mut ItemImpl) -> syn::Result<TokenStream> {
-    let (mut handlers, mut names) = (Vec::new(), Vec::new());
+    let mut handlers = Vec::new();
+    let mut other_methods = Vec::new();
     for item in &mut block.items {
         if let ImplItem::Fn(method) = item {
             match Handler::take(method).transpose() {
                 Some(handler) => handlers.push(handler),
-                None => names.push(method.sig.ident.to_string()),
+                None => other_methods.push(method.sig.ident.to_string()),
             }
         }
     }
+    // Errors are reported only now, so that every method has had its attribute removed.
     let handlers = handlers.into_iter().collect::<syn::Result<Vec<_>>>()?;
     let id: LitStr = syn::parse2(id)
-        .map_err(|it| syn::Error::new(it.span(), r#"give the id: #[addon("acme.search")]"#))?;
-    let (sdk, this) = (quote!(::hivemesh_addon_sdk), &block.self_ty);
-    let hook = |name: &str, code: TokenStream| names.iter().any(|it| it == name).then_some(code);
+        .map_err(|error| syn::Error::new(error.span(), r#"give the id: #[addon("acme.search")]"#))?;
+    let sdk = quote!(::hivemesh_addon_sdk);
+    let this = &block.self_ty;
+    let hook =
+        |name: &str, code: TokenStream| other_methods.iter().any(|method| method == name).then_some(code);
     let initialize = hook(
         "initialize",
         quote! {
@@ -63,8 +67,8 @@ fn expand(id: TokenStream, block: &mut ItemImpl) -> syn::Result<TokenStream> {
     let publish = hook("publish", quote!(self.publish(&mut definitions);));
     let fallback = hook("fallback", quote!(#sdk::typed::finish(call.method, self.fallback(call).await)))
         .unwrap_or(quote!(Err(call.unknown())));
-    let (definitions, dispatches) =
-        (handlers.iter().map(Handler::definition), handlers.iter().map(Handler::dispatch));
+    let definitions = handlers.iter().map(Handler::definition);
+    let dispatches = handlers.iter().map(Handler::dispatch);
     Ok(quote! {
         #[#sdk::async_trait]
         impl #sdk::Addon for #this {
