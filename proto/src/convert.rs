@@ -32,11 +32,11 @@ const DELIVERIES: [(Delivery, proto::Delivery); 5] = [
     (Delivery::Early, proto::Delivery::Early),
 ];
 
-fn number_of<A: PartialEq, B: Into<i32> + Copy>(pairs: &[(A, B)], value: &A) -> i32 {
+fn to_wire_number<A: PartialEq, B: Into<i32> + Copy>(pairs: &[(A, B)], value: &A) -> i32 {
     pairs.iter().find(|(ours, _)| ours == value).map_or(0, |(_, theirs)| (*theirs).into())
 }
 
-fn numbered<A: Copy, B: Into<i32> + Copy>(pairs: &[(A, B)], number: i32) -> Option<A> {
+fn from_wire_number<A: Copy, B: Into<i32> + Copy>(pairs: &[(A, B)], number: i32) -> Option<A> {
     pairs.iter().find(|(_, theirs)| (*theirs).into() == number).map(|(ours, _)| *ours)
 }
 
@@ -46,7 +46,10 @@ fn json(field: &str, text: Bytes) -> Result<Json> {
 
 /// The JSON in a field, which may be empty.
 pub fn optional_json(field: &str, text: Bytes) -> Result<Option<Json>> {
-    (!text.is_empty()).then(|| json(field, text)).transpose()
+    if text.is_empty() {
+        return Ok(None);
+    }
+    json(field, text).map(Some)
 }
 
 fn object(field: &str, text: &Bytes) -> Result<Object> {
@@ -62,21 +65,23 @@ pub fn json_bytes(value: Option<Json>) -> Bytes {
 }
 
 fn object_bytes(object: &Object) -> Bytes {
-    json_bytes((!object.is_empty()).then(|| object.to_json()))
+    if object.is_empty() { Bytes::new() } else { object.to_json().into_bytes() }
 }
 
 fn non_empty(text: String) -> Option<String> {
-    (!text.is_empty()).then_some(text)
+    if text.is_empty() { None } else { Some(text) }
 }
 
 impl From<Call> for proto::CallRequest {
     fn from(call: Call) -> Self {
-        let (traceparent, tracestate) =
-            call.trace.map(|trace| (trace.parent, trace.state)).unwrap_or_default();
-        let left = call.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let (traceparent, tracestate) = match call.trace {
+            Some(trace) => (trace.parent, trace.state),
+            None => (String::new(), String::new()),
+        };
+        let remaining = call.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let level = call.log_level.map(|level| Json::of(&level));
         Self {
-            method: number_of(&METHODS, &call.method),
+            method: to_wire_number(&METHODS, &call.method),
             name: call.name,
             arguments: json_bytes(call.arguments),
             params: object_bytes(&call.params),
@@ -89,7 +94,7 @@ impl From<Call> for proto::CallRequest {
             wants_progress: call.wants_progress,
             log_level: level.and_then(|level| level.parse().ok()).unwrap_or_default(),
             // Rounded up, so that the sender's own timer fires first and a passed deadline is not "none".
-            timeout_ms: left.map_or(0, |left| left.as_millis() as u64 + 1),
+            timeout_ms: remaining.map_or(0, |remaining| remaining.as_millis() as u64 + 1),
             traceparent,
             tracestate,
             caller: call.client.caller.as_deref().unwrap_or_default().to_owned(),
@@ -106,9 +111,13 @@ impl TryFrom<proto::CallRequest> for Call {
 
     fn try_from(request: proto::CallRequest) -> Result<Self> {
         let capabilities = optional_json("client_capabilities", request.client_capabilities)?;
-        let timeout = (request.timeout_ms > 0).then(|| Duration::from_millis(request.timeout_ms));
+        let deadline = match request.timeout_ms {
+            0 => None,
+            milliseconds => Instant::now().checked_add(Duration::from_millis(milliseconds)),
+        };
         Ok(Self {
-            method: numbered(&METHODS, request.method).ok_or_else(|| Error::new("the method is unknown"))?,
+            method: from_wire_number(&METHODS, request.method)
+                .ok_or_else(|| Error::new("the method is unknown"))?,
             name: request.name,
             arguments: optional_json("arguments", request.arguments)?,
             params: object("params", &request.params)?,
@@ -125,7 +134,7 @@ impl TryFrom<proto::CallRequest> for Call {
             },
             wants_progress: request.wants_progress,
             log_level: non_empty(request.log_level).map(|level| Json::of(&level).parse()).transpose()?,
-            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline,
             trace: non_empty(request.traceparent)
                 .map(|parent| TraceContext { parent, state: request.tracestate }),
             events: Events::default(),
@@ -158,7 +167,7 @@ pub fn encode(step: Step<Result<Reply>>) -> proto::CallEvent {
             code: error.code,
             message: error.message,
             data: json_bytes(error.data),
-            delivery: number_of(&DELIVERIES, &error.delivery),
+            delivery: to_wire_number(&DELIVERIES, &error.delivery),
         }),
     };
     proto::CallEvent { event: Some(event) }
@@ -185,7 +194,7 @@ pub fn decode(event: call_event::Event) -> Result<Step<Reply>> {
                 code: error.code,
                 message: error.message,
                 data: optional_json("data", error.data)?,
-                delivery: numbered(&DELIVERIES, error.delivery).unwrap_or(Delivery::Answered),
+                delivery: from_wire_number(&DELIVERIES, error.delivery).unwrap_or(Delivery::Answered),
             });
         }
     })
@@ -194,9 +203,9 @@ pub fn decode(event: call_event::Event) -> Result<Step<Reply>> {
 impl From<Definitions> for proto::Definitions {
     fn from(definitions: Definitions) -> Self {
         let texts = |list: Vec<Json>| list.into_iter().map(Json::into_bytes).collect();
-        let extension = |it: SchemaExtension| proto::SchemaExtension {
-            tool: it.tool,
-            properties: it.properties.into_bytes(),
+        let schema_extension = |extension: SchemaExtension| proto::SchemaExtension {
+            tool: extension.tool,
+            properties: extension.properties.into_bytes(),
         };
         Self {
             tools: texts(definitions.tools),
@@ -204,16 +213,22 @@ impl From<Definitions> for proto::Definitions {
             resources: texts(definitions.resources),
             resource_templates: texts(definitions.resource_templates),
             instructions: definitions.instructions.unwrap_or_default(),
-            schema_extensions: definitions.schema_extensions.into_iter().map(extension).collect(),
+            schema_extensions: definitions.schema_extensions.into_iter().map(schema_extension).collect(),
             commands: definitions
                 .commands
                 .into_iter()
-                .map(|it| proto::Command { tool: it.tool, definition: it.definition.into_bytes() })
+                .map(|command| proto::Command {
+                    tool: command.tool,
+                    definition: command.definition.into_bytes(),
+                })
                 .collect(),
             extensions: definitions
                 .extensions
                 .into_iter()
-                .map(|it| proto::Extension { name: it.name, value: json_bytes(it.value) })
+                .map(|extension| proto::Extension {
+                    name: extension.name,
+                    value: json_bytes(extension.value),
+                })
                 .collect(),
             data_schema: json_bytes(definitions.data_schema),
             stateful: definitions.stateful,
@@ -228,17 +243,21 @@ impl TryFrom<proto::Definitions> for Definitions {
     fn try_from(definitions: proto::Definitions) -> Result<Self> {
         let list =
             |field, texts: Vec<Bytes>| texts.into_iter().map(|text| json(field, text)).collect::<Result<_>>();
-        let extension = |it: proto::SchemaExtension| {
-            Ok(SchemaExtension { tool: it.tool, properties: json("properties", it.properties)? })
+        let schema_extension = |extension: proto::SchemaExtension| {
+            Ok(SchemaExtension {
+                tool: extension.tool,
+                properties: json("properties", extension.properties)?,
+            })
         };
-        let command = |it: proto::Command| {
-            Ok(Command { tool: it.tool, definition: json("definition", it.definition)? })
+        let command = |command: proto::Command| {
+            Ok(Command { tool: command.tool, definition: json("definition", command.definition)? })
         };
-        let shared =
-            |it: proto::Extension| Ok(Extension { name: it.name, value: optional_json("value", it.value)? });
+        let extension = |extension: proto::Extension| {
+            Ok(Extension { name: extension.name, value: optional_json("value", extension.value)? })
+        };
         Ok(Self {
             commands: definitions.commands.into_iter().map(command).collect::<Result<_>>()?,
-            extensions: definitions.extensions.into_iter().map(shared).collect::<Result<_>>()?,
+            extensions: definitions.extensions.into_iter().map(extension).collect::<Result<_>>()?,
             data_schema: optional_json("data_schema", definitions.data_schema)?,
             stateful: definitions.stateful,
             checks_own_arguments: definitions.checks_own_arguments,
@@ -250,7 +269,7 @@ impl TryFrom<proto::Definitions> for Definitions {
             schema_extensions: definitions
                 .schema_extensions
                 .into_iter()
-                .map(extension)
+                .map(schema_extension)
                 .collect::<Result<_>>()?,
         })
     }
@@ -275,7 +294,8 @@ impl TryFrom<proto::Description> for Identity {
     type Error = Error;
 
     fn try_from(description: proto::Description) -> Result<Self> {
-        let (theirs, ours) = (description.protocol_version, proto::PROTOCOL_VERSION);
+        let theirs = description.protocol_version;
+        let ours = proto::PROTOCOL_VERSION;
         if theirs != ours {
             return Err(Error::new(format!(
                 "it speaks version {theirs} of the addon contract, and this node {ours}"

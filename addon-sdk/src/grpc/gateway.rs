@@ -1,7 +1,7 @@
 //! Both ends of a nested call from an addon in its own process.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use hivemesh_proto::gateway_client::GatewayClient;
@@ -15,52 +15,66 @@ use hivemesh_proto::convert::{self, json_bytes, optional_json};
 
 /// An addon's connections to the nodes that host it.
 #[derive(Clone)]
-pub(super) struct Gateways(Arc<Mutex<Known>>, Certificates);
+pub(super) struct Gateways {
+    state: Arc<Mutex<GatewayState>>,
+    certificates: Certificates,
+}
 
 #[derive(Default)]
-struct Known {
-    /// From the last `Initialize`, so that it is still good after a move to another node.
-    standing: Option<Ticket>,
+struct GatewayState {
+    /// For nested calls outside any call. Each `Initialize` replaces it, so it is valid after a move to another node.
+    default_ticket: Option<Ticket>,
+    /// By gateway address.
     channels: HashMap<String, Channel>,
 }
 
-/// With no ticket of its own, it uses the standing one.
-struct Remote(Gateways, Option<Ticket>);
+struct RemoteGateway {
+    gateways: Gateways,
+    /// `None` to use the default ticket.
+    ticket: Option<Ticket>,
+}
 
 impl Gateways {
     pub fn new(certificates: Certificates) -> Self {
-        Self(Arc::default(), certificates)
+        Self { state: Arc::default(), certificates }
     }
 
-    pub fn standing(&self, ticket: Option<Ticket>) -> Mesh {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
-            Known { standing: ticket, channels: HashMap::new() };
-        self.of_call(None)
+    /// Replaces the default ticket and forgets all channels. Returns the mesh for use outside any call.
+    pub fn reset(&self, default_ticket: Option<Ticket>) -> Mesh {
+        *self.lock() = GatewayState { default_ticket, channels: HashMap::new() };
+        self.mesh(None)
     }
 
-    pub fn of_call(&self, ticket: Option<Ticket>) -> Mesh {
-        Mesh::new(Remote(self.clone(), ticket))
+    /// The mesh for a call that came with `ticket`.
+    pub fn mesh(&self, ticket: Option<Ticket>) -> Mesh {
+        Mesh::new(RemoteGateway { gateways: self.clone(), ticket })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, GatewayState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Remote {
+impl RemoteGateway {
+    /// The channel to the ticket's gateway, and the ticket's secret.
     fn connect(&self) -> Result<(Channel, String)> {
-        let mut known = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let ticket =
-            self.1.clone().or_else(|| known.standing.clone()).filter(|ticket| !ticket.gateway.is_empty());
-        let Ticket { gateway, secret } =
-            ticket.ok_or_else(|| Error::new("its node has no mesh port, so it can reach no other addon"))?;
-        let channel = known.channels.get(&gateway).cloned().map_or_else(
-            || node_endpoint(&gateway).map(|it| self.0.1.towards(&gateway).connect(&it, Holder::Node)),
-            Ok,
-        )?;
-        known.channels.insert(gateway, channel.clone());
+        let mut state = self.gateways.lock();
+        let Ticket { gateway, secret } = match self.ticket.as_ref().or(state.default_ticket.as_ref()) {
+            Some(ticket) if !ticket.gateway.is_empty() => ticket.clone(),
+            _ => return Err(Error::new("its node has no mesh port, so it can reach no other addon")),
+        };
+        if let Some(channel) = state.channels.get(&gateway) {
+            return Ok((channel.clone(), secret));
+        }
+        let endpoint = node_endpoint(&gateway)?;
+        let channel = self.gateways.certificates.towards(&gateway).connect(&endpoint, Holder::Node);
+        state.channels.insert(gateway, channel.clone());
         Ok((channel, secret))
     }
 }
 
 #[async_trait]
-impl Gateway for Remote {
+impl Gateway for RemoteGateway {
     async fn invoke(&self, reach: Reach, call: Call) -> Result<Reply> {
         let (channel, secret) = self.connect()?;
         let (reach, addon) = match reach {
@@ -89,7 +103,7 @@ impl Gateway for Remote {
     }
 }
 
-/// The nested call that `request` asks for. Whose it is, and for how long, comes from `parent` alone.
+/// The nested call that `request` asks for. Its caller and deadline always come from `parent`.
 pub fn nested_call(request: InvokeRequest, parent: Call) -> Result<(Reach, Call)> {
     let (reach, method) = match request.reach() {
         Wire::Shadowed => (Reach::Shadowed, Method::CallTool),
@@ -99,9 +113,12 @@ pub fn nested_call(request: InvokeRequest, parent: Call) -> Result<(Reach, Call)
         Wire::DataSchema => (Reach::DataSchema, Method::CallFunction),
         Wire::Unspecified => return Err(Error::invalid_params("`reach` is missing")),
     };
-    let state = parent.trace.as_ref().map(|trace| trace.state.clone()).unwrap_or_default();
-    let own_span =
-        Some(TraceContext { parent: request.traceparent, state }).filter(|trace| !trace.parent.is_empty());
+    let trace = if request.traceparent.is_empty() {
+        parent.trace
+    } else {
+        let state = parent.trace.map(|trace| trace.state).unwrap_or_default();
+        Some(TraceContext { parent: request.traceparent, state })
+    };
     let call = Call {
         method,
         name: request.name,
@@ -109,7 +126,7 @@ pub fn nested_call(request: InvokeRequest, parent: Call) -> Result<(Reach, Call)
         params: Object::new(),
         answers: optional_json("answers", request.answers)?,
         state: request.state,
-        trace: own_span.or(parent.trace),
+        trace,
         ..parent
     };
     Ok((reach, call))

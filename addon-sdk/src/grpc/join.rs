@@ -7,14 +7,14 @@ use hivemesh_proto::{JoinRequest, mesh_client::MeshClient};
 use super::{Certificates, Holder, node_endpoint, status_error};
 use crate::Result;
 
-const PAUSE: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Joins the first of `nodes` that answers, and the next whenever that one is lost. It never returns.
 pub(super) async fn stay_joined(nodes: &str, request: &JoinRequest, certificates: &Certificates) {
     let mut reported = Vec::new();
     for node in nodes.split(',').map(str::trim).cycle() {
-        // Counted from the try's start, so that the loss of a node costs no pause.
-        let pause = tokio::time::sleep(PAUSE);
+        // The interval runs from the start of the attempt, so after a long connection the next node is tried at once.
+        let pause = tokio::time::sleep(RETRY_INTERVAL);
         let problem = match join(node, request.clone(), certificates).await {
             Ok(()) => {
                 reported.clear();

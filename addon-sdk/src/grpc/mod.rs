@@ -40,9 +40,9 @@ pub fn node_endpoint(address: &str) -> Result<Endpoint> {
 
 /// How often a connection to or from a node is tested, and how long the answer may take.
 pub const KEEPALIVE: Duration = Duration::from_secs(5);
-/// HTTP/2 flow control for one call. It is also what a call holds while its result waits for room.
+/// HTTP/2 flow control for one call. It is also what a call holds while its result waits for memory.
 pub const STREAM_WINDOW: u32 = 1 << 20;
-/// HTTP/2 flow control for all calls on a connection. Calls that wait for room must not use it up.
+/// HTTP/2 flow control for all calls on a connection. Calls that wait for memory must not use it up.
 pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// Streams that may be cancelled before they are accepted. One more closes the connection, with all its calls.
 pub const EARLY_CANCELLATIONS: usize = 1 << 16;

@@ -21,7 +21,8 @@ use crate::{Addon, Error, Result};
 /// The variable that tells an addon where to serve.
 pub const LISTEN_VARIABLE: &str = "HIVEMESH_ADDON_LISTEN";
 
-const UNGUARDED: &str = "HIVEMESH_ALLOW_UNAUTHENTICATED";
+const ALLOW_UNAUTHENTICATED_VARIABLE: &str = "HIVEMESH_ALLOW_UNAUTHENTICATED";
+const MAX_CONCURRENT_HANDSHAKES: usize = 1024;
 
 /// Serves an addon over gRPC until SIGTERM or SIGINT. `build` makes a fresh one for each start.
 ///
@@ -34,21 +35,25 @@ const UNGUARDED: &str = "HIVEMESH_ALLOW_UNAUTHENTICATED";
 ///
 /// With none of them set, the addon joins the node at `127.0.0.1:7701`.
 pub fn serve<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> ExitCode {
-    let outcome = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
-        let certificates = env::var_os("HIVEMESH_CERTS").map(|folder| Certificates::load(folder.as_ref()));
-        let certificates = certificates.transpose()?.unwrap_or_default();
-        let outcome =
-            runtime.block_on(run(Arc::new(Service::new(build, certificates.clone())), &certificates));
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.map_or_else(
-        |error| {
+    match try_serve(build) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
+}
+
+fn try_serve<A: Addon>(build: impl Fn() -> A + Send + Sync + 'static) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let certificates = match env::var_os("HIVEMESH_CERTS") {
+        Some(folder) => Certificates::load(folder.as_ref())?,
+        None => Certificates::default(),
+    };
+    let service = Arc::new(Service::new(build, certificates.clone()));
+    let outcome = runtime.block_on(run(service, &certificates));
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn run(service: Arc<Service>, certificates: &Certificates) -> Result<()> {
@@ -63,10 +68,13 @@ async fn run(service: Arc<Service>, certificates: &Certificates) -> Result<()> {
 }
 
 async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()> {
-    let given = env::var(LISTEN_VARIABLE).ok();
-    let nodes =
-        env::var("HIVEMESH_JOIN").ok().or_else(|| given.is_none().then(|| "127.0.0.1:7701".to_owned()));
-    let address = given.unwrap_or_else(|| "127.0.0.1:0".to_owned());
+    let listen_address = env::var(LISTEN_VARIABLE).ok();
+    let nodes = match env::var("HIVEMESH_JOIN") {
+        Ok(nodes) => Some(nodes),
+        Err(_) if listen_address.is_none() => Some("127.0.0.1:7701".to_owned()),
+        Err(_) => None,
+    };
+    let address = listen_address.unwrap_or_else(|| "127.0.0.1:0".to_owned());
     let cannot_listen = |error| Error::new(format!("cannot listen on {address}: {error}"));
     let id = service.id().to_string();
     let join = async |bound: String| {
@@ -78,7 +86,7 @@ async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()
         }
     };
 
-    // The node has already held each message to its own limit.
+    // The node has already enforced its own limit on message size.
     let service = AddonServer::from_arc(service).max_decoding_message_size(usize::MAX);
     let server = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
@@ -94,12 +102,12 @@ async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()
     } else {
         let listener = TcpListener::bind(&address).await.map_err(cannot_listen)?;
         let bound = listener.local_addr()?;
-        let is_guarded = bound.ip().is_loopback()
+        let is_allowed = bound.ip().is_loopback()
             || certificates.acceptor().is_some()
-            || env::var_os(UNGUARDED).is_some_and(|it| it == "true");
-        if !is_guarded {
+            || env::var_os(ALLOW_UNAUTHENTICATED_VARIABLE).is_some_and(|value| value == "true");
+        if !is_allowed {
             return Err(Error::new(format!(
-                "anyone who can reach {bound} could call this addon: set HIVEMESH_CERTS, or {UNGUARDED}=true behind a sidecar"
+                "anyone who can reach {bound} could call this addon: set HIVEMESH_CERTS, or {ALLOW_UNAUTHENTICATED_VARIABLE}=true behind a sidecar"
             )));
         }
         eprintln!("listening on {bound}");
@@ -107,7 +115,7 @@ async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()
         let serve = match certificates.acceptor().cloned() {
             None => server.serve_with_incoming(service, incoming).left_future(),
             Some(acceptor) => {
-                server.serve_with_incoming(service, from_nodes(incoming, acceptor)).right_future()
+                server.serve_with_incoming(service, connections_from_nodes(incoming, acceptor)).right_future()
             }
         };
         tokio::select! {
@@ -118,16 +126,16 @@ async fn listen(service: Arc<Service>, certificates: &Certificates) -> Result<()
 }
 
 /// The connections whose other end proves to be a node. Another addon's certificate is not enough.
-fn from_nodes(
+fn connections_from_nodes(
     incoming: TcpIncoming,
     acceptor: Acceptor,
 ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-    let greet = move |stream: io::Result<TcpStream>| {
+    let handshake = move |stream: io::Result<TcpStream>| {
         let acceptor = acceptor.clone();
         async move {
             let (stream, presented) = acceptor.accept(stream.ok()?).await.ok()?;
-            presented?.is(Holder::Node).then_some(Ok(stream))
+            if presented?.is(Holder::Node) { Some(Ok(stream)) } else { None }
         }
     };
-    incoming.map(greet).buffer_unordered(1024).filter_map(std::future::ready)
+    incoming.map(handshake).buffer_unordered(MAX_CONCURRENT_HANDSHAKES).filter_map(std::future::ready)
 }

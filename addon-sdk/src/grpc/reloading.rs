@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
-const FRESH_FOR: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 type Build<T> = Box<dyn Fn(&[Vec<u8>]) -> Result<T> + Send + Sync>;
 
@@ -14,14 +14,21 @@ type Build<T> = Box<dyn Fn(&[Vec<u8>]) -> Result<T> + Send + Sync>;
 pub struct Reloading<T> {
     paths: Vec<PathBuf>,
     build: Build<T>,
-    last: Mutex<(Instant, Vec<Vec<u8>>, Arc<T>)>,
+    loaded: Mutex<Loaded<T>>,
+}
+
+struct Loaded<T> {
+    checked_at: Instant,
+    /// The files as they were last read, whether or not they were valid.
+    contents: Vec<Vec<u8>>,
+    value: Arc<T>,
 }
 
 fn read(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
-    let one = |path: &PathBuf| {
+    let read_file = |path: &PathBuf| {
         std::fs::read(path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))
     };
-    paths.iter().map(one).collect()
+    paths.iter().map(read_file).collect()
 }
 
 impl<T> Reloading<T> {
@@ -32,25 +39,31 @@ impl<T> Reloading<T> {
     ) -> Result<Self> {
         let contents = read(&paths)?;
         let value = Arc::new(build(&contents)?);
-        Ok(Self { paths, build: Box::new(build), last: Mutex::new((Instant::now(), contents, value)) })
+        let loaded = Loaded { checked_at: Instant::now(), contents, value };
+        Ok(Self { paths, build: Box::new(build), loaded: Mutex::new(loaded) })
     }
 
     /// The value, at most a second out of date.
     pub fn get(&self) -> Arc<T> {
-        let (checked, contents, value) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if checked.elapsed() > FRESH_FOR {
-            *checked = Instant::now();
-            if let Some(changed) = read(&self.paths).ok().filter(|now| now != contents) {
-                match (self.build)(&changed) {
-                    Ok(built) => *value = Arc::new(built),
-                    Err(error) => tracing::warn!(
-                        "{} is not in use, and the last good one is: {error}",
-                        self.paths[0].display()
-                    ),
-                }
-                *contents = changed;
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if loaded.checked_at.elapsed() > CHECK_INTERVAL {
+            loaded.checked_at = Instant::now();
+            self.reload(&mut loaded);
+        }
+        loaded.value.clone()
+    }
+
+    fn reload(&self, loaded: &mut Loaded<T>) {
+        let Ok(contents) = read(&self.paths) else { return };
+        if contents == loaded.contents {
+            return;
+        }
+        match (self.build)(&contents) {
+            Ok(value) => loaded.value = Arc::new(value),
+            Err(error) => {
+                tracing::warn!("{} is not in use, and the last good one is: {error}", self.paths[0].display())
             }
         }
-        value.clone()
+        loaded.contents = contents;
     }
 }

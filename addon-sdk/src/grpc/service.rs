@@ -63,12 +63,15 @@ impl Running {
     }
 
     /// Runs the addon's code. A panic ends the addon.
-    async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        unwound(work).await.inspect_err(|cause| self.host.failed(cause)).map_err(Error::new)
+    async fn catch_panic<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        unwound(work).await.map_err(|cause| {
+            self.host.failed(&cause);
+            Error::new(cause)
+        })
     }
 }
 
-async fn follow(mut notices: mpsc::UnboundedReceiver<Notice>, ended: watch::Sender<Option<String>>) {
+async fn forward_notices(mut notices: mpsc::UnboundedReceiver<Notice>, ended: watch::Sender<Option<String>>) {
     while let Some(notice) = notices.recv().await {
         ended.send_modify(|ended| {
             if let Notice::Failed(cause) = notice {
@@ -99,19 +102,22 @@ impl proto::addon_server::Addon for Service {
         request: Request<proto::InitializeRequest>,
     ) -> Result<Response<proto::InitializeResponse>, Status> {
         let proto::InitializeRequest { config, ticket } = request.into_inner();
-        let mesh = self.gateways.standing(ticket);
+        let mesh = self.gateways.reset(ticket);
         let config = convert::optional_json("config", config).map_err(internal)?;
         let config = config.unwrap_or(Json::EMPTY_OBJECT);
         let mut running = self.running.write().await;
-        if let Some(stale) = running.take_if(|it| it.config != config || it.ended.borrow().is_some()) {
+        let is_stale =
+            |running: &mut Arc<Running>| running.config != config || running.ended.borrow().is_some();
+        if let Some(stale) = running.take_if(is_stale) {
             stale.stop().await;
         }
         if running.is_none() {
-            let (mut addon, (host, notices)) = ((self.build)(), Host::new(config.clone()));
+            let mut addon = (self.build)();
+            let (host, notices) = Host::new(config.clone());
             let host = host.with_mesh(mesh);
             unwound(addon.initialize(host.clone())).await.map_err(Status::internal)?.map_err(internal)?;
             let ended = watch::Sender::new(None);
-            tokio::spawn(follow(notices, ended.clone()));
+            tokio::spawn(forward_notices(notices, ended.clone()));
             *running = Some(Arc::new(Running { addon, config, host, ended }));
         }
         Ok(Response::new(proto::InitializeResponse {}))
@@ -126,7 +132,8 @@ impl proto::addon_server::Addon for Service {
             if let Some(cause) = changes.borrow_and_update().clone() {
                 return Err(Status::aborted(cause));
             }
-            let definitions = running.guard(running.addon.definitions()).await.flatten().map_err(internal)?;
+            let definitions =
+                running.catch_panic(running.addon.definitions()).await.flatten().map_err(internal)?;
             Ok(Some((definitions.into(), (running, changes))))
         });
         Ok(Response::new(updates.boxed()))
@@ -135,9 +142,9 @@ impl proto::addon_server::Addon for Service {
     async fn call(&self, request: Request<proto::CallRequest>) -> Result<Response<CallEvents>, Status> {
         let running = self.running().await?;
         let mut request = request.into_inner();
-        let mesh = self.gateways.of_call(request.ticket.take());
+        let mesh = self.gateways.mesh(request.ticket.take());
         respond(request, |call| async move {
-            running.guard(crate::replay::run(&*running.addon, Call { mesh, ..call })).await?
+            running.catch_panic(crate::replay::run(&*running.addon, Call { mesh, ..call })).await?
         })
     }
 
@@ -146,7 +153,7 @@ impl proto::addon_server::Addon for Service {
         _: Request<proto::HealthRequest>,
     ) -> Result<Response<proto::HealthResponse>, Status> {
         let running = self.running().await?;
-        let health = running.guard(running.addon.health()).await;
+        let health = running.catch_panic(running.addon.health()).await;
         Ok(Response::new(health.unwrap_or_else(|error| Health::Down(error.message)).into()))
     }
 

@@ -52,18 +52,22 @@ pub async fn receive(
 /// A failed RPC as an error that says how far the call got.
 pub fn status_error(status: Status) -> Error {
     let causes = || std::iter::successors(status.source(), |&cause| cause.source());
-    let delivery = match status.code() {
-        _ if causes().any(never_sent) => Delivery::Refused,
-        Code::Unavailable | Code::Cancelled => Delivery::Lost,
-        _ if status.source().is_some() => Delivery::Lost,
-        _ => Delivery::Answered,
+    let delivery = if causes().any(never_sent) {
+        Delivery::Refused
+    } else if matches!(status.code(), Code::Unavailable | Code::Cancelled) || status.source().is_some() {
+        Delivery::Lost
+    } else {
+        Delivery::Answered
     };
-    let message = causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+    let message = match causes().last() {
+        Some(root_cause) => root_cause.to_string(),
+        None => status.message().to_owned(),
+    };
     Error::new(message).with_delivery(delivery)
 }
 
 fn never_sent(cause: &(dyn std::error::Error + 'static)) -> bool {
-    let turned_away = |error: &h2::Error| {
+    let is_refusal = |error: &h2::Error| {
         error.is_remote()
             && match error.reason() {
                 Some(h2::Reason::REFUSED_STREAM) => true,
@@ -74,5 +78,5 @@ fn never_sent(cause: &(dyn std::error::Error + 'static)) -> bool {
     };
     cause.is::<tonic::ConnectError>()
         || cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_canceled)
-        || cause.downcast_ref::<h2::Error>().is_some_and(turned_away)
+        || cause.downcast_ref::<h2::Error>().is_some_and(is_refusal)
 }

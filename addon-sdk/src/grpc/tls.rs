@@ -1,7 +1,6 @@
-//! Mutual TLS on the mesh. A certificate says what its holder is by a DNS name, whatever its address:
+//! Mutual TLS on the mesh. A certificate identifies its holder by a DNS name that does not depend on its address:
 //! `node.hivemesh` for a node, and `ID.addon.hivemesh` for the addon with that id.
 
-use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,9 +22,9 @@ use tonic::transport::{Channel, Endpoint};
 use super::reloading::Reloading;
 use crate::{AddonId, Error, Result};
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a certificate makes its holder.
+/// Who a certificate is issued to.
 #[derive(Clone, Copy)]
 pub enum Holder<'a> {
     /// Any node of the cluster.
@@ -35,17 +34,16 @@ pub enum Holder<'a> {
 }
 
 impl Holder<'_> {
-    /// The DNS name in its certificate. DNS ignores case and limits labels, so some ids go by a digest.
+    /// The DNS name in its certificate. DNS ignores case and limits labels, so some ids are replaced by a digest.
     pub fn name(self) -> String {
         let Self::Addon(id) = self else { return "node.hivemesh".to_owned() };
         let plain = format!("{id}.addon.hivemesh");
         if plain == plain.to_lowercase() && ServerName::try_from(plain.as_str()).is_ok() {
             return plain;
         }
-        Sha256::digest(id.as_str())[..16].iter().fold(String::from("x"), |mut name, byte| {
-            write!(name, "{byte:02x}").ok();
-            name
-        }) + ".digest.hivemesh"
+        let digest: String =
+            Sha256::digest(id.as_str())[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        format!("x{digest}.digest.hivemesh")
     }
 }
 
@@ -54,22 +52,19 @@ impl Holder<'_> {
 pub struct Presented(Arc<CertificateDer<'static>>);
 
 impl Presented {
-    /// Whether it is that holder's.
+    /// Whether it was issued to `holder`.
     pub fn is(&self, holder: Holder) -> bool {
-        let (certificate, name) =
-            (ParsedCertificate::try_from(&*self.0), ServerName::try_from(holder.name()));
-        certificate
-            .ok()
-            .zip(name.ok())
-            .is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
+        let Ok(certificate) = ParsedCertificate::try_from(&*self.0) else { return false };
+        let Ok(name) = ServerName::try_from(holder.name()) else { return false };
+        verify_server_name(&certificate, &name).is_ok()
     }
 }
 
-/// The serving side of TLS. It follows its files as they are renewed.
+/// The serving side of TLS. It reloads its files when they are renewed.
 #[derive(Clone)]
 pub struct Acceptor(Arc<Reloading<ServerConfig>>);
 
-fn identity(
+fn parse_chain_and_key(
     certificate: &[u8],
     key: &[u8],
 ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
@@ -84,8 +79,9 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    CertificateDer::pem_slice_iter(pem)
-        .try_for_each(|certificate| Ok::<_, Error>(roots.add(certificate?)?))?;
+    for certificate in CertificateDer::pem_slice_iter(pem) {
+        roots.add(certificate?)?;
+    }
     Ok(Arc::new(roots))
 }
 
@@ -95,7 +91,7 @@ impl Acceptor {
     /// The first two `files` are a certificate and its key. `verifier` gets the contents of any others.
     pub fn new(files: Vec<PathBuf>, protocol: &'static [u8], verifier: MakeVerifier) -> Result<Self> {
         let config = Reloading::new(files, move |files| {
-            let (chain, key) = identity(&files[0], &files[1])?;
+            let (chain, key) = parse_chain_and_key(&files[0], &files[1])?;
             let mut config = ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier(&files[2..])?)
@@ -106,36 +102,41 @@ impl Acceptor {
         Ok(Self(Arc::new(config)))
     }
 
-    /// Shakes hands, within a time limit.
+    /// Performs the TLS handshake, with a timeout.
     pub async fn accept(
         &self,
         stream: TcpStream,
     ) -> io::Result<(server::TlsStream<TcpStream>, Option<Presented>)> {
         let stream =
-            tokio::time::timeout(HANDSHAKE, TlsAcceptor::from(self.0.get()).accept(stream)).await??;
-        let presented = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .map(|it| Presented(Arc::new(it.clone())));
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(self.0.get()).accept(stream)).await??;
+        let (_, connection) = stream.get_ref();
+        let chain = connection.peer_certificates().unwrap_or_default();
+        let presented = chain.first().map(|certificate| Presented(Arc::new(certificate.clone())));
         Ok((stream, presented))
     }
 }
 
 /// One party's mesh certificates: a folder with `tls.crt`, `tls.key` and `ca.crt`. The default is no TLS.
 #[derive(Clone, Default)]
-pub struct Certificates(Option<(Acceptor, Arc<Reloading<ClientConfig>>)>);
+pub struct Certificates {
+    tls: Option<MutualTls>,
+}
+
+#[derive(Clone)]
+struct MutualTls {
+    acceptor: Acceptor,
+    client: Arc<Reloading<ClientConfig>>,
+}
 
 impl Certificates {
-    /// Reads the folder, and follows it as the certificates are renewed.
+    /// Reads the folder, and reloads it when the certificates are renewed.
     pub fn load(folder: &Path) -> Result<Self> {
         let files = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name)).to_vec();
         let acceptor = Acceptor::new(files.clone(), b"h2", |authority| {
             Ok(WebPkiClientVerifier::builder_with_provider(roots(&authority[0])?, provider()).build()?)
         })?;
         let client = Reloading::new(files, |files| {
-            let (chain, key) = identity(&files[0], &files[1])?;
+            let (chain, key) = parse_chain_and_key(&files[0], &files[1])?;
             let mut config = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots(&files[2])?)
@@ -143,20 +144,22 @@ impl Certificates {
             config.alpn_protocols = vec![b"h2".to_vec()];
             Ok(config)
         })?;
-        Ok(Self(Some((acceptor, Arc::new(client)))))
+        Ok(Self { tls: Some(MutualTls { acceptor, client: Arc::new(client) }) })
     }
 
     /// `None` without TLS.
     pub fn acceptor(&self) -> Option<&Acceptor> {
-        self.0.as_ref().map(|(acceptor, _)| acceptor)
+        self.tls.as_ref().map(|tls| &tls.acceptor)
     }
 
     /// A channel that connects on first use, and only to `holder`.
     pub fn connect(&self, endpoint: &Endpoint, holder: Holder) -> Channel {
-        let Some((_, config)) = self.0.clone() else { return endpoint.connect_lazy() };
+        let Some(tls) = &self.tls else { return endpoint.connect_lazy() };
+        let config = tls.client.clone();
         let name = holder.name();
         endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: tonic::transport::Uri| {
-            let (connector, name) = (TlsConnector::from(config.get()), name.clone());
+            let connector = TlsConnector::from(config.get());
+            let name = name.clone();
             async move {
                 let stream =
                     TcpStream::connect(uri.authority().map_or("", |authority| authority.as_str())).await?;
@@ -169,8 +172,9 @@ impl Certificates {
         }))
     }
 
-    /// These certificates for a plain `HOST:PORT`. An address with `unix:` or `http://` asks for no TLS.
+    /// The certificates to use for `address`: these for `HOST:PORT`, and none for `unix:` or `http://`.
     pub fn towards(&self, address: &str) -> Self {
-        Self(self.0.clone().filter(|_| !address.starts_with("unix:") && !address.starts_with("http://")))
+        let is_plaintext = address.starts_with("unix:") || address.starts_with("http://");
+        if is_plaintext { Self::default() } else { self.clone() }
     }
 }
