@@ -17,7 +17,7 @@
 //!     /// Report on the database.
 //!     #[tool]
 //!     async fn report(&self, call: &Call) -> Result<String> {
-//!         let title = call.ask::<Title>("What is it called?")?.map(|it| it.title).unwrap_or_default();
+//!         let title = call.ask::<Title>("What is it called?")?.map(|answer| answer.title).unwrap_or_default();
 //!         let rows: u64 = call.tool("acme.db", "count", json!({})).await?.value()?;
 //!         call.progress(1.0, Some(1.0));
 //!         Ok(format!("{title}: {rows} rows"))

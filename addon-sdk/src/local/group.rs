@@ -26,14 +26,16 @@ const INHERITED: &[&str] = &[
     "PIP_CERT",
 ];
 
-/// Leads the group. Its input is a pipe from the owner, which closes however the owner ends, even by SIGKILL.
-/// A parent-death signal would reach only the child itself, not what that has started.
-const GUARDIAN: &str = r#"trap '' HUP INT TERM; read _; [ -z "$1" ] || rm -rf -- "$1"; kill -s KILL 0"#;
+/// The script of the group's leader. It kills the group when its input closes. That input is a pipe from the owner,
+/// so it closes however the owner ends, even by SIGKILL. A parent-death signal would miss grandchildren.
+const WATCHDOG_SCRIPT: &str =
+    r#"trap '' HUP INT TERM; read _; [ -z "$1" ] || rm -rf -- "$1"; kill -s KILL 0"#;
 
 /// A command that inherits only `PATH`, `HOME`, and the locale, proxy and CA variables.
 pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
-    let is_inherited =
-        |name: &str| name.starts_with("LC_") || INHERITED.iter().any(|it| it.eq_ignore_ascii_case(name));
+    let is_inherited = |name: &str| {
+        name.starts_with("LC_") || INHERITED.iter().any(|inherited| inherited.eq_ignore_ascii_case(name))
+    };
     let mut command = Command::new(program);
     command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
     command
@@ -42,18 +44,18 @@ pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
 /// A process group. Everything in it is killed when this value is dropped, or this process ends.
 pub struct Group {
     id: i32,
-    /// The group's id cannot be reused while the guardian is not reaped.
-    _guardian: Child,
+    /// The group's id cannot be reused while the watchdog is not reaped.
+    _watchdog: Child,
 }
 
 impl Group {
     /// An empty group. The folder `scratch` is deleted as the group ends.
     pub fn new(scratch: Option<&Path>) -> io::Result<Self> {
-        let mut guardian = clean_command("/bin/sh");
-        guardian.args(["-c", GUARDIAN, "hivemesh-guardian"]).args(scratch).process_group(0);
-        let guardian = guardian.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let id = guardian.id().ok_or_else(|| io::Error::other("`sh` has exited"))?;
-        Ok(Self { id: id.cast_signed(), _guardian: guardian })
+        let mut watchdog = clean_command("/bin/sh");
+        watchdog.args(["-c", WATCHDOG_SCRIPT, "hivemesh-guardian"]).args(scratch).process_group(0);
+        let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = watchdog.id().ok_or_else(|| io::Error::other("`sh` has exited"))?;
+        Ok(Self { id: id.cast_signed(), _watchdog: watchdog })
     }
 
     /// Its id, for signals.

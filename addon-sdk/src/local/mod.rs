@@ -19,5 +19,5 @@ mod root;
 
 pub use group::{Group, clean_command};
 pub use pipe::UntilExit;
-pub use program::{Finished, MAX_OUTPUT, Program, last_words};
+pub use program::{Finished, MAX_OUTPUT, Program, read_tail};
 pub use root::Root;

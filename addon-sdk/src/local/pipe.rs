@@ -15,7 +15,7 @@ const MAX_PIPE_CAPACITY: u64 = 1 << 20;
 pub struct UntilExit<P, F> {
     pipe: P,
     exit: Pin<Box<F>>,
-    /// After the exit. It reads with no wait, whatever the event loop knows of the pipe.
+    /// Set after the exit. It reads the pipe directly, because the event loop may not have seen its last data yet.
     rest: Option<io::Take<File>>,
 }
 

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// The most bytes that a program may print.
 pub const MAX_OUTPUT: usize = 64 << 20;
-const LAST_WORDS: usize = 2048;
+const TAIL_BYTES: usize = 2048;
 
 /// A program that was found, with its first arguments. The default one cannot be started.
 #[derive(Clone, Debug, Default)]
@@ -28,23 +28,25 @@ pub struct Program {
 impl Program {
     /// Finds the first word of `command`, a path or a name in `PATH`. It will run in `root`.
     ///
-    /// Call it in `initialize`: if the program is missing, the addon is then down with `advice` as the way out.
+    /// Call it in `initialize`: if the program is missing, the addon is then down, and its error includes `advice`.
     pub fn find(command: &[String], root: &Root, advice: &str) -> Result<Self> {
         let (name, arguments) = command.split_first().ok_or_else(|| Error::new("its `command` is empty"))?;
-        let places = match name.contains('/') {
-            true => vec![path::absolute(name)?],
+        let candidates = if name.contains('/') {
+            vec![path::absolute(name)?]
+        } else {
             // A relative folder in PATH would let the files that are worked on supply the program.
-            false => env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .filter(|folder| folder.is_absolute())
                 .map(|folder| folder.join(name))
-                .collect(),
+                .collect()
         };
-        let is_program = |path: &PathBuf| {
-            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        let is_executable = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
         };
-        let path = places
+        let path = candidates
             .into_iter()
-            .find(is_program)
+            .find(is_executable)
             .ok_or_else(|| Error::new(format!("`{name}` cannot be found: {advice}")))?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self { name, path, arguments: arguments.to_vec(), folder: root.path().to_owned() })
@@ -71,35 +73,36 @@ impl Program {
     /// when it prints more than [`MAX_OUTPUT`], or when the future is dropped, as it is for a cancelled call.
     pub async fn run(&self, command: &mut Command) -> Result<Finished> {
         let (group, mut child) = self.start(command)?;
-        let (printed, errors) =
-            child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::new("it has no pipes"))?;
+        let (Some(stdout_pipe), Some(stderr_pipe)) = (child.stdout.take(), child.stderr.take()) else {
+            return Err(Error::new("it has no pipes"));
+        };
         let status = async move {
             let status = child.wait().await;
             drop(group);
             status.map_err(Error::from)
         };
         let status = status.shared();
-        let (printed, errors) =
-            (UntilExit::new(printed, status.clone()), UntilExit::new(errors, status.clone()));
+        let stdout_pipe = UntilExit::new(stdout_pipe, status.clone());
+        let stderr_pipe = UntilExit::new(stderr_pipe, status.clone());
         let stdout = async {
             let mut all = Vec::new();
-            if printed.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut all).await? > MAX_OUTPUT {
+            if stdout_pipe.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut all).await? > MAX_OUTPUT {
                 let limit = MAX_OUTPUT >> 20;
                 return Err(Error::new(format!("`{}` printed more than {limit} MiB", self.name)));
             }
             Ok(all)
         };
         let (stdout, stderr, status) =
-            tokio::try_join!(stdout, async { Ok(last_words(errors).await) }, status)?;
+            tokio::try_join!(stdout, async { Ok(read_tail(stderr_pipe).await) }, status)?;
         Ok(Finished { name: self.name.clone(), status, stdout, stderr })
     }
 }
 
 /// Reads a pipe to its end, and returns the last 2 KiB as text.
-pub async fn last_words(mut pipe: impl AsyncRead + Unpin) -> String {
-    let mut kept = Vec::with_capacity(8 * LAST_WORDS);
+pub async fn read_tail(mut pipe: impl AsyncRead + Unpin) -> String {
+    let mut kept = Vec::with_capacity(8 * TAIL_BYTES);
     while pipe.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
-        kept.drain(..kept.len().saturating_sub(LAST_WORDS));
+        kept.drain(..kept.len().saturating_sub(TAIL_BYTES));
     }
     String::from_utf8_lossy(&kept).trim().to_owned()
 }
@@ -112,12 +115,12 @@ pub struct Finished {
     pub status: ExitStatus,
     /// All of its standard output.
     pub stdout: Vec<u8>,
-    /// The [`last_words`] of its standard error.
+    /// The last 2 KiB of its standard error.
     pub stderr: String,
 }
 
 impl Finished {
-    /// Its standard output if it exited with one of `codes`, or else an error with its last words.
+    /// Its standard output if it exited with one of `codes`, or else an error with the end of its standard error.
     pub fn accept(self, codes: &[i32]) -> Result<Vec<u8>> {
         match self.status.code() {
             Some(code) if codes.contains(&code) => Ok(self.stdout),

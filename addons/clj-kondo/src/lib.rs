@@ -47,6 +47,13 @@ struct Listing<T> {
     entries: Vec<Located<T>>,
 }
 
+/// How much clj-kondo is asked to report.
+#[derive(PartialEq)]
+enum Depth {
+    Lint,
+    Analysis,
+}
+
 #[addon("clj-kondo")]
 impl Kondo {
     async fn initialize(&mut self, host: Host) -> Result<()> {
@@ -61,21 +68,21 @@ impl Kondo {
     /// Find errors and warnings in Clojure code, errors first.
     #[command("analysis", read_only)]
     async fn lint(&self, scope: Scope) -> Result<Listing<Finding>> {
-        let mut findings = self.report(&scope, false).await?.findings;
-        findings.sort_by_key(|it| it.entry.level != "error");
+        let mut findings = self.report(&scope, Depth::Lint).await?.findings;
+        findings.sort_by_key(|finding| finding.entry.level != "error");
         Ok(self.list(findings, &scope))
     }
 
     /// List the vars that Clojure code defines.
     #[command("analysis", read_only)]
     async fn var_definitions(&self, scope: Scope) -> Result<Listing<Definition>> {
-        Ok(self.list(self.report(&scope, true).await?.analysis.var_definitions, &scope))
+        Ok(self.list(self.report(&scope, Depth::Analysis).await?.analysis.var_definitions, &scope))
     }
 
     /// List where a Clojure var is used, and by which var.
     #[command("analysis", read_only)]
     async fn var_usages(&self, Var { scope, var }: Var) -> Result<Listing<Usage>> {
-        let mut usages = self.report(&scope, true).await?.analysis.var_usages;
+        let mut usages = self.report(&scope, Depth::Analysis).await?.analysis.var_usages;
         usages.retain(|usage| usage.entry.is_of(&var));
         Ok(self.list(usages, &scope))
     }
@@ -83,15 +90,16 @@ impl Kondo {
     /// List which Clojure namespace requires which.
     #[command("analysis", read_only)]
     async fn namespace_graph(&self, scope: Scope) -> Result<Listing<Requirement>> {
-        Ok(self.list(self.report(&scope, true).await?.analysis.namespace_usages, &scope))
+        Ok(self.list(self.report(&scope, Depth::Analysis).await?.analysis.namespace_usages, &scope))
     }
 
-    async fn report(&self, scope: &Scope, analysis: bool) -> Result<Report> {
+    async fn report(&self, scope: &Scope, depth: Depth) -> Result<Report> {
         let path = self.root.resolve(&scope.path)?;
         // It would be read as a class path, whose later parts could be anywhere.
         if path.to_string_lossy().contains(':') {
             return Err(Error::invalid_params("clj-kondo cannot take a path with a `:` in it"));
         }
+        let analysis = depth == Depth::Analysis;
         let config = format!("{{:output {{:format :json}} :analysis {analysis}}}");
         let mut command = self.program.command();
         command.args(["--cache", "false", "--config", &config, "--lint"]).arg(path);
@@ -103,11 +111,14 @@ impl Kondo {
     /// Leaves out what clj-kondo found by following a link out of the root.
     fn list<T>(&self, mut entries: Vec<Located<T>>, scope: &Scope) -> Listing<T> {
         let mut inside = HashMap::new();
-        entries.retain_mut(|it| {
+        entries.retain_mut(|located| {
             // A file in an archive is named `ARCHIVE.jar:FILE`.
-            let holder = it.path.find(".jar:").map_or(&*it.path, |at| &it.path[..at + 4]);
-            let keep = *inside.entry(holder.to_owned()).or_insert_with(|| self.root.resolve(holder).is_ok());
-            it.path = self.root.relative(&it.path);
+            let file = match located.path.find(".jar:") {
+                Some(index) => &located.path[..index + ".jar".len()],
+                None => &located.path,
+            };
+            let keep = *inside.entry(file.to_owned()).or_insert_with(|| self.root.resolve(file).is_ok());
+            located.path = self.root.relative(&located.path);
             keep
         });
         let total = entries.len();

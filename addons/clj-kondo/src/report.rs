@@ -61,7 +61,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn is_of(&self, var: &str) -> bool {
-        let unqualified = self.namespace.as_ref().and_then(|it| var.strip_prefix(it)?.strip_prefix('/'));
+        let unqualified =
+            self.namespace.as_ref().and_then(|namespace| var.strip_prefix(namespace)?.strip_prefix('/'));
         self.name.as_deref() == Some(unqualified.unwrap_or(var))
     }
 }

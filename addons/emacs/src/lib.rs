@@ -1,4 +1,4 @@
-//! Files in a running Emacs, through emacsclient. Emacs always runs the same code, `obey.el`. What a client gives
+//! Files in a running Emacs, through emacsclient. Emacs always runs the same code, `handler.el`. What a client gives
 //! reaches it as JSON in a file, so no value is ever read as Lisp.
 
 use std::num::NonZeroU32;
@@ -74,27 +74,39 @@ struct Buffers {
     buffers: Vec<Buffer>,
 }
 
+/// What `handler.el` writes back.
+#[derive(Deserialize)]
+enum Response<T> {
+    Ok(T),
+    Err(String),
+}
+
 #[addon("emacs")]
 impl Emacs {
     async fn initialize(&mut self, host: Host) -> Result<()> {
         let config: Config = host.config()?;
-        (self.root, self.allow_eval) = (Root::open(config.root)?, config.allow_eval);
+        self.root = Root::open(config.root)?;
+        self.allow_eval = config.allow_eval;
         let command = config.command.unwrap_or_else(|| vec!["emacsclient".to_owned()]);
         let advice =
             "install Emacs (on Debian, emacs-nox), or give the path of emacsclient in `config.command`";
         self.client = Program::find(&command, &self.root, advice)?;
-        self.emacs_buffers().await.map(drop)
+        // Checks that Emacs answers.
+        self.emacs_buffers().await?;
+        Ok(())
     }
 
     fn publish(&self, definitions: &mut Definitions) {
-        let is_eval = |tool: Value| tool["name"] == "emacs_eval";
-        definitions.tools.retain(|tool| self.allow_eval || !tool.parse().is_ok_and(is_eval));
+        if !self.allow_eval {
+            let is_eval = |tool: Value| tool["name"] == "emacs_eval";
+            definitions.tools.retain(|tool| !tool.parse().is_ok_and(is_eval));
+        }
     }
 
     /// List the project's files that are open in Emacs.
     #[tool(read_only)]
     async fn emacs_buffers(&self) -> Result<Buffers> {
-        Ok(Buffers { buffers: self.ask(json!({"action": "buffers"})).await? })
+        Ok(Buffers { buffers: self.send(json!({"action": "buffers"})).await? })
     }
 
     /// Show a file in Emacs.
@@ -127,26 +139,29 @@ impl Emacs {
         if !self.allow_eval {
             return Err(Error::new("evaluating code is off"));
         }
-        self.ask(json!({"action": "eval", "code": input.code})).await
+        self.send(json!({"action": "eval", "code": input.code})).await
     }
 
     async fn visit(&self, file: File, mut request: Value) -> Result<Buffer> {
         request["path"] = serde_json::to_value(self.root.file(file.path)?)?;
-        self.ask(request).await
+        self.send(request).await
     }
 
-    /// The file goes when the call does, so a busy Emacs does not later obey a call that was cancelled.
-    async fn ask<T: DeserializeOwned>(&self, mut request: Value) -> Result<T> {
+    /// The request's file is deleted when the call ends, so a busy Emacs does not later run a cancelled call.
+    async fn send<T: DeserializeOwned>(&self, mut request: Value) -> Result<T> {
         request["root"] = serde_json::to_value(self.root.path())?;
         let exchange = tempfile::NamedTempFile::with_prefix("hivemesh-emacs-")?;
         fs::write(&exchange, request.to_string())?;
         let name = exchange.path().to_string_lossy().replace('\\', r"\\").replace('"', r#"\""#);
         let mut command = self.client.command();
         command.envs(SOCKET_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        command.arg("--eval").arg(format!("(funcall (eval '{} t) \"{name}\")", include_str!("obey.el")));
+        command.arg("--eval").arg(format!("(funcall (eval '{} t) \"{name}\")", include_str!("handler.el")));
         self.client.run(&mut command).await?.accept(&[0]).map_err(|error| {
             Error::new(format!("Emacs does not answer; run `emacs --daemon`, or M-x server-start. {error}"))
         })?;
-        serde_json::from_slice::<Result<T, String>>(&fs::read(&exchange)?)?.map_err(Error::new)
+        match serde_json::from_slice(&fs::read(&exchange)?)? {
+            Response::Ok(value) => Ok(value),
+            Response::Err(message) => Err(Error::new(message)),
+        }
     }
 }

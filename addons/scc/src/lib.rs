@@ -25,7 +25,7 @@ struct Config {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Place {
+struct Target {
     /// A path inside the project. "." is all of it.
     path: String,
 }
@@ -64,7 +64,7 @@ impl Scc {
 
     /// Count files, lines and complexity, in all and by language.
     #[command("analysis", read_only)]
-    async fn code_totals(&self, input: Place) -> Result<Totals> {
+    async fn code_totals(&self, input: Target) -> Result<Totals> {
         self.totals(&input.path).await
     }
 
@@ -72,14 +72,16 @@ impl Scc {
     #[command("analysis", read_only)]
     async fn hotspots(&self, input: Ranking) -> Result<Hotspots> {
         let mut files = self.files(&self.root.resolve(input.path)?).await?;
-        files.sort_by_cached_key(|it| (Reverse((it.counts.complexity, it.counts.code)), it.path.clone()));
+        files.sort_by_cached_key(|file| {
+            (Reverse((file.counts.complexity, file.counts.code)), file.path.clone())
+        });
         files.truncate(input.top.unwrap_or(20));
         Ok(Hotspots { files })
     }
 
     /// Count the lines and complexity of one file.
     #[command("analysis", read_only)]
-    async fn file_metrics(&self, input: Place) -> Result<File> {
+    async fn file_metrics(&self, input: Target) -> Result<File> {
         let file = self.files(&self.root.file(&input.path)?).await?.pop();
         file.ok_or_else(|| Error::new(format!("scc knows no language for {:?}", input.path)))
     }
@@ -95,7 +97,7 @@ impl Scc {
     }
 
     async fn files(&self, path: &Path) -> Result<Vec<File>> {
-        let files = self.count(path, &["--by-file"]).await?.into_iter().flat_map(|it| it.files);
+        let files = self.count(path, &["--by-file"]).await?.into_iter().flat_map(|language| language.files);
         Ok(files.map(|file| File { path: self.root.relative(&file.path), ..file }).collect())
     }
 

@@ -69,7 +69,9 @@ impl Totals {
 impl FromIterator<Language> for Totals {
     fn from_iter<I: IntoIterator<Item = Language>>(languages: I) -> Self {
         let mut totals = Self::default();
-        languages.into_iter().for_each(|language| totals.add(language.name, language.sum, 1));
+        for language in languages {
+            totals.add(language.name, language.sum, 1);
+        }
         totals
     }
 }
@@ -85,7 +87,9 @@ pub struct Comparison {
 impl Comparison {
     pub fn new(before: Totals, after: Totals) -> Self {
         let mut change = after.clone();
-        before.languages.iter().for_each(|(language, sum)| change.add(language.clone(), *sum, -1));
+        for (language, sum) in &before.languages {
+            change.add(language.clone(), *sum, -1);
+        }
         Self { before, after, change }
     }
 }

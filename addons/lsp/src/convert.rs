@@ -21,12 +21,12 @@ pub fn uri(path: &Path) -> String {
     format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED))
 }
 
-pub fn decode(uri: &str) -> String {
+pub fn decode_uri(uri: &str) -> String {
     percent_decode_str(uri).decode_utf8_lossy().into_owned()
 }
 
 /// An answer may be null, one thing or a list.
-pub fn each(answer: &Value) -> &[Value] {
+pub fn as_list(answer: &Value) -> &[Value] {
     match answer {
         Value::Null => &[],
         Value::Array(all) => all,
@@ -38,7 +38,7 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-fn named(names: &'static str, number: &Value) -> Option<&'static str> {
+fn name_of(names: &'static str, number: &Value) -> Option<&'static str> {
     names.split_whitespace().nth(number.as_u64()?.checked_sub(1)? as usize)
 }
 
@@ -68,7 +68,7 @@ impl Location {
     pub fn new(found: &Value, root: &Root) -> Self {
         let uri = text(found.get("targetUri").unwrap_or(&found["uri"]));
         Self {
-            path: uri.strip_prefix("file://").map(|path| root.relative(decode(path))).unwrap_or(uri),
+            path: uri.strip_prefix("file://").map(|path| root.relative(decode_uri(path))).unwrap_or(uri),
             position: Position::start_of(found.get("targetSelectionRange").unwrap_or(&found["range"])),
         }
     }
@@ -86,16 +86,18 @@ pub struct Symbol {
 
 /// From a tree of `DocumentSymbol`s, or a list of `SymbolInformation`.
 pub fn symbols(found: &Value, parent: Option<&str>) -> Vec<Symbol> {
-    let with_children = |it: &Value| {
-        let symbol = Symbol {
-            name: text(&it["name"]),
-            kind: named(SYMBOL_KINDS, &it["kind"]),
-            container: it["containerName"].as_str().or(parent).map(String::from),
-            position: Position::start_of(it.get("selectionRange").unwrap_or(&it["location"]["range"])),
-        };
-        std::iter::once(symbol).chain(symbols(&it["children"], it["name"].as_str()))
-    };
-    each(found).iter().flat_map(with_children).collect()
+    let mut flattened = Vec::new();
+    for symbol in as_list(found) {
+        let range = symbol.get("selectionRange").unwrap_or(&symbol["location"]["range"]);
+        flattened.push(Symbol {
+            name: text(&symbol["name"]),
+            kind: name_of(SYMBOL_KINDS, &symbol["kind"]),
+            container: symbol["containerName"].as_str().or(parent).map(String::from),
+            position: Position::start_of(range),
+        });
+        flattened.extend(symbols(&symbol["children"], symbol["name"].as_str()));
+    }
+    flattened
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -109,7 +111,7 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn new(found: &Value) -> Self {
         Self {
-            severity: named(SEVERITIES, &found["severity"]),
+            severity: name_of(SEVERITIES, &found["severity"]),
             message: text(&found["message"]),
             position: Position::start_of(&found["range"]),
         }
@@ -117,6 +119,6 @@ impl Diagnostic {
 }
 
 pub fn hover_text(hover: &Value) -> String {
-    let parts = each(&hover["contents"]).iter().map(|part| text(part.get("value").unwrap_or(part)));
+    let parts = as_list(&hover["contents"]).iter().map(|part| text(part.get("value").unwrap_or(part)));
     parts.collect::<Vec<_>>().join("\n\n").trim().to_owned()
 }
