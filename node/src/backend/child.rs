@@ -19,6 +19,8 @@ use super::Output;
 
 /// How long a child has to exit when asked, and again after SIGTERM.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the report of an exit waits for the rest of the child's standard error, so that it can be shown too.
+const STDERR_DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it kills the whole group.
 pub struct Child {
@@ -32,52 +34,61 @@ pub struct Exit {
     pub description: String,
 }
 
+struct Spawned {
+    child: Child,
+    stdin: Option<ChildStdin>,
+    stdout: Option<ChildStdout>,
+}
+
 pub fn missing(program: &Program) -> Error {
     Error::new(format!("`{}` cannot be found: install it, or give its path", program.name()))
 }
 
 impl Child {
-    /// Starts a program that is spoken to on its standard input and output.
+    /// Starts a program, with pipes to its standard input and output.
     pub fn piped(program: &Program, output: &Output) -> Result<(Self, ChildStdin, ChildStdout)> {
-        let (child, input, printed) = Self::spawn(program, Stdio::piped(), None, output)?;
-        let (input, printed) = input.zip(printed).ok_or_else(|| Error::new("it has no pipes"))?;
-        Ok((child, input, printed))
+        let Spawned { child, stdin: Some(stdin), stdout: Some(stdout) } =
+            Self::spawn(program, Stdio::piped(), None, output)?
+        else {
+            return Err(Error::new("it has no pipes"));
+        };
+        Ok((child, stdin, stdout))
     }
 
     /// Starts a program whose standard output is only logged. `scratch` is deleted if the node is killed.
     pub fn detached(program: &Program, scratch: &Path, output: &Output) -> Result<Self> {
-        let (child, _, printed) = Self::spawn(program, Stdio::null(), Some(scratch), output)?;
-        printed.map(|pipe| tokio::spawn(output.clone().follow(pipe)));
+        let Spawned { child, stdout, .. } = Self::spawn(program, Stdio::null(), Some(scratch), output)?;
+        if let Some(stdout) = stdout {
+            tokio::spawn(output.clone().follow(stdout));
+        }
         Ok(child)
     }
 
-    fn spawn(
-        program: &Program,
-        input: Stdio,
-        scratch: Option<&Path>,
-        output: &Output,
-    ) -> Result<(Self, Option<ChildStdin>, Option<ChildStdout>)> {
+    fn spawn(program: &Program, input: Stdio, scratch: Option<&Path>, output: &Output) -> Result<Spawned> {
         let name = program.name();
         let cannot_start = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if !program.cwd.is_dir() => Error::new("its `cwd` is not a folder"),
             io::ErrorKind::NotFound => missing(program),
             _ => Error::new(format!("`{name}` cannot be started: {error}")),
         };
-        let (group, (exited, exit)) = (Group::new(scratch)?, watch::channel(None));
+        let group = Group::new(scratch)?;
+        let (exited, exit) = watch::channel(None);
         let mut command = clean_command(&program.program);
         command.args(&program.args).envs(&program.env).current_dir(&program.cwd);
         command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = group.spawn(&mut command).map_err(cannot_start)?;
-        let errors = child.stderr.take().map(|pipe| tokio::spawn(output.clone().follow(pipe)));
-        let (input, printed) = (child.stdin.take(), child.stdout.take());
+        let stderr_task = child.stderr.take().map(|pipe| tokio::spawn(output.clone().follow(pipe)));
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
         tokio::spawn(async move {
             let status = child.wait().await;
-            // Its last words belong with the news of its exit.
-            timeout(Duration::from_millis(100), crate::wait::when(errors)).await.ok();
+            if let Some(stderr_task) = stderr_task {
+                timeout(STDERR_DRAIN_TIMEOUT, stderr_task).await.ok();
+            }
             let code = status.as_ref().ok().and_then(ExitStatus::code);
             exited.send_replace(Some(Exit { code, description: format!("`{name}` {}", describe(status)) }));
         });
-        Ok((Self { group, exit }, input, printed))
+        Ok(Spawned { child: Self { group, exit }, stdin, stdout })
     }
 
     /// Says how the program ended, once it has.
@@ -87,7 +98,12 @@ impl Child {
 
     pub fn exit(&self) -> impl Future<Output = Exit> + use<> {
         let mut exit = self.exit.clone();
-        async move { exit.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default() }
+        async move {
+            match exit.wait_for(Option::is_some).await {
+                Ok(exit) => exit.clone().unwrap_or_default(),
+                Err(_) => Exit::default(),
+            }
+        }
     }
 
     /// Gives a program that has been asked to exit the time to do so, and then terminates it.
@@ -97,7 +113,9 @@ impl Child {
     }
 
     fn signal(&self, signal: Signal) {
-        Pid::from_raw(self.group.id()).map(|group| kill_process_group(group, signal));
+        if let Some(group) = Pid::from_raw(self.group.id()) {
+            kill_process_group(group, signal).ok();
+        }
     }
 
     pub async fn terminate(&self) {
@@ -113,9 +131,11 @@ impl Drop for Child {
 }
 
 fn describe(status: io::Result<ExitStatus>) -> String {
-    match status.map(|status| (status.code(), status.signal())) {
-        Ok((Some(code), _)) => format!("exited with status {code}"),
-        Ok((_, signal)) => format!("was killed by signal {}", signal.unwrap_or_default()),
+    match status {
+        Ok(status) => match status.code() {
+            Some(code) => format!("exited with status {code}"),
+            None => format!("was killed by signal {}", status.signal().unwrap_or_default()),
+        },
         Err(error) => format!("cannot be waited for: {error}"),
     }
 }

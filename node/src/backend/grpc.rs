@@ -24,21 +24,28 @@ use tonic::transport::Channel;
 
 use super::Context;
 use super::child::Child;
-use super::tickets::{Issued, Tickets};
+use super::tickets::{IssuedTicket, Tickets};
 use crate::memory::grpc::waiting_for_room;
 use crate::wait::when;
 
-/// Room for the fields around a message's JSON.
+/// The bytes allowed for the protobuf fields around a message's JSON.
 pub const ENVELOPE: usize = 64 << 10;
 
-pub enum Place {
+const FIRST_CONNECT_BACKOFF: Duration = Duration::from_millis(2);
+const MAX_CONNECT_BACKOFF: Duration = Duration::from_millis(50);
+/// How long after a broken connection a child's exit is still reported as the cause.
+const EXIT_GRACE: Duration = Duration::from_millis(200);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Where the addon runs.
+pub enum Target {
     Child(Program),
-    At(String),
+    Address(String),
 }
 
 pub struct Grpc {
     identity: Identity,
-    place: Place,
+    target: Target,
     context: Context,
     connected: Option<Connected>,
 }
@@ -46,14 +53,20 @@ pub struct Grpc {
 struct Connected {
     channel: Channel,
     max_decoded: usize,
-
     definitions: Arc<Mutex<Definitions>>,
-    /// Only this user can enter the folder, so only this user can reach the socket in it.
-    child: Option<(Child, TempDir)>,
+    process: Option<AddonProcess>,
     tickets: Tickets,
     /// For nested calls outside any call.
-    standing: Issued,
-    _tasks: [Option<AbortOnDropHandle<()>>; 2],
+    default_ticket: IssuedTicket,
+    _watch_task: AbortOnDropHandle<()>,
+    _gateway_task: Option<AbortOnDropHandle<()>>,
+}
+
+/// An addon that this node has started.
+struct AddonProcess {
+    child: Child,
+    /// Only this user can enter the folder, so only this user can reach the socket in it.
+    socket_folder: TempDir,
 }
 
 impl Connected {
@@ -62,29 +75,30 @@ impl Connected {
     }
 }
 
-/// Who the addon at `address` says it is.
+/// The identity that the addon at `address` reports.
 pub async fn describe(address: &str, id: &AddonId, certificates: &Certificates) -> Result<Identity> {
-    identify(&mut AddonClient::new(certificates.connect(&endpoint(address)?, Holder::Addon(id)))).await
+    request_identity(&mut AddonClient::new(certificates.connect(&endpoint(address)?, Holder::Addon(id))))
+        .await
 }
 
-async fn identify(client: &mut AddonClient<Channel>) -> Result<Identity> {
-    let description = client.describe(DescribeRequest {}).await.map_err(status_error);
-    description
-        .map_err(|error| Error { message: format!("it cannot be reached: {error}"), ..error })?
-        .into_inner()
-        .try_into()
+async fn request_identity(client: &mut AddonClient<Channel>) -> Result<Identity> {
+    match client.describe(DescribeRequest {}).await.map_err(status_error) {
+        Ok(description) => description.into_inner().try_into(),
+        Err(error) => Err(Error { message: format!("it cannot be reached: {error}"), ..error }),
+    }
 }
 
 impl Grpc {
-    pub fn new(identity: Identity, place: Place, context: Context) -> Self {
-        Self { identity, place, context, connected: None }
+    pub fn new(identity: Identity, target: Target, context: Context) -> Self {
+        Self { identity, target, context, connected: None }
     }
 
     fn connected(&self) -> Result<&Connected> {
         self.connected.as_ref().ok_or_else(|| Error::new("it is not initialized"))
     }
 
-    fn launch(&self, program: &Program) -> Result<(String, (Child, TempDir))> {
+    /// Starts the addon, and returns the address that it is told to listen on.
+    fn launch(&self, program: &Program) -> Result<(String, AddonProcess)> {
         let folder = tempfile::Builder::new()
             .prefix("hivemesh-")
             .permissions(crate::private::folder_mode())
@@ -92,7 +106,8 @@ impl Grpc {
         let address = format!("unix:{}", folder.path().join("addon.sock").display());
         let mut program = program.clone();
         program.env.insert(LISTEN_VARIABLE.to_owned(), address.clone());
-        Ok((address, (Child::detached(&program, folder.path(), &self.context.output)?, folder)))
+        let child = Child::detached(&program, folder.path(), &self.context.output)?;
+        Ok((address, AddonProcess { child, socket_folder: folder }))
     }
 
     async fn handshake(
@@ -106,14 +121,14 @@ impl Grpc {
             node.certificates.towards(address).connect(&endpoint(address)?, Holder::Addon(&self.identity.id));
         let mut client =
             AddonClient::new(channel.clone()).max_decoding_message_size(node.limits.max_message + ENVELOPE);
-        let mut pause = Duration::from_millis(2);
-        while let Err(error) = identify(&mut client).await {
+        let mut backoff = FIRST_CONNECT_BACKOFF;
+        while let Err(error) = request_identity(&mut client).await {
             // A child takes a while to open its socket.
-            if error.delivery != Delivery::Refused || matches!(self.place, Place::At(_)) {
+            if error.delivery != Delivery::Refused || matches!(self.target, Target::Address(_)) {
                 return Err(error);
             }
-            sleep(pause).await;
-            pause = Duration::from_millis(50).min(pause * 2);
+            sleep(backoff).await;
+            backoff = MAX_CONNECT_BACKOFF.min(backoff * 2);
         }
         let config = host.config::<hivemesh_addon_sdk::Json>()?.into_bytes();
         client
@@ -126,15 +141,13 @@ impl Grpc {
 }
 
 async fn next_definitions(updates: &mut Streaming<proto::Definitions>) -> Result<Definitions> {
-    updates
-        .message()
-        .await
-        .map_err(status_error)?
-        .ok_or_else(|| Error::new("it ended its Watch stream"))?
-        .try_into()
+    match updates.message().await.map_err(status_error)? {
+        Some(definitions) => definitions.try_into(),
+        None => Err(Error::new("it ended its Watch stream")),
+    }
 }
 
-/// Runs `work`, but fails when the process exits. The exit is the better explanation of a broken connection too.
+/// Runs `work`, but fails when the process exits. An exit soon after a broken connection is reported instead.
 async fn while_alive<T>(
     exit: Option<impl Future<Output = String>>,
     work: impl Future<Output = Result<T>>,
@@ -143,9 +156,10 @@ async fn while_alive<T>(
     tokio::select! {
         cause = &mut exit => Err(Error::new(cause)),
         outcome = work => match outcome {
-            Err(error) if error.delivery != Delivery::Answered => {
-                Err(timeout(Duration::from_millis(200), exit).await.map_or(error, Error::new))
-            }
+            Err(error) if error.delivery != Delivery::Answered => match timeout(EXIT_GRACE, exit).await {
+                Ok(cause) => Err(Error::new(cause)),
+                Err(_) => Err(error),
+            },
             outcome => outcome,
         },
     }
@@ -158,23 +172,32 @@ impl Addon for Grpc {
     }
 
     async fn initialize(&mut self, host: Host) -> Result<()> {
-        let (address, child) = match &self.place {
-            Place::Child(program) => self.launch(program).map(|(address, child)| (address, Some(child)))?,
-            Place::At(address) => (address.clone(), None),
+        let (address, process) = match &self.target {
+            Target::Child(program) => {
+                let (address, process) = self.launch(program)?;
+                (address, Some(process))
+            }
+            Target::Address(address) => (address.clone(), None),
         };
         let node = &self.context.node;
-        let private =
-            child.as_ref().map(|(_, folder)| Tickets::private(folder.path(), node.limits.max_message));
-        let (tickets, gateway) = private.transpose()?.unzip();
-        let tickets = tickets.unwrap_or_else(|| node.tickets.clone());
-        let standing = tickets.issue(Call { mesh: host.mesh().clone(), ..Call::new(Method::CallTool, "") });
-        let exit = || child.as_ref().map(|(child, _)| child.exited());
+        let (tickets, gateway_task) = match &process {
+            Some(process) => {
+                let (tickets, task) =
+                    Tickets::serve_for_child(process.socket_folder.path(), node.limits.max_message)?;
+                (tickets, Some(task))
+            }
+            None => (node.tickets.clone(), None),
+        };
+        let default_ticket =
+            tickets.issue(Call { mesh: host.mesh().clone(), ..Call::new(Method::CallTool, "") });
+        let exit = || process.as_ref().map(|process| process.child.exited());
         let (channel, mut updates) =
-            while_alive(exit(), self.handshake(&address, &host, &standing.ticket)).await?;
+            while_alive(exit(), self.handshake(&address, &host, &default_ticket.ticket)).await?;
         let definitions = Arc::new(Mutex::new(while_alive(exit(), next_definitions(&mut updates)).await?));
 
-        let (latest, exit) = (definitions.clone(), exit());
-        let watch = tokio::spawn(async move {
+        let latest = definitions.clone();
+        let exit = exit();
+        let watch_task = tokio::spawn(async move {
             let follow = async {
                 loop {
                     let definitions = next_definitions(&mut updates).await?;
@@ -189,10 +212,11 @@ impl Addon for Grpc {
             channel,
             max_decoded: self.context.node.limits.max_message + ENVELOPE,
             definitions,
-            child,
+            process,
             tickets,
-            standing,
-            _tasks: [Some(AbortOnDropHandle::new(watch)), gateway],
+            default_ticket,
+            _watch_task: AbortOnDropHandle::new(watch_task),
+            _gateway_task: gateway_task,
         });
         Ok(())
     }
@@ -202,17 +226,18 @@ impl Addon for Grpc {
     }
 
     async fn call(&self, call: Call) -> Result<Reply> {
-        let (connected, events) = (self.connected()?, call.events.clone());
+        let connected = self.connected()?;
+        let events = call.events.clone();
         let issued = connected.tickets.issue(call.clone());
         let request = proto::CallRequest { ticket: Some(issued.ticket.clone()), ..call.into() };
         let mut client =
             AddonClient::new(waiting_for_room(connected.channel.clone(), self.context.results()))
                 .max_decoding_message_size(connected.max_decoded);
         match receive(client.call(request).await, &events).await {
-            // The addon has had the call, whatever its error says.
+            // The addon received the call, whatever delivery its error claims.
             Ok(outcome) => outcome.map_err(|error| error.with_delivery(Delivery::Answered)),
-            // The process is gone, and another is on its way.
-            Err(error) if error.delivery == Delivery::Refused && connected.child.is_some() => {
+            // The process has exited, and the node will restart it.
+            Err(error) if error.delivery == Delivery::Refused && connected.process.is_some() => {
                 Err(error.with_delivery(Delivery::Early))
             }
             Err(error) => Err(error),
@@ -221,17 +246,21 @@ impl Addon for Grpc {
 
     async fn health(&self) -> Health {
         let check = async { self.connected()?.client().health(HealthRequest {}).await.map_err(status_error) };
-        let exit = self.connected.as_ref().and_then(|it| it.child.as_ref()).map(|(child, _)| child.exited());
-        while_alive(exit, check)
-            .await
-            .map_or_else(|error| Health::Down(error.message), |it| it.into_inner().into())
+        let process = self.connected.as_ref().and_then(|connected| connected.process.as_ref());
+        let exit = process.map(|process| process.child.exited());
+        match while_alive(exit, check).await {
+            Ok(response) => response.into_inner().into(),
+            Err(error) => Health::Down(error.message),
+        }
     }
 
     /// An addon that this node did not start may be in use by others, and keeps its state for the next node.
     async fn shutdown(&self) {
-        if let Some(connected @ Connected { child: Some((child, _)), .. }) = &self.connected {
-            timeout(Duration::from_secs(5), connected.client().shutdown(ShutdownRequest {})).await.ok();
-            child.terminate().await;
+        if let Some(connected) = &self.connected
+            && let Some(process) = &connected.process
+        {
+            timeout(SHUTDOWN_TIMEOUT, connected.client().shutdown(ShutdownRequest {})).await.ok();
+            process.child.terminate().await;
         }
     }
 }

@@ -91,10 +91,10 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
             })
         }
         Source::Process(program) => {
-            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::Child(program), context)))
+            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Target::Child(program), context)))
         }
         Source::Endpoint(address) => {
-            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Place::At(address), context)))
+            Box::new(|| Box::new(grpc::Grpc::new(identity, grpc::Target::Address(address), context)))
         }
         Source::Bridge(settings) => {
             let limits = manifest.limits;

@@ -13,7 +13,7 @@ use crate::manifest::Secrets;
 use crate::mcp::lines::{Line, Lines};
 
 const MAX_KEPT_LINES: usize = 8;
-const MAX_LINE: usize = 16 << 10;
+const MAX_LINE_BYTES: usize = 16 << 10;
 /// Lines logged in one second. A flood is still read, so that the process never blocks on it.
 const MAX_LOGGED_LINES: u32 = 200;
 
@@ -22,19 +22,20 @@ pub struct Output {
     pub addon: AddonId,
     pub secrets: Secrets,
     recent: Arc<Mutex<Recent>>,
-    /// Off for an addon, whose restarts would fill the few lines with one message.
+    /// Whether a line that is already kept is kept again. Off for an addon, whose restarts repeat one message.
     keeps_repeats: bool,
 }
 
 struct Recent {
     lines: VecDeque<String>,
-    second: Instant,
-    count: u32,
+    /// The start of the one-second window in which logged lines are counted.
+    window_start: Instant,
+    lines_in_window: u32,
 }
 
 impl Output {
     pub fn new(addon: AddonId) -> Self {
-        let recent = Recent { lines: VecDeque::new(), second: Instant::now(), count: 0 };
+        let recent = Recent { lines: VecDeque::new(), window_start: Instant::now(), lines_in_window: 0 };
         Self {
             addon,
             secrets: Secrets::default(),
@@ -48,7 +49,7 @@ impl Output {
         Self { secrets, keeps_repeats: true, ..Self::new(addon) }
     }
 
-    /// A way to the same lines that removes `secrets` from what it adds.
+    /// A handle to the same lines that removes `secrets` from each line that it adds.
     pub fn scrubbing(&self, secrets: Secrets) -> Self {
         Self { secrets, ..self.clone() }
     }
@@ -64,12 +65,15 @@ impl Output {
     pub fn add(&self, line: &[u8]) {
         let line = self.scrub(String::from_utf8_lossy(line).trim_end());
         let mut recent = self.recent.lock();
-        if recent.second.elapsed() > Duration::from_secs(1) {
-            (recent.second, recent.count) = (Instant::now(), 0);
+        if recent.window_start.elapsed() > Duration::from_secs(1) {
+            recent.window_start = Instant::now();
+            recent.lines_in_window = 0;
         }
-        recent.count += 1;
-        match recent.count {
-            _ if line.is_empty() => return,
+        recent.lines_in_window += 1;
+        if line.is_empty() {
+            return;
+        }
+        match recent.lines_in_window {
             ..MAX_LOGGED_LINES => tracing::info!(addon = %self.addon, "{line}"),
             MAX_LOGGED_LINES => {
                 tracing::warn!(addon = %self.addon, "its output is cut to {MAX_LOGGED_LINES} lines a second")
@@ -85,14 +89,14 @@ impl Output {
 
     /// Adds each line of `pipe` until it closes.
     pub async fn follow(self, pipe: impl AsyncRead + Unpin) {
-        let mut lines = Lines::read(pipe, MAX_LINE);
+        let mut lines = Lines::read(pipe, MAX_LINE_BYTES);
         while let Some(Ok(line)) = lines.next().await {
             match line {
                 Line::Whole(line) => self.add(&line),
                 // A cut could fall inside a secret, which would then not be recognised.
                 Line::TooLong { .. } => self.add(b"[a line too long to show]"),
             }
-            // Calls share this thread.
+            // Yields now and then, because calls run on this thread too.
             tokio::task::consume_budget().await;
         }
     }

@@ -27,7 +27,7 @@ pub struct Definition {
     validator: OnceLock<Option<Schema>>,
 }
 
-/// Who judges a call's arguments.
+/// Who validates a call's arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Checker {
     Node,
@@ -42,8 +42,8 @@ pub struct Rejected {
     pub why: String,
 }
 
-/// What the official clients insist on.
-fn shape(list: List) -> &'static Schema {
+/// The schema that the official clients require of a list's entries.
+fn entry_schema(list: List) -> &'static Schema {
     static SHAPES: [OnceLock<Schema>; 4] = [const { OnceLock::new() }; 4];
     SHAPES[list as usize].get_or_init(|| {
         let mut shapes: Value =
@@ -60,20 +60,21 @@ impl Definition {
         let members = text.object().unwrap_or_default();
         let name = members.string(list.key()).map(Arc::from);
         let reject = |why| Rejected { name: name.clone(), why };
-        shape(list).check(&text).map_err(|error| reject(error.to_string()))?;
+        entry_schema(list).check(&text).map_err(|error| reject(error.to_string()))?;
         let is_tool = list == List::Tools;
-        let input_schema = members.get("inputSchema").filter(|_| is_tool).cloned();
+        let input_schema = if is_tool { members.get("inputSchema").cloned() } else { None };
+        let mirrored = match &input_schema {
+            Some(schema) => Mirrored::all_in(schema).map_err(|error| reject(error.to_string()))?,
+            None => Vec::new(),
+        };
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         Ok(Self {
-            mirrored: input_schema
-                .as_ref()
-                .map_or(Ok(Vec::new()), Mirrored::all_in)
-                .map_err(|mark| reject(mark.to_string()))?,
+            mirrored,
             name: name.unwrap_or_default(),
             fingerprint: hasher.finish(),
             repeatable: !is_tool || mcp::is_repeatable(&members),
-            legacy_text: is_tool.then(|| for_legacy(members)).flatten(),
+            legacy_text: if is_tool { for_legacy(members) } else { None },
             text,
             input_schema,
             checker,
@@ -82,7 +83,10 @@ impl Definition {
     }
 
     pub fn text_for(&self, revision: Revision) -> &Json {
-        self.legacy_text.as_ref().filter(|_| !revision.is_modern()).unwrap_or(&self.text)
+        match &self.legacy_text {
+            Some(legacy_text) if !revision.is_modern() => legacy_text,
+            _ => &self.text,
+        }
     }
 
     /// A member of a tool's input schema, such as `properties`.
@@ -119,15 +123,22 @@ impl Definition {
     }
 
     fn compile(&self) -> Option<Schema> {
-        let schema = Schema::compile(self.input_schema.as_ref()?);
-        if let Err(why) = &schema {
-            tracing::warn!("arguments of {:?} are passed on unchecked: {:?}", self.name, why.to_string());
+        match Schema::compile(self.input_schema.as_ref()?) {
+            Ok(schema) => Some(schema),
+            Err(error) => {
+                tracing::warn!(
+                    "arguments of {:?} are passed on unchecked: {:?}",
+                    self.name,
+                    error.to_string()
+                );
+                None
+            }
         }
-        schema.ok()
     }
 }
 
-/// Legacy revisions allow only objects as output, and only objects as the schemas of properties.
+/// The tool rewritten for legacy revisions, or `None` if it needs no change. They allow only objects as output, and
+/// only objects as the schemas of properties.
 fn for_legacy(mut tool: Object) -> Option<Json> {
     let mut changed = false;
     for key in ["inputSchema", "outputSchema"] {
@@ -136,16 +147,16 @@ fn for_legacy(mut tool: Object) -> Option<Json> {
         if schema.string("type").as_deref() != Some("object") {
             tool.remove(key);
         } else if properties.iter().any(|(_, property)| !property.is_object()) {
-            let spelled_out = properties.iter().map(|(name, property)| match property.as_bytes() {
+            let as_objects = properties.iter().map(|(name, property)| match property.as_bytes() {
                 b"true" => (name.into_owned(), Json::EMPTY_OBJECT),
                 b"false" => (name.into_owned(), json!({"not": {}}).into()),
                 _ => (name.into_owned(), property.clone()),
             });
-            tool.set(key, schema.with("properties", spelled_out.collect::<Object>()));
+            tool.set(key, schema.with("properties", as_objects.collect::<Object>()));
         } else {
             continue;
         }
         changed = true;
     }
-    changed.then(|| tool.into())
+    if changed { Some(tool.into()) } else { None }
 }

@@ -35,14 +35,16 @@ impl Version {
             let definitions = std::mem::take(list.of(&mut rest))
                 .into_iter()
                 .map(|text| Definition::new(list, text, checker));
-            check(list.noun(), definitions, &mut problems)
+            collect_entries(list.noun(), definitions, &mut problems)
         });
         let mut by_tool = BTreeMap::<_, Vec<_>>::new();
-        for it in std::mem::take(&mut rest.commands) {
-            by_tool.entry(it.tool).or_default().push(command(it.definition, checker));
+        for command in std::mem::take(&mut rest.commands) {
+            by_tool.entry(command.tool).or_default().push(command_definition(command.definition, checker));
         }
-        let commands =
-            by_tool.into_iter().map(|(tool, all)| (tool, check("command", all, &mut problems))).collect();
+        let commands = by_tool
+            .into_iter()
+            .map(|(tool, commands)| (tool, collect_entries("command", commands, &mut problems)))
+            .collect();
         Self { digest, lists, commands, rest, problems }
     }
 
@@ -51,7 +53,7 @@ impl Version {
     }
 }
 
-fn command(text: Json, checker: Checker) -> Result<Definition, Rejected> {
+fn command_definition(text: Json, checker: Checker) -> Result<Definition, Rejected> {
     let definition = Definition::new(List::Tools, text, checker)?;
     if *definition.name == *HELP || definition.schema_part("properties").get(PARAMETER).is_some() {
         return Err(Rejected {
@@ -62,12 +64,14 @@ fn command(text: Json, checker: Checker) -> Result<Definition, Rejected> {
     Ok(definition)
 }
 
-fn check(
+/// One entry for each name. Rejected and repeated definitions are reported in `problems`.
+fn collect_entries(
     noun: &str,
     definitions: impl IntoIterator<Item = Result<Definition, Rejected>>,
     problems: &mut Vec<String>,
 ) -> Box<Entries> {
-    let (mut entries, mut names) = (Vec::new(), HashSet::new());
+    let mut entries = Vec::new();
+    let mut names = HashSet::new();
     for (definition, number) in definitions.into_iter().zip(1..) {
         let (name, checked) = match definition {
             Ok(definition) => (definition.name.clone(), Ok(Arc::new(definition))),
