@@ -9,13 +9,13 @@ use crate::shell::{self, cargo};
 use crate::tools;
 
 pub fn run(flags: &[String]) -> Result<()> {
-    tools::once("debian", tools::DEBIAN, tools::debian)?;
-    tools::once("nginx", &["nginx"], tools::debian)?;
-    tools::once("mcp-proxy", &["mcp-proxy@0.6.0"], install)?;
+    tools::ensure_installed("debian", tools::DEBIAN, tools::debian)?;
+    tools::ensure_installed("nginx", &["nginx"], tools::debian)?;
+    tools::ensure_installed("mcp-proxy", &["mcp-proxy@0.6.0"], install)?;
     shell::run(&mut cargo("build --locked --release --workspace --exclude xtask --bins"))?;
     shell::run(Command::new("taskset").args(["-c", "1", "target/release/bench"]).args(flags))
 }
 
-fn install(place: &Path, crates: &[&str]) -> Result<()> {
-    shell::run(cargo("install --locked --root").arg(place).args(crates))
+fn install(destination: &Path, crates: &[&str]) -> Result<()> {
+    shell::run(cargo("install --locked --root").arg(destination).args(crates))
 }

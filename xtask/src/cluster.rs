@@ -1,5 +1,5 @@
 //! `cargo xtask cluster`: the topology of the Compose file as local processes, with no tracing backend, and with a
-//! few lines of TCP in place of its balancer.
+//! small TCP proxy in place of its load balancer.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -27,7 +27,8 @@ pub fn run() -> Result<()> {
     shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut cluster = Cluster::default();
         let outcome = tokio::select! {
             outcome = cluster.serve() => outcome,
@@ -40,9 +41,11 @@ pub fn run() -> Result<()> {
     })
 }
 
-/// Its processes by name, in the order of their start.
 #[derive(Default)]
-struct Cluster(Vec<(&'static str, Child)>);
+struct Cluster {
+    /// By name, in the order of their start.
+    processes: Vec<(&'static str, Child)>,
+}
 
 impl Cluster {
     async fn serve(&mut self) -> Result<()> {
@@ -60,17 +63,17 @@ impl Cluster {
         ];
         for (nodes, role) in roles {
             for (name, port) in nodes {
-                let words = format!(
+                let arguments = format!(
                     "serve {role} --name={name} --etcd={ETCD} --access=node/access.toml --mesh-certs=node \
                      --listen=127.0.0.1:{port} --mesh-listen=127.0.0.1:{}",
                     port + 1
                 );
-                self.start(name, Command::new(built("hivemesh")).args(words.split(' ')))?;
+                self.start(name, Command::new(debug_binary("hivemesh")).args(arguments.split(' ')))?;
             }
         }
         let hosts = HOSTS.map(|(_, port)| format!("127.0.0.1:{}", port + 1)).join(",");
         let variables = [("HIVEMESH_JOIN", hosts.as_str()), ("HIVEMESH_CERTS", "addon")];
-        self.start("words", Command::new(built("examples/words")).envs(variables))?;
+        self.start("words", Command::new(debug_binary("examples/words")).envs(variables))?;
         self.ready().await?;
 
         let key = fs::read_to_string(folder.join("private/key"))?;
@@ -80,8 +83,8 @@ impl Cluster {
              target/debug/hivemesh call count_words text='one two'",
             key.trim()
         );
-        for turn in 0.. {
-            tokio::spawn(forward(listener.accept().await?.0, turn));
+        for connection_number in 0.. {
+            tokio::spawn(forward(listener.accept().await?.0, connection_number));
         }
         Ok(())
     }
@@ -93,7 +96,7 @@ impl Cluster {
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
         let child = child.with_context(|| format!("cannot start {name}"))?;
         println!("{name:8} is process {}", child.id().unwrap_or_default());
-        self.0.push((name, child));
+        self.processes.push((name, child));
         Ok(())
     }
 
@@ -101,7 +104,7 @@ impl Cluster {
         for (node, port) in FRONTS.into_iter().chain(HOSTS) {
             let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
             while !is_ready(port).await {
-                for (name, child) in &mut self.0 {
+                for (name, child) in &mut self.processes {
                     ensure!(child.try_wait()?.is_none(), "{name} has exited: see {FOLDER}/{name}.log");
                 }
                 ensure!(
@@ -116,7 +119,7 @@ impl Cluster {
 
     /// In reverse, so that the nodes can still reach etcd as they leave.
     async fn stop(self) -> Result<()> {
-        for (_, mut child) in self.0.into_iter().rev() {
+        for (_, mut child) in self.processes.into_iter().rev() {
             let Some(id) = child.id() else { continue };
             Command::new("sh").args(["-c", &format!("kill {id}")]).process_group(0).status().await?;
             // One that does not end in time is killed as it is dropped.
@@ -126,7 +129,7 @@ impl Cluster {
     }
 }
 
-fn built(name: &str) -> PathBuf {
+fn debug_binary(name: &str) -> PathBuf {
     shell::root().join("target/debug").join(name)
 }
 
@@ -138,7 +141,7 @@ fn prepare() -> Result<&'static Path> {
     }
     fs::create_dir_all(folder)?;
     shell::run(std::process::Command::new("cp").args(["-R", "deploy/compose/addons", FOLDER]))?;
-    let path = format!("{}:{}", built("").display(), std::env::var("PATH")?);
+    let path = format!("{}:{}", debug_binary("").display(), std::env::var("PATH")?);
     let parts = ["private", "node", "addon"].map(|part| folder.join(part));
     shell::run(
         std::process::Command::new("sh").arg("deploy/compose/setup.sh").args(parts).env("PATH", path),
@@ -147,21 +150,22 @@ fn prepare() -> Result<&'static Path> {
 }
 
 async fn is_ready(port: u16) -> bool {
-    let ask = async {
+    let probe = async {
         let mut node = TcpStream::connect(("127.0.0.1", port)).await?;
         node.write_all(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n").await?;
         let mut start = [0; 12];
         node.read_exact(&mut start).await.map(|_| start.ends_with(b"200"))
     };
-    matches!(tokio::time::timeout(Duration::from_secs(2), ask).await, Ok(Ok(true)))
+    matches!(tokio::time::timeout(Duration::from_secs(2), probe).await, Ok(Ok(true)))
 }
 
 /// Gives a connection to the next front that is ready.
-async fn forward(mut client: TcpStream, turn: usize) -> Result<()> {
-    for (_, port) in FRONTS.into_iter().cycle().skip(turn % FRONTS.len()).take(FRONTS.len()) {
+async fn forward(mut client: TcpStream, connection_number: usize) -> Result<()> {
+    for (_, port) in FRONTS.into_iter().cycle().skip(connection_number % FRONTS.len()).take(FRONTS.len()) {
         if is_ready(port).await {
             let mut front = TcpStream::connect(("127.0.0.1", port)).await?;
-            client.set_nodelay(true).and(front.set_nodelay(true))?;
+            client.set_nodelay(true)?;
+            front.set_nodelay(true)?;
             copy_bidirectional(&mut client, &mut front).await?;
             return Ok(());
         }

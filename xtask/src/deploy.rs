@@ -12,10 +12,10 @@ use crate::{test, tools};
 pub const TESTS: &str = "adoption::deploy::";
 
 pub fn check() -> Result<()> {
-    let place = tools::folder().join("conda");
-    if !place.join("bin/helm").exists() {
+    let destination = tools::folder().join("conda");
+    if !destination.join("bin/helm").exists() {
         let mut create = Command::new("micromamba");
-        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]).arg(place);
+        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]).arg(destination);
         shell::run(create.args(["kubernetes-helm", "kubernetes-client", "docker-compose"]))
             .context("deploy-check needs micromamba, to fetch helm, kubectl and Compose")?;
     }

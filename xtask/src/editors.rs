@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::tools::{once, python, with_missing_dependencies};
+use crate::tools::{ensure_installed, python, with_missing_dependencies};
 
 pub fn fetch() -> Result<()> {
-    once("emacs", &["emacs-nox", "emacs-common", "emacs-bin-common"], with_missing_dependencies)?;
-    once("pylsp", &["python-lsp-server", "pyflakes"], python)
+    ensure_installed("emacs", &["emacs-nox", "emacs-common", "emacs-bin-common"], with_missing_dependencies)?;
+    ensure_installed("pylsp", &["python-lsp-server", "pyflakes"], python)
 }

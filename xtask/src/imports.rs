@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-/// The top-level modules that each names.
+/// For each top-level module, the top-level modules that it imports.
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
-/// It must import no other module.
+/// The module that must import no other.
 const LEAF: &str = "telemetry";
 
 pub fn check() -> Result<()> {
@@ -81,7 +81,7 @@ fn first_segment(path: &str) -> String {
         .collect()
 }
 
-/// It starts and ends with the same module.
+/// A cycle of imports, as a path that starts and ends with the same module.
 fn find_cycle(imports: &Imports) -> Option<Vec<&str>> {
     let mut remaining: BTreeSet<&str> = imports.keys().map(String::as_str).collect();
     let next = |module: &str, remaining: &BTreeSet<&str>| {

@@ -68,22 +68,26 @@ fn title(package: &Value) -> String {
 /// Evaluates an SPDX expression, in which older crates write `/` for `OR`.
 fn is_allowed(expression: &str) -> bool {
     let spaced = expression.replace('(', " ( ").replace(')', " ) ").replace('/', " OR ");
-    !spaced.trim().is_empty() && holds(&mut spaced.split_whitespace())
+    !spaced.trim().is_empty() && evaluate(&mut spaced.split_whitespace())
 }
 
-/// Reads up to the closing bracket. `AND` binds more tightly than `OR`.
-fn holds<'a>(words: &mut impl Iterator<Item = &'a str>) -> bool {
-    let (mut earlier, mut current) = (false, true);
-    while let Some(word) = words.next() {
-        match word {
+/// Evaluates the tokens up to the closing bracket. `AND` binds more tightly than `OR`.
+fn evaluate<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> bool {
+    let mut any_earlier_choice = false;
+    let mut current_choice = true;
+    while let Some(token) = tokens.next() {
+        match token {
             ")" => break,
-            "(" => current &= holds(words),
-            "OR" => (earlier, current) = (earlier || current, true),
+            "(" => current_choice &= evaluate(tokens),
+            "OR" => {
+                any_earlier_choice |= current_choice;
+                current_choice = true;
+            }
             "AND" => {}
-            license => current &= ALLOWED.contains(&license),
+            license => current_choice &= ALLOWED.contains(&license),
         }
     }
-    earlier || current
+    any_earlier_choice || current_choice
 }
 
 #[cfg(test)]

@@ -43,7 +43,8 @@ fn main() -> Result<()> {
             test::run(&["protocol::conformance".to_owned(), "--nocapture".to_owned()])
         }
         Some(("chaos", flags)) => {
-            test::build().and_then(|()| shell::run(Command::new("target/debug/chaos").args(flags)))
+            test::build()?;
+            shell::run(Command::new("target/debug/chaos").args(flags))
         }
         _ => bail!(USAGE),
     }

@@ -26,7 +26,7 @@ const NPM: &[&str] = &[
 
 const PYPI: &[&str] = &["mcp==2.4.1", "grpcio", "grpcio-tools", "grpcio-reflection", "ruff==0.17.8", "mypy"];
 
-/// Apart from the rest, because they choose their own version of `mcp`.
+/// In a separate environment, because they choose their own version of `mcp`.
 const PYPI_SERVERS: &[&str] = &["mcp-server-git==2026.10.19", "mcp-server-time==2026.10.19"];
 
 pub fn folder() -> PathBuf {
@@ -34,48 +34,52 @@ pub fn folder() -> PathBuf {
 }
 
 pub fn fetch() -> Result<()> {
-    once("debian", DEBIAN, debian)?;
+    ensure_installed("debian", DEBIAN, debian)?;
     crate::editors::fetch()?;
-    once("prometheus", &["prometheus"], debian)?;
-    once("npm", NPM, npm)?;
-    once("browser", &["playwright-core@1.64.1"], crate::browser::install)?;
-    once("python", PYPI, python)?;
-    once("python-servers", PYPI_SERVERS, python)
+    ensure_installed("prometheus", &["prometheus"], debian)?;
+    ensure_installed("npm", NPM, npm)?;
+    ensure_installed("browser", &["playwright-core@1.64.1"], crate::browser::install)?;
+    ensure_installed("python", PYPI, python)?;
+    ensure_installed("python-servers", PYPI_SERVERS, python)
 }
 
-pub fn once(name: &str, packages: &[&str], install: fn(&Path, &[&str]) -> Result<()>) -> Result<()> {
-    let (place, wanted) = (folder().join(name), packages.join("\n"));
-    let receipt = place.join("installed.txt");
-    if fs::read_to_string(&receipt).is_ok_and(|installed| installed == wanted) {
+/// Runs `install` into the folder `name`, unless that already holds exactly these packages.
+pub fn ensure_installed(
+    name: &str,
+    packages: &[&str],
+    install: fn(&Path, &[&str]) -> Result<()>,
+) -> Result<()> {
+    let destination = folder().join(name);
+    let wanted = packages.join("\n");
+    let marker = destination.join("installed.txt");
+    if fs::read_to_string(&marker).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    fs::create_dir_all(&place)?;
-    install(&place, packages)
-        .with_context(|| format!("cannot fetch the test tools in {}", place.display()))?;
-    Ok(fs::write(receipt, wanted)?)
+    fs::create_dir_all(&destination)?;
+    install(&destination, packages)
+        .with_context(|| format!("cannot fetch the test tools in {}", destination.display()))?;
+    Ok(fs::write(marker, wanted)?)
 }
 
-pub fn debian(place: &Path, packages: &[&str]) -> Result<()> {
-    unpack(place, "download", packages)
+pub fn debian(destination: &Path, packages: &[&str]) -> Result<()> {
+    unpack(destination, "download", packages)
 }
 
 /// apt downloads the packages, and whatever they need that the machine lacks.
-pub fn with_missing_dependencies(place: &Path, packages: &[&str]) -> Result<()> {
+pub fn with_missing_dependencies(destination: &Path, packages: &[&str]) -> Result<()> {
     let download = "install --download-only --reinstall --no-install-recommends \
         -o Debug::NoLocking=true -o Dir::Cache::Archives=.";
-    unpack(place, download, packages)
+    unpack(destination, download, packages)
 }
 
 /// Unpacks what apt's `download` command gets, and installs nothing on the machine.
-fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
-    let downloads = place.join("downloads");
+fn unpack(destination: &Path, download: &str, packages: &[&str]) -> Result<()> {
+    let downloads = destination.join("downloads");
     fs::create_dir_all(downloads.join("lists/partial"))?;
     let apt = || {
         let mut apt = Command::new("apt-get");
-        let (lists, cache) = (
-            format!("Dir::State::Lists={}/lists", downloads.display()),
-            format!("Dir::Cache={}", downloads.display()),
-        );
+        let lists = format!("Dir::State::Lists={}/lists", downloads.display());
+        let cache = format!("Dir::Cache={}", downloads.display());
         apt.current_dir(&downloads).args([
             "-qq",
             "-o",
@@ -92,18 +96,18 @@ fn unpack(place: &Path, download: &str, packages: &[&str]) -> Result<()> {
     for entry in fs::read_dir(&downloads)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "deb") {
-            run(Command::new("dpkg-deb").arg("--extract").arg(path).arg(place))?;
+            run(Command::new("dpkg-deb").arg("--extract").arg(path).arg(destination))?;
         }
     }
     Ok(fs::remove_dir_all(downloads)?)
 }
 
-pub fn npm(place: &Path, packages: &[&str]) -> Result<()> {
+pub fn npm(destination: &Path, packages: &[&str]) -> Result<()> {
     let quiet = ["--no-audit", "--no-fund", "--loglevel=error"];
-    run(Command::new("npm").arg("install").args(quiet).arg("--prefix").arg(place).args(packages))
+    run(Command::new("npm").arg("install").args(quiet).arg("--prefix").arg(destination).args(packages))
 }
 
-pub fn python(place: &Path, packages: &[&str]) -> Result<()> {
-    run(Command::new("python3").args(["-m", "venv"]).arg(place))?;
-    run(Command::new(place.join("bin/pip")).args(["install", "--quiet"]).args(packages))
+pub fn python(destination: &Path, packages: &[&str]) -> Result<()> {
+    run(Command::new("python3").args(["-m", "venv"]).arg(destination))?;
+    run(Command::new(destination.join("bin/pip")).args(["install", "--quiet"]).args(packages))
 }
