@@ -1,73 +1,96 @@
-//! The other features, each at its usual size and at ten times that, to show that nothing grows out of line.
+//! The other features, each at its usual size and at ten times that, to show that no cost grows faster than the size.
 
 use std::time::Instant;
 
 use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
 
-use crate::load::{MARK, Work, text};
+use crate::load::{END_MARKER, Workload, text};
 use crate::report::{self, pair};
-use crate::stage::{Stage, Upstream, linked};
+use crate::testbed::{Testbed, Upstream, linked};
 
 const SCALES: [usize; 2] = [1, 10];
 
 async fn row(
-    stage: &Stage,
+    testbed: &Testbed,
     title: &str,
     addons: impl Fn(usize) -> Vec<Manifest>,
-    work: impl Fn(usize) -> Work,
+    work: impl Fn(usize) -> Workload,
 ) {
     let mut costs = Vec::new();
     for scale in SCALES {
-        let node = stage.node_from(stage.pinned("0", binary("fixture"), &["serve"]), addons(scale)).await;
-        costs.push(work(scale).over(8).measure(&node.mcp_url(), &[node.id()], stage.length / 3).await.cpu[0]);
+        let node = testbed.node_from(testbed.pinned("0", binary("fixture"), &["serve"]), addons(scale)).await;
+        costs.push(
+            work(scale)
+                .with_connections(8)
+                .measure(&node.mcp_url(), &[node.id()], testbed.run_length / 3)
+                .await
+                .cpu[0],
+        );
     }
     pair(title, &costs, "µs");
 }
 
-pub async fn run(stage: &Stage) {
+pub async fn run(testbed: &Testbed) {
     report::sizes("Other features", ["Usual", "Ten times"]);
-    payloads(stage).await;
+    payloads(testbed).await;
     let composer = |id: &str| linked(id, "composer").config("label", id);
     let name = |scale: usize| text(100 * scale).replace(' ', "-");
     row(
-        stage,
+        testbed,
         "Prompt of 100 bytes",
         |_| vec![composer("c")],
-        |n| Work::new("prompts/get", json!({"name": "greeting", "arguments": {"name": name(n)}}), MARK),
+        |scale| {
+            Workload::new(
+                "prompts/get",
+                json!({"name": "greeting", "arguments": {"name": name(scale)}}),
+                END_MARKER,
+            )
+        },
     )
     .await;
     row(
-        stage,
+        testbed,
         "Resource by template, 100 bytes",
         |_| vec![composer("c")],
-        |n| Work::new("resources/read", json!({"uri": format!("people://{}/page", name(n))}), MARK),
+        |scale| {
+            Workload::new(
+                "resources/read",
+                json!({"uri": format!("people://{}/page", name(scale))}),
+                END_MARKER,
+            )
+        },
     )
     .await;
     let probe = || linked("0", "probe").config("tools", ["tool"]);
-    let with_progress = |n: usize| {
-        Work::new(
+    let with_progress = |scale: usize| {
+        Workload::new(
             "tools/call",
-            json!({"name": "tool", "arguments": {"steps": 10 * n}, "_meta": {"progressToken": 1}}),
+            json!({"name": "tool", "arguments": {"steps": 10 * scale}, "_meta": {"progressToken": 1}}),
             "notifications/progress",
         )
     };
-    row(stage, "10 progress notifications", |_| vec![probe()], with_progress).await;
-    let chain = |n: usize| {
-        (1..=n)
+    row(testbed, "10 progress notifications", |_| vec![probe()], with_progress).await;
+    let chain = |scale: usize| {
+        (1..=scale)
             .map(|link| {
                 composer(&link.to_string()).needs(&[&(link - 1).to_string()]).config("wraps", ["tool"])
             })
             .chain([probe()])
             .collect()
     };
-    row(stage, "1 override that calls what it shadows", chain, |_| Work::call("tool", json!({}), "life"))
-        .await;
-    let commands = |n: usize| {
-        vec![composer("c").config("commands", (0..10 * n).map(|it| format!("c{it}")).collect::<Vec<_>>())]
+    row(testbed, "1 override that calls what it shadows", chain, |_| {
+        Workload::call("tool", json!({}), "life")
+    })
+    .await;
+    let commands = |scale: usize| {
+        vec![
+            composer("c")
+                .config("commands", (0..10 * scale).map(|number| format!("c{number}")).collect::<Vec<_>>()),
+        ]
     };
-    row(stage, "Composite tool of 10 commands", commands, |_| {
-        Work::call("analysis", json!({"command": "c7", "c7": 1}), "label")
+    row(testbed, "Composite tool of 10 commands", commands, |_| {
+        Workload::call("analysis", json!({"command": "c7", "c7": 1}), "label")
     })
     .await;
     let process = |_| {
@@ -77,19 +100,19 @@ pub async fn run(stage: &Stage) {
                 .with("command", json!(["taskset", "-c", "1", binary("fixture"), "addon", "probe"])),
         ]
     };
-    row(stage, "gRPC addon, 1 KiB", process, |n| {
-        Work::call("tool", json!({"token": text(1024 * n)}), "life")
+    row(testbed, "gRPC addon, 1 KiB", process, |scale| {
+        Workload::call("tool", json!({"token": text(1024 * scale)}), "life")
     })
     .await;
-    external(stage).await;
-    filtered_list(stage).await;
-    over_stdio(stage).await;
+    external(testbed).await;
+    filtered_list(testbed).await;
+    over_stdio(testbed).await;
 }
 
-async fn payloads(stage: &Stage) {
+async fn payloads(testbed: &Testbed) {
     let rows = |count: usize| {
         (0..count)
-            .map(|n| json!({"id": n, "at": [1.5, -2e9], "tags": {"a": [true, null]}}))
+            .map(|id| json!({"id": id, "at": [1.5, -2e9], "tags": {"a": [true, null]}}))
             .collect::<Value>()
     };
     let kinds: [(&str, &dyn Fn(usize) -> Value); 4] = [
@@ -99,15 +122,20 @@ async fn payloads(stage: &Stage) {
         ("base64", &|bytes| json!("q83vEjRWeJA+/w9z".repeat(bytes / 16))),
     ];
     for (kind, make) in kinds {
-        let work =
-            |n: usize| Work::call("echo", json!({"message": MARK, "data": make((16 << 10) * n)}), MARK);
-        row(stage, &format!("16 KiB of {kind}, stdio server"), |_| vec![Upstream::Stdio.bridge()], work)
+        let work = |scale: usize| {
+            Workload::call(
+                "echo",
+                json!({"message": END_MARKER, "data": make((16 << 10) * scale)}),
+                END_MARKER,
+            )
+        };
+        row(testbed, &format!("16 KiB of {kind}, stdio server"), |_| vec![Upstream::Stdio.bridge()], work)
             .await;
     }
 }
 
-async fn external(stage: &Stage) {
-    let upstream = stage.upstream(1).await;
+async fn external(testbed: &Testbed) {
+    let upstream = testbed.upstream(1).await;
     let schema = json!({"properties": {"message": {"type": "string"}}});
     for (title, key, value) in [
         ("Command", "run", json!(["printf", "%s", "{message}"])),
@@ -119,37 +147,32 @@ async fn external(stage: &Stage) {
                     .with("tools", json!([{"name": "echo", "input-schema": schema, key: value}])),
             ]
         };
-        row(stage, &format!("{title}, 1 KiB"), addon, |n| Work::echo("echo", 1024 * n)).await;
+        row(testbed, &format!("{title}, 1 KiB"), addon, |scale| Workload::echo("echo", 1024 * scale)).await;
     }
 }
 
-async fn filtered_list(stage: &Stage) {
-    stage.world.write("rules.toml", "[[deny]]\nname = '*7'\n");
+async fn filtered_list(testbed: &Testbed) {
+    testbed.world.write("rules.toml", "[[deny]]\nname = '*7'\n");
     let mut costs = Vec::new();
     for scale in SCALES {
-        let serve = stage.pinned("0", binary("fixture"), &["serve", "--access=rules.toml"]);
-        costs.push(
-            stage
-                .cost(
-                    &stage.node_from(serve, [linked("p", "probe").config("filler", 100 * scale)]).await,
-                    &Work::list(),
-                )
-                .await,
-        );
+        let serve = testbed.pinned("0", binary("fixture"), &["serve", "--access=rules.toml"]);
+        let node = testbed.node_from(serve, [linked("p", "probe").config("filler", 100 * scale)]).await;
+        costs.push(testbed.cpu_per_call(&node, &Workload::list()).await);
     }
     pair("Filtered list of 100 tools", &costs, "µs");
 }
 
-async fn over_stdio(stage: &Stage) {
+async fn over_stdio(testbed: &Testbed) {
     const CALLS: usize = 50_000;
     let mut times = Vec::new();
     for scale in SCALES {
-        let (work, toolbox) = (Work::echo("echo", 64 * scale), source("addons/toolbox"));
-        let opening = work.opening();
-        let (input, began): (String, _) =
-            ((0..CALLS).map(|id| format!("{opening}{id}}}\n")).collect(), Instant::now());
+        let work = Workload::echo("echo", 64 * scale);
+        let toolbox = source("addons/toolbox");
+        let message_prefix = work.message_prefix();
+        let input: String = (0..CALLS).map(|id| format!("{message_prefix}{id}}}\n")).collect();
+        let began = Instant::now();
         let output = hivemesh_e2e::harness::run(
-            stage.pinned("0", binary("hivemesh"), &["serve", "--stdio", toolbox.to_str().unwrap()]),
+            testbed.pinned("0", binary("hivemesh"), &["serve", "--stdio", toolbox.to_str().unwrap()]),
             &input,
         )
         .await;

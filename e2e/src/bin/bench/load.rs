@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use crate::meter;
 
 /// Ends every message, so that a reply which was cut short fails.
-pub const MARK: &str = "END-MARK";
+pub const END_MARKER: &str = "END-MARK";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Era {
@@ -26,7 +26,7 @@ pub enum Era {
 }
 
 #[derive(Clone)]
-pub struct Work {
+pub struct Workload {
     pub method: &'static str,
     pub params: Value,
     /// What every reply must hold.
@@ -36,7 +36,7 @@ pub struct Work {
     pub token: Option<String>,
 }
 
-pub struct Figures {
+pub struct Measurement {
     /// Microseconds a request, for each process that was named.
     pub cpu: Vec<f64>,
     /// The median, in microseconds.
@@ -44,10 +44,10 @@ pub struct Figures {
 }
 
 pub fn text(bytes: usize) -> String {
-    format!("{}{MARK}", &"lorem ipsum ".repeat(bytes / 12 + 1)[..bytes - MARK.len()])
+    format!("{}{END_MARKER}", &"lorem ipsum ".repeat(bytes / 12 + 1)[..bytes - END_MARKER.len()])
 }
 
-impl Work {
+impl Workload {
     pub fn new(method: &'static str, params: Value, expect: &str) -> Self {
         Self { method, params, expect: expect.to_owned(), era: Era::Modern, connections: 32, token: None }
     }
@@ -57,23 +57,23 @@ impl Work {
     }
 
     pub fn echo(tool: &str, bytes: usize) -> Self {
-        Self::call(tool, json!({"message": text(bytes)}), MARK)
+        Self::call(tool, json!({"message": text(bytes)}), END_MARKER)
     }
 
     pub fn list() -> Self {
-        Self::new("tools/list", json!({}), "inputSchema").over(8)
+        Self::new("tools/list", json!({}), "inputSchema").with_connections(8)
     }
 
-    pub fn of(self, era: Era) -> Self {
+    pub fn with_era(self, era: Era) -> Self {
         Self { era, ..self }
     }
 
-    pub fn over(self, connections: usize) -> Self {
+    pub fn with_connections(self, connections: usize) -> Self {
         Self { connections, ..self }
     }
 
     /// The message, up to where its id goes.
-    pub fn opening(&self) -> String {
+    pub fn message_prefix(&self) -> String {
         let mut params = self.params.clone();
         if self.era == Era::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
@@ -92,7 +92,7 @@ impl Work {
     async fn headers(&self, url: &Uri) -> HeaderMap {
         let mut headers = HeaderMap::new();
         let set = |headers: &mut HeaderMap, name, value: &str| {
-            headers.insert(HeaderName::from_static(name), HeaderValue::from_str(value).unwrap())
+            headers.insert(HeaderName::from_static(name), HeaderValue::from_str(value).unwrap());
         };
         for (name, value) in [
             ("host", "localhost"),
@@ -101,59 +101,66 @@ impl Work {
         ] {
             set(&mut headers, name, value);
         }
-        self.token.as_ref().map(|token| set(&mut headers, "authorization", &format!("Bearer {token}")));
+        if let Some(token) = &self.token {
+            set(&mut headers, "authorization", &format!("Bearer {token}"));
+        }
         if self.era == Era::Modern {
             set(&mut headers, "mcp-protocol-version", "2026-07-28");
             set(&mut headers, "mcp-method", self.method);
-            self.params["name"]
-                .as_str()
-                .or(self.params["uri"].as_str())
-                .map(|name| set(&mut headers, "mcp-name", name));
+            if let Some(name) = self.params["name"].as_str().or(self.params["uri"].as_str()) {
+                set(&mut headers, "mcp-name", name);
+            }
             return headers;
         }
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
+        let initialize = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
         let mut connection = connect(url).await;
         for message in [
-            json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}),
+            json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": initialize}),
             json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
         ] {
             let (answer, _) = post(&mut connection, url, &headers, message.to_string()).await;
-            answer.get("mcp-session-id").map(|session| headers.insert("mcp-session-id", session.clone()));
+            if let Some(session) = answer.get("mcp-session-id") {
+                headers.insert("mcp-session-id", session.clone());
+            }
         }
         set(&mut headers, "mcp-protocol-version", "2025-11-25");
         headers
     }
 
     /// The median of three runs of `length`, after a short one that warms up.
-    pub async fn measure(&self, url: &str, processes: &[u32], length: Duration) -> Figures {
+    pub async fn measure(&self, url: &str, processes: &[u32], length: Duration) -> Measurement {
         let url: Uri = url.parse().unwrap();
-        let (headers, opening, next_id) = (self.headers(&url).await, self.opening(), Cell::new(1_u64));
+        let headers = self.headers(&url).await;
+        let message_prefix = self.message_prefix();
+        let next_id = Cell::new(1_u64);
         let mut connections = join_all((0..self.connections).map(|_| connect(&url))).await;
         let mut runs = Vec::new();
         for length in [length / 4, length, length, length] {
-            let (before, end): (Vec<_>, _) =
-                (processes.iter().map(|it| meter::cpu(*it)).collect(), Instant::now() + length);
-            let each = connections.iter_mut().map(async |connection| {
+            let before: Vec<_> = processes.iter().map(|process| meter::cpu(*process)).collect();
+            let end = Instant::now() + length;
+            let clients = connections.iter_mut().map(async |connection| {
                 let mut latencies = Vec::new();
                 while latencies.is_empty() || Instant::now() < end {
-                    let (sent, id) = (Instant::now(), next_id.replace(next_id.get() + 1));
-                    self.check(&post(connection, &url, &headers, format!("{opening}{id}}}")).await.1);
+                    let sent = Instant::now();
+                    let id = next_id.replace(next_id.get() + 1);
+                    self.check(&post(connection, &url, &headers, format!("{message_prefix}{id}}}")).await.1);
                     latencies.push(sent.elapsed().as_secs_f64() * 1e6);
                 }
                 latencies
             });
-            let latencies = each.collect::<futures_util::stream::FuturesUnordered<_>>();
+            let latencies = clients.collect::<futures_util::stream::FuturesUnordered<_>>();
             let latencies = futures_util::StreamExt::concat(latencies).await;
             let cpu = processes
                 .iter()
                 .zip(before)
-                .map(|(it, before)| (meter::cpu(*it) - before) / latencies.len() as f64)
+                .map(|(process, before)| (meter::cpu(*process) - before) / latencies.len() as f64)
                 .collect();
-            runs.push(Figures { cpu, latency: meter::quantile(latencies, 0.5) });
+            runs.push(Measurement { cpu, latency: meter::quantile(latencies, 0.5) });
         }
-        let median =
-            |figure: &dyn Fn(&Figures) -> f64| meter::quantile(runs[1..].iter().map(figure).collect(), 0.5);
-        Figures {
+        let median = |figure: &dyn Fn(&Measurement) -> f64| {
+            meter::quantile(runs[1..].iter().map(figure).collect(), 0.5)
+        };
+        Measurement {
             cpu: (0..processes.len()).map(|n| median(&|run| run.cpu[n])).collect(),
             latency: median(&|run| run.latency),
         }

@@ -10,7 +10,7 @@ mod mesh;
 mod meter;
 mod report;
 mod servers;
-mod stage;
+mod testbed;
 
 use clap::{Parser, ValueEnum};
 
@@ -46,21 +46,21 @@ async fn main() {
         _ => {}
     }
     let flags = Flags::parse();
-    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    let hard_limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: most, maximum: most },
+        rustix::process::Rlimit { current: hard_limit, maximum: hard_limit },
     )
     .unwrap();
-    let stage = || stage::Stage::new(std::time::Duration::from_secs_f64(flags.seconds));
+    let testbed = || testbed::Testbed::new(std::time::Duration::from_secs_f64(flags.seconds));
     let wants = |part| flags.parts.is_empty() || flags.parts.contains(&part);
     if wants(Part::Calls) {
-        calls::run(&stage()).await;
+        calls::run(&testbed()).await;
     }
     if wants(Part::Mesh) {
-        mesh::run(&stage()).await;
+        mesh::run(&testbed()).await;
     }
     if wants(Part::Features) {
-        features::run(&stage()).await;
+        features::run(&testbed()).await;
     }
 }

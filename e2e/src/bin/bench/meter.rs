@@ -4,12 +4,12 @@ use std::fs;
 
 /// The CPU time of each of its threads, in microseconds, by thread name.
 pub fn threads(process: u32) -> Vec<(String, f64)> {
-    let each = |task: fs::DirEntry| {
+    let read_thread = |task: fs::DirEntry| {
         let nanoseconds: f64 =
             fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()?;
         Some((fs::read_to_string(task.path().join("comm")).ok()?.trim().to_owned(), nanoseconds / 1000.0))
     };
-    fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten().filter_map(each).collect()
+    fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten().filter_map(read_thread).collect()
 }
 
 pub fn cpu(process: u32) -> f64 {

@@ -28,7 +28,10 @@ impl Upstream {
         let names = ["echo".to_owned()].into_iter().chain((1..tools).map(|number| format!("tool_{number}")));
         let description = "Gives back the message that it is sent. Descriptions of real tools run to about this many characters.";
         let schema = json!({"type": "object", "required": ["message"], "properties": {"message": {"type": "string", "description": "What to give back"}, "data": {}}});
-        Self { list: json!({"tools": names.map(|name| json!({"name": name, "description": description, "inputSchema": schema})).collect::<Value>()}).to_string() }
+        let tools: Value = names
+            .map(|name| json!({"name": name, "description": description, "inputSchema": schema}))
+            .collect();
+        Self { list: json!({"tools": tools}).to_string() }
     }
 
     fn answer(&self, text: &Bytes) -> Option<String> {
@@ -63,13 +66,14 @@ impl Upstream {
 }
 
 pub fn upstream_on_stdio(tools: usize) {
-    let (upstream, mut input) = (Upstream::new(tools), BufReader::with_capacity(64 << 10, io::stdin()));
+    let upstream = Upstream::new(tools);
+    let mut input = BufReader::with_capacity(64 << 10, io::stdin());
     let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut line = Vec::new();
     while input.read_until(b'\n', &mut line).unwrap() > 0 {
-        upstream
-            .answer(&std::mem::take(&mut line).into())
-            .inspect(|answer| writeln!(output, "{answer}").unwrap());
+        if let Some(answer) = upstream.answer(&std::mem::take(&mut line).into()) {
+            writeln!(output, "{answer}").unwrap();
+        }
         if !input.buffer().contains(&b'\n') {
             output.flush().unwrap();
         }
@@ -87,8 +91,8 @@ async fn accept(address: &str, mut serve: impl FnMut(TokioIo<tokio::net::TcpStre
 pub async fn upstream_on_http(address: &str, tools: usize) {
     let upstream = &*Box::leak(Box::new(Upstream::new(tools)));
     let service = hyper::service::service_fn(move |request: Request<Incoming>| async move {
-        // It stands in for a collector too, and takes whatever that is sent.
-        let silent = if request.method() != "POST" {
+        // It also acts as an OTLP collector, which accepts anything under `/v1/`.
+        let status_without_answer = if request.method() != "POST" {
             405
         } else if request.uri().path().starts_with("/v1/") {
             200
@@ -98,7 +102,7 @@ pub async fn upstream_on_http(address: &str, tools: usize) {
         let answer =
             request.into_body().collect().await.ok().and_then(|body| upstream.answer(&body.to_bytes()));
         let response = Response::builder()
-            .status(answer.as_ref().map_or(silent, |_| 200))
+            .status(if answer.is_some() { 200 } else { status_without_answer })
             .header("content-type", "application/json");
         Ok::<_, Infallible>(response.body(Full::<Bytes>::from(answer.unwrap_or_default())).unwrap())
     });

@@ -13,13 +13,13 @@ use std::time::Duration;
 use hivemesh_e2e::harness::*;
 use serde_json::Value;
 
-use crate::network::Island;
+use crate::network::Partition;
 
 pub const FRONTS: [&str; 2] = ["f0", "f1"];
 pub const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
 /// The nodes' default.
 pub const LEASE: Duration = Duration::from_secs(5);
-pub const TAKEOVER: Duration = LEASE.saturating_add(Duration::from_secs(2));
+pub const TAKEOVER_LIMIT: Duration = LEASE.saturating_add(Duration::from_secs(2));
 
 pub struct Cluster {
     pub nodes: BTreeMap<&'static str, Node>,
@@ -28,12 +28,12 @@ pub struct Cluster {
 }
 
 /// Each host has a journal of its own, which shows where a call ran.
-fn recorded(probe: Manifest, host: &str) -> Manifest {
+fn with_journal(probe: Manifest, host: &str) -> Manifest {
     probe.config("journal", format!("{{world}}/{host}.journal"))
 }
 
 pub fn pair(host: &str) -> Manifest {
-    recorded(Probe::process("pair", &["write", "covered"]).config("idempotent", ["read"]), host)
+    with_journal(Probe::process("pair", &["write", "covered"]).config("idempotent", ["read"]), host)
 }
 
 impl Cluster {
@@ -41,32 +41,36 @@ impl Cluster {
         Self::start_in(World::default(), None).await
     }
 
-    /// With an `island`, `h0` runs there.
-    pub async fn start_in(world: World, island: Option<&Island>) -> Self {
+    /// With a `partition`, `h0` runs there.
+    pub async fn start_in(world: World, partition: Option<&Partition>) -> Self {
         let etcd = Etcd::start(&world, 3).await;
         for (first, second) in [("h0", "h1"), ("h1", "h2")] {
             world.give(first, pair(first));
-            world.give(second, recorded(Probe::process("single", &["solo"]).with("instances", 1), second));
+            world
+                .give(second, with_journal(Probe::process("single", &["solo"]).with("instances", 1), second));
         }
         let start = |name: &'static str| {
             let mut serve = world.command(binary("fixture"), &["serve", &etcd.flag()]);
-            serve.args(island.map(|_| "--allow-unauthenticated"));
-            match FRONTS.contains(&name) {
-                true => serve.args(["--roles=front,coordinator", "--drain-delay=1s"]),
-                false => serve.arg("--roles=host,coordinator"),
-            };
-            match island.filter(|_| name == "h0") {
-                Some(island) => (name, island.node(&world, name, &serve)),
-                None => (name, world.node_from(name, serve)),
+            if partition.is_some() {
+                serve.arg("--allow-unauthenticated");
+            }
+            if FRONTS.contains(&name) {
+                serve.args(["--roles=front,coordinator", "--drain-delay=1s"]);
+            } else {
+                serve.arg("--roles=host,coordinator");
+            }
+            match partition {
+                Some(partition) if name == "h0" => (name, partition.node(&world, name, &serve)),
+                _ => (name, world.node_from(name, serve)),
             }
         };
         let nodes = FRONTS.into_iter().chain(HOSTS).map(start).collect();
         let cluster = Self { nodes, etcd, world };
         cluster.nodes["f0"].sees_ready("pair", 2).await;
         for host in ["h1", "h2"] {
-            cluster.world.give(host, recorded(Probe::process("cover", &["covered"]), host));
+            cluster.world.give(host, with_journal(Probe::process("cover", &["covered"]), host));
         }
-        cluster.whole().await;
+        cluster.wait_until_healthy().await;
         cluster
     }
 
@@ -75,24 +79,25 @@ impl Cluster {
     }
 
     /// Waits until every node is ready and registered, and each front reaches every node and instance.
-    pub async fn whole(&self) {
+    pub async fn wait_until_healthy(&self) {
         for node in self.nodes.values() {
             node.ready().await;
         }
         eventually("every node is registered", async || {
             let listing = self.etcd.control(&self.world, "get --prefix --keys-only /hivemesh/default/nodes/");
-            such_that(listing.await, |it| it.stdout.split_whitespace().count() == self.nodes.len())
+            such_that(listing.await, |output| output.stdout.split_whitespace().count() == self.nodes.len())
         })
         .await;
-        let is_whole = |status: &Value| {
+        let is_healthy = |status: &Value| {
             let nodes = status["nodes"].as_array().into_iter().flatten();
-            let serving = nodes.filter(|it| it["answers"] == true && it["draining"] == false).count();
+            let serving = nodes.filter(|node| node["answers"] == true && node["draining"] == false).count();
             serving == self.nodes.len()
                 && status["registry_error"].is_null()
                 && status["coordinator"].is_string()
         };
         for front in FRONTS.map(|name| &self.nodes[name]) {
-            eventually("the mesh is whole", async || such_that(front.report("status").await, is_whole)).await;
+            eventually("the mesh is whole", async || such_that(front.report("status").await, is_healthy))
+                .await;
             for (addon, count) in [("pair", 2), ("cover", 2), ("single", 1)] {
                 front.sees_ready(addon, count).await;
             }

@@ -35,8 +35,8 @@ pub struct Load {
 impl Load {
     pub async fn start(cluster: &Cluster, seed: u64) -> Self {
         let fronts = FRONTS.map(|name| (name, cluster.nodes[name].mcp()));
-        let (avoided, told) = watch::channel("");
-        let calls = tokio::spawn(send(fronts, told, fastrand::Rng::with_seed(seed)));
+        let (avoided, avoided_receiver) = watch::channel("");
+        let calls = tokio::spawn(send(fronts, avoided_receiver, fastrand::Rng::with_seed(seed)));
         sleep(MARGIN).await;
         Self { avoided, calls }
     }
@@ -61,14 +61,16 @@ async fn send(
     mut random: fastrand::Rng,
 ) -> Vec<Call> {
     static TOKENS: AtomicU64 = AtomicU64::new(0);
-    let (mut calls, mut ticks) = (JoinSet::new(), interval(INTERVAL));
+    let mut calls = JoinSet::new();
+    let mut ticks = interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     while avoided.has_changed().is_ok() {
         let open: Vec<_> = fronts.iter().filter(|(name, _)| *name != *avoided.borrow()).collect();
-        let front = random.choice(open).unwrap().1.clone();
+        let (_, front) = random.choice(open).unwrap().clone();
         let tool = random.choice(["read", "read", "write", "write", "covered", "solo"]).unwrap();
         calls.spawn(async move {
-            let (token, sent) = (format!("{tool}-{}", TOKENS.fetch_add(1, Relaxed)), Instant::now());
+            let token = format!("{tool}-{}", TOKENS.fetch_add(1, Relaxed));
+            let sent = Instant::now();
             let outcome = front.call(tool, json!({"token": token, "ms": WORK_MS})).await;
             Call { token, tool, sent, ended: Instant::now(), outcome }
         });

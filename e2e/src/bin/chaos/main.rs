@@ -48,5 +48,5 @@ async fn main() -> ExitCode {
         }
     }
     println!("{}", if options.in_namespace { table.to_json() } else { table.to_string() });
-    ExitCode::from(u8::from(!table.holds()))
+    if table.holds() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

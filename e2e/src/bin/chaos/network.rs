@@ -9,10 +9,10 @@ use hivemesh_e2e::harness::*;
 use crate::Options;
 use crate::table::Table;
 
-const NEEDS: &str = "The cut-off row needs `unshare` and `nsenter` (util-linux), `ip` (iproute2), `nft` (nftables), \
+const REQUIREMENTS: &str = "The cut-off row needs `unshare` and `nsenter` (util-linux), `ip` (iproute2), `nft` (nftables), \
                      and root or unprivileged user namespaces. Leave it out with --row or --short.";
 const SUBNET: [u8; 3] = [10, 77, 0];
-const ISLAND: Ipv4Addr = Ipv4Addr::new(10, 77, 1, 2);
+const PARTITION_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 1, 2);
 
 /// Runs the cut-off row in a copy of this program that has a network namespace to itself.
 pub fn run_in_namespace(options: &Options, table: &mut Table) {
@@ -20,53 +20,60 @@ pub fn run_in_namespace(options: &Options, table: &mut Table) {
     copy.args(["--user", "--map-root-user", "--net"]).arg(binary("chaos"));
     copy.args(["--in-namespace", "--row=cut-off", &format!("--seed={}", options.seed)]);
     let output =
-        copy.args(options.short.then_some("--short")).stderr(Stdio::inherit()).output().expect(NEEDS);
-    table.merge(&String::from_utf8_lossy(&output.stdout)).expect(NEEDS);
+        copy.args(options.short.then_some("--short")).stderr(Stdio::inherit()).output().expect(REQUIREMENTS);
+    table.merge(&String::from_utf8_lossy(&output.stdout)).expect(REQUIREMENTS);
 }
 
 fn execute(line: &str) -> String {
     let mut words = line.split(' ');
-    let output = Command::new(words.next().unwrap()).args(words).output().expect(NEEDS);
-    assert!(output.status.success(), "`{line}` failed: {}{NEEDS}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(words.next().unwrap()).args(words).output().expect(REQUIREMENTS);
+    assert!(
+        output.status.success(),
+        "`{line}` failed: {}{REQUIREMENTS}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 /// A second namespace, joined to this one by a single link.
-pub struct Island {
-    /// The namespace lasts as long as this process.
-    keeper: Process,
+pub struct Partition {
+    /// An idle process that keeps the namespace alive.
+    placeholder: Process,
 }
 
-impl Island {
-    /// Returns the world of the mainland too.
+impl Partition {
+    /// Also returns a world for the processes of this namespace.
     pub async fn new() -> (World, Self) {
         assert_eq!(execute("ip -o address"), "", "this network namespace is not a fresh one");
         let world = World::in_subnet(SUBNET);
-        let keeper = world.start("island", world.command("unshare", &["--net", "sleep", "3600"]));
-        let (id, own) = (keeper.id(), read_link("/proc/self/ns/net").unwrap());
-        let namespace = async || such_that(read_link(format!("/proc/{id}/ns/net")).unwrap(), |it| *it != own);
+        let placeholder = world.start("island", world.command("unshare", &["--net", "sleep", "3600"]));
+        let id = placeholder.id();
+        let own = read_link("/proc/self/ns/net").unwrap();
+        let namespace = async || {
+            such_that(read_link(format!("/proc/{id}/ns/net")).unwrap(), |namespace| *namespace != own)
+        };
         eventually("the island exists", namespace).await;
 
-        let island = Self { keeper };
+        let partition = Self { placeholder };
         execute("ip link set lo up");
         execute("ip address add 10.77.0.1/24 dev lo");
         execute(&format!("ip link add name mainland type veth peer name island netns {id}"));
         execute("ip address add 10.77.1.1/24 dev mainland");
         execute("ip link set mainland up");
-        island.execute(&format!("ip address add {ISLAND}/24 dev island"));
-        island.execute("ip link set island up");
-        island.execute("ip route add default via 10.77.1.1");
-        (world, island)
+        partition.execute(&format!("ip address add {PARTITION_ADDRESS}/24 dev island"));
+        partition.execute("ip link set island up");
+        partition.execute("ip route add default via 10.77.1.1");
+        (world, partition)
     }
 
     fn execute(&self, line: &str) {
-        execute(&format!("nsenter --net --target {} {line}", self.keeper.id()));
+        execute(&format!("nsenter --net --target {} {line}", self.placeholder.id()));
     }
 
     pub fn node(&self, world: &World, name: &str, serve: &Command) -> Node {
-        let mut enter = world.command("nsenter", &["--net", "--target", &self.keeper.id().to_string()]);
+        let mut enter = world.command("nsenter", &["--net", "--target", &self.placeholder.id().to_string()]);
         enter.arg(serve.get_program()).args(serve.get_args());
-        world.node_at(ISLAND, name, enter)
+        world.node_at(PARTITION_ADDRESS, name, enter)
     }
 
     /// Drops every packet as it arrives at either end, so that no sender is told.
@@ -80,7 +87,7 @@ impl Island {
         execute(&rules("mainland"));
     }
 
-    pub fn mend(&self) {
+    pub fn heal(&self) {
         self.execute("nft delete table inet cut");
         execute("nft delete table inet cut");
     }

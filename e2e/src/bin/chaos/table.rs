@@ -15,23 +15,24 @@ struct Finding {
 }
 
 pub struct Table {
-    judges_gauges: bool,
+    is_full_run: bool,
     fault: String,
     findings: Vec<Finding>,
 }
 
 impl Table {
-    pub fn new(judges_gauges: bool) -> Self {
-        Self { judges_gauges, fault: String::new(), findings: Vec::new() }
+    pub fn new(is_full_run: bool) -> Self {
+        Self { is_full_run, fault: String::new(), findings: Vec::new() }
     }
 
     /// Names the fault that the next findings are about.
-    pub fn fault(&mut self, fault: impl Display) {
+    pub fn start_fault(&mut self, fault: impl Display) {
         self.fault = fault.to_string();
     }
 
     fn add(&mut self, claim: impl Display, measured: impl Display, holds: Option<bool>) {
-        let (claim, measured) = (claim.to_string(), measured.to_string());
+        let claim = claim.to_string();
+        let measured = measured.to_string();
         self.findings.push(Finding { fault: self.fault.clone(), claim, measured, holds });
     }
 
@@ -39,18 +40,22 @@ impl Table {
         self.add(claim, measured, Some(holds));
     }
 
-    /// None of the `total`, which must not be zero, may be `bad`.
-    pub fn none(&mut self, claim: &str, bad: usize, total: usize) {
+    /// Holds if `bad` is zero and `total` is not.
+    pub fn check_none(&mut self, claim: &str, bad: usize, total: usize) {
         self.check(claim, format!("{bad} of {total}"), bad == 0 && total > 0);
     }
 
     /// For a figure that depends on how busy the machine is. A short run only shows it.
-    pub fn gauge(&mut self, claim: &str, measured: impl Display, holds: bool) {
-        self.add(claim, measured, self.judges_gauges.then_some(holds));
+    pub fn check_unless_short(&mut self, claim: &str, measured: impl Display, holds: bool) {
+        self.add(claim, measured, self.is_full_run.then_some(holds));
     }
 
-    pub fn within(&mut self, claim: &str, took: Duration, limit: Duration) {
-        self.gauge(&format!("{claim} within {} s", limit.as_secs()), format!("{took:.1?}"), took <= limit);
+    pub fn check_within(&mut self, claim: &str, took: Duration, limit: Duration) {
+        self.check_unless_short(
+            &format!("{claim} within {} s", limit.as_secs()),
+            format!("{took:.1?}"),
+            took <= limit,
+        );
     }
 
     pub fn show(&mut self, what: &str, measured: impl Display) {
@@ -65,9 +70,11 @@ impl Table {
         serde_json::to_string(&self.findings).unwrap()
     }
 
-    /// Takes in the findings of another process.
+    /// Adds the findings of another process.
     pub fn merge(&mut self, json: &str) -> serde_json::Result<()> {
-        serde_json::from_str::<Vec<Finding>>(json).map(|findings| self.findings.extend(findings))
+        let findings: Vec<Finding> = serde_json::from_str(json)?;
+        self.findings.extend(findings);
+        Ok(())
     }
 }
 
@@ -78,12 +85,17 @@ impl Display for Table {
         let mut last = "";
         for Finding { fault, claim, measured, holds } in &self.findings {
             let is_repeat = std::mem::replace(&mut last, fault) == fault;
-            let verdict = holds.map_or("", |holds| if holds { "yes" } else { "NO" });
+            let verdict = match holds {
+                Some(true) => "yes",
+                Some(false) => "NO",
+                None => "",
+            };
             lines.push([if is_repeat { "" } else { fault }, claim, measured, verdict]);
         }
         let [a, b, c, d] = [0, 1, 2, 3].map(|at| lines.iter().map(|line| line[at].len()).max().unwrap());
-        lines.iter().try_for_each(|[fault, claim, measured, holds]| {
-            writeln!(f, "| {fault:a$} | {claim:b$} | {measured:c$} | {holds:d$} |")
-        })
+        for [fault, claim, measured, holds] in lines {
+            writeln!(f, "| {fault:a$} | {claim:b$} | {measured:c$} | {holds:d$} |")?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What the clients saw of each call, beside what the addons wrote down.
+//! What the clients saw of each call, matched with the addons' journals.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,9 @@ impl Tally {
         for host in HOSTS {
             let journal = cluster.journal(host);
             let tokens = journal.lines().filter_map(|line| line.strip_prefix("call ")?.split_once(' '));
-            tokens.for_each(|(_, token)| runs.entry(token.to_owned()).or_default().push(host));
+            for (_, token) in tokens {
+                runs.entry(token.to_owned()).or_default().push(host);
+            }
         }
         Self { calls, runs }
     }
@@ -27,8 +29,8 @@ impl Tally {
         self.runs.get(&call.token).map_or(&[], Vec::as_slice)
     }
 
-    /// No call `among` some may be `bad`. The first few that are get printed.
-    pub fn none(
+    /// Checks that none of the calls that `among` selects is `bad`, and prints the first few that are.
+    pub fn check_none(
         &self,
         table: &mut Table,
         claim: &str,
@@ -40,24 +42,24 @@ impl Tally {
         for call in bad.iter().take(3) {
             eprintln!("{claim}: {} ran on {:?} and gave {:?}", call.tool, self.hosts(call), call.outcome);
         }
-        table.none(claim, bad.len(), among.len());
+        table.check_none(claim, bad.len(), among.len());
     }
 
-    pub fn none_failed(&self, table: &mut Table) {
-        self.none(table, "no call fails", |_| true, |call| call.outcome.is_err());
+    pub fn check_none_failed(&self, table: &mut Table) {
+        self.check_none(table, "no call fails", |_| true, |call| call.outcome.is_err());
     }
 
     /// What must hold under any fault: a call that is answered has run, on its owner, and only an idempotent one
     /// ever runs twice.
-    pub fn none_wrong(&self, table: &mut Table) {
+    pub fn check_none_wrong(&self, table: &mut Table) {
         let is_wrong = |call: &Call| {
             let runs = self.hosts(call).len();
             let is_misrouted =
                 |answer: &serde_json::Value| call.tool == "covered" && answer["label"] != "cover";
             (runs > 1 && call.tool != "read")
-                || call.outcome.as_ref().is_ok_and(|it| runs == 0 || is_misrouted(it))
+                || call.outcome.as_ref().is_ok_and(|answer| runs == 0 || is_misrouted(answer))
         };
-        self.none(table, "none is lost, repeated or misrouted", |_| true, is_wrong);
+        self.check_none(table, "none is lost, repeated or misrouted", |_| true, is_wrong);
     }
 
     pub fn failures(&self) -> String {

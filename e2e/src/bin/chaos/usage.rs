@@ -1,4 +1,4 @@
-//! What the cluster holds of the machine, read from `/proc`.
+//! The cluster's use of memory, file descriptors and processes, read from `/proc`.
 
 use std::fs;
 
@@ -14,6 +14,13 @@ pub struct Usage {
     pub processes: usize,
 }
 
+/// Which resources are back at their earlier level.
+pub struct Recovered {
+    pub memory: bool,
+    pub descriptors: bool,
+    pub processes: bool,
+}
+
 impl Usage {
     pub fn of(cluster: &Cluster) -> Self {
         let nodes = || cluster.nodes.values().map(|node| format!("/proc/{}", node.id()));
@@ -22,21 +29,21 @@ impl Usage {
             status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1).unwrap().parse().unwrap()
         };
         let folder = cluster.world.path("").canonicalize().unwrap();
-        let places =
-            fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.path().join("cwd").read_link());
+        let working_folders =
+            fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| entry.path().join("cwd").read_link());
         Self {
             memory_kib: nodes().map(memory).max().unwrap(),
             descriptors: nodes().map(|node| fs::read_dir(format!("{node}/fd")).unwrap().count()).sum(),
-            processes: places.filter(|place| place.starts_with(&folder)).count(),
+            processes: working_folders.filter(|working_folder| working_folder.starts_with(&folder)).count(),
         }
     }
 
-    /// For memory, descriptors and processes. The allocator keeps some pages, and connections are opened on first use.
-    pub fn is_back_at(self, before: Self) -> [bool; 3] {
-        [
-            self.memory_kib <= before.memory_kib + (8 << 10),
-            self.descriptors <= before.descriptors + before.descriptors / 10,
-            self.processes == before.processes,
-        ]
+    /// It allows some slack: the allocator keeps some pages, and connections are opened on first use.
+    pub fn compare_with(self, before: Self) -> Recovered {
+        Recovered {
+            memory: self.memory_kib <= before.memory_kib + (8 << 10),
+            descriptors: self.descriptors <= before.descriptors + before.descriptors / 10,
+            processes: self.processes == before.processes,
+        }
     }
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use crate::Options;
-use crate::cluster::{Cluster, FRONTS, LEASE, TAKEOVER};
+use crate::cluster::{Cluster, FRONTS, LEASE, TAKEOVER_LIMIT};
 use crate::load::Load;
 use crate::table::Table;
 
@@ -22,7 +22,7 @@ enum Fault {
 
 pub async fn run(options: &Options, table: &mut Table) {
     let mut cluster = Cluster::start().await;
-    let outage = if options.short { TAKEOVER } else { Duration::from_secs(60) };
+    let outage = if options.short { TAKEOVER_LIMIT } else { Duration::from_secs(60) };
     let faults = [
         (Fault::MemberLost, "One etcd member lost".to_owned()),
         (Fault::Away, format!("etcd away for {} s", outage.as_secs())),
@@ -31,23 +31,24 @@ pub async fn run(options: &Options, table: &mut Table) {
         (Fault::Emptied, "etcd back empty".to_owned()),
     ];
     for (number, (fault, name)) in faults.into_iter().enumerate() {
-        table.fault(name);
-        let (starts, before) = (cluster.starts(), cluster.catalogs().await);
+        table.start_fault(name);
+        let starts = cluster.starts();
+        let before = cluster.catalogs().await;
         let load = Load::start(&cluster, options.seed).await;
-        inflict(&mut cluster, fault, outage).await;
+        inject(&mut cluster, fault, outage).await;
         // A new addon starts only once the coordinator is at work again, so its decisions are all in by then.
         let canary = format!("canary-{number}");
         cluster.world.give("h0", Probe::linked(&canary, &[]));
         for front in FRONTS {
             cluster.nodes[front].sees(&canary, "ready").await;
         }
-        cluster.whole().await;
+        cluster.wait_until_healthy().await;
         let tally = load.finish(&cluster).await;
-        tally.none_failed(table);
-        tally.none_wrong(table);
-        table.none("no instance is restarted", cluster.starts() - starts, starts);
+        tally.check_none_failed(table);
+        tally.check_none_wrong(table);
+        table.check_none("no instance is restarted", cluster.starts() - starts, starts);
         let after = cluster.catalogs().await;
-        table.none(
+        table.check_none(
             "no front's catalog changes",
             before.iter().zip(&after).filter(|(a, b)| a != b).count(),
             2,
@@ -55,7 +56,7 @@ pub async fn run(options: &Options, table: &mut Table) {
     }
 }
 
-async fn inflict(cluster: &mut Cluster, fault: Fault, outage: Duration) {
+async fn inject(cluster: &mut Cluster, fault: Fault, outage: Duration) {
     let Cluster { etcd, world, .. } = cluster;
     match fault {
         // The first is the one that every node is talking to.

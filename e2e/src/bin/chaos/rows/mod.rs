@@ -25,13 +25,18 @@ pub enum Row {
 
 impl Row {
     pub fn chosen(options: &Options) -> Vec<Self> {
-        let usual =
-            Self::value_variants().iter().copied().filter(|row| !options.short || *row != Self::CutOff);
-        if options.row.is_empty() { usual.collect() } else { options.row.clone() }
+        if !options.row.is_empty() {
+            return options.row.clone();
+        }
+        let mut rows = Self::value_variants().to_vec();
+        if options.short {
+            rows.retain(|row| *row != Self::CutOff);
+        }
+        rows
     }
 
     pub async fn run(self, options: &Options, table: &mut Table) {
-        table.fault(format!("{self:?}"));
+        table.start_fault(format!("{self:?}"));
         match self {
             Self::Rolling => rolling::run(options, table).await,
             Self::Kill => hosts::kill(options, table).await,

@@ -9,43 +9,47 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::Options;
-use crate::cluster::{Cluster, FRONTS, HOSTS, TAKEOVER, pair};
+use crate::cluster::{Cluster, FRONTS, HOSTS, TAKEOVER_LIMIT, pair};
 use crate::load::Load;
 use crate::table::Table;
-use crate::usage::Usage;
+use crate::usage::{Recovered, Usage};
 
 /// The other two are never restarted, so that a leak has the whole run to show in.
-const MORTAL: [&str; 3] = ["f1", "h0", "h2"];
+const RESTARTABLE: [&str; 3] = ["f1", "h0", "h2"];
 
 pub async fn run(options: &Options, table: &mut Table) {
     let count = if options.short { 12 } else { 200 };
-    table.fault(format!("{count} random faults"));
+    table.start_fault(format!("{count} random faults"));
     let mut cluster = Cluster::start().await;
     let warm_up = Load::start(&cluster, options.seed).await;
     sleep(Duration::from_secs(2)).await;
     warm_up.finish(&cluster).await;
-    let (before, catalogs) = (Usage::of(&cluster), cluster.catalogs().await);
+    let before = Usage::of(&cluster);
+    let catalogs = cluster.catalogs().await;
 
-    let (load, mut random) = (Load::start(&cluster, options.seed).await, Rng::with_seed(options.seed));
+    let load = Load::start(&cluster, options.seed).await;
+    let mut random = Rng::with_seed(options.seed);
     for _ in 0..count {
-        inflict(&mut cluster, &mut random).await;
+        inject(&mut cluster, &mut random).await;
         sleep(Duration::from_millis(random.u64(..400))).await;
     }
     cluster.etcd.healthy().await;
-    cluster.whole().await;
+    cluster.wait_until_healthy().await;
     let tally = load.finish(&cluster).await;
-    tally.none_wrong(table);
+    tally.check_none_wrong(table);
     table.show("failed calls", tally.failures());
 
     let deadline = Instant::now() + PATIENCE;
-    let is_back =
-        |[memory, descriptors, processes]: [bool; 3]| (memory || options.short) && descriptors && processes;
-    while !is_back(Usage::of(&cluster).is_back_at(before)) && Instant::now() < deadline {
+    let is_back = |usage: Usage| {
+        let Recovered { memory, descriptors, processes } = usage.compare_with(before);
+        (memory || options.short) && descriptors && processes
+    };
+    while !is_back(Usage::of(&cluster)) && Instant::now() < deadline {
         sleep(Duration::from_millis(250)).await;
     }
     let after = Usage::of(&cluster);
-    let [memory, descriptors, processes] = after.is_back_at(before);
-    table.gauge(
+    let Recovered { memory, descriptors, processes } = after.compare_with(before);
+    table.check_unless_short(
         "memory is back (largest node)",
         format!("{} to {} KiB", before.memory_kib, after.memory_kib),
         memory,
@@ -56,10 +60,10 @@ pub async fn run(options: &Options, table: &mut Table) {
         descriptors,
     );
     table.check("processes are back", format!("{} to {}", before.processes, after.processes), processes);
-    cluster.whole().await;
-    let changed = cluster.catalogs().await.iter().filter(|it| **it != catalogs[0]).count();
-    table.none("no front's catalog differs from the first", changed, FRONTS.len());
-    Load::start(&cluster, options.seed).await.finish(&cluster).await.none(
+    cluster.wait_until_healthy().await;
+    let changed = cluster.catalogs().await.iter().filter(|catalog| **catalog != catalogs[0]).count();
+    table.check_none("no front's catalog differs from the first", changed, FRONTS.len());
+    Load::start(&cluster, options.seed).await.finish(&cluster).await.check_none(
         table,
         "no call fails afterwards",
         |_| true,
@@ -67,16 +71,17 @@ pub async fn run(options: &Options, table: &mut Table) {
     );
 }
 
-async fn inflict(cluster: &mut Cluster, random: &mut Rng) {
+async fn inject(cluster: &mut Cluster, random: &mut Rng) {
     let any = random.choice([&FRONTS[..], &HOSTS].concat()).unwrap();
-    let (mortal, member) = (random.choice(MORTAL).unwrap(), random.usize(..3));
+    let restartable = random.choice(RESTARTABLE).unwrap();
+    let member = random.usize(..3);
     // Now and then, for longer than a lease.
-    let pause = if random.u8(..10) == 0 { TAKEOVER } else { Duration::from_millis(random.u64(..1000)) };
+    let pause = if random.u8(..10) == 0 { TAKEOVER_LIMIT } else { Duration::from_millis(random.u64(..1000)) };
     match random.u8(..9) {
-        0 => cluster.node(mortal).start_again(),
+        0 => cluster.node(restartable).start_again(),
         1 => {
-            cluster.node(mortal).stop().await;
-            cluster.node(mortal).start_again();
+            cluster.node(restartable).stop().await;
+            cluster.node(restartable).start_again();
         }
         2 => freeze(cluster.node(any), pause).await,
         3 => cluster.etcd.members[member].start_again(),
@@ -88,8 +93,8 @@ async fn inflict(cluster: &mut Cluster, random: &mut Rng) {
             cluster.world.give(host, pair(host).config("start-ms", random.u64(..300)));
         }
         _ => {
-            let (front, tool) =
-                (cluster.nodes["f0"].mcp(), random.choice(["write", "covered", "solo"]).unwrap());
+            let front = cluster.nodes["f0"].mcp();
+            let tool = random.choice(["write", "covered", "solo"]).unwrap();
             timeout(Duration::from_secs(1), front.call(tool, json!({"act": "exit"}))).await.ok();
         }
     }

@@ -16,7 +16,7 @@ pub async fn run(options: &Options, table: &mut Table) {
 }
 
 async fn restart(cluster: &mut Cluster, options: &Options, table: &mut Table) {
-    table.fault("Rolling restart");
+    table.start_fault("Rolling restart");
     for host in HOSTS {
         cluster.world.give(host, Probe::linked("legacy", &["old"]));
     }
@@ -29,21 +29,21 @@ async fn restart(cluster: &mut Cluster, options: &Options, table: &mut Table) {
             std::fs::remove_file(cluster.world.path(format!("{name}/legacy.toml"))).unwrap();
         }
         cluster.node(name).start_again();
-        cluster.whole().await;
+        cluster.wait_until_healthy().await;
     }
     for front in FRONTS {
         cluster.nodes[front].forgets("legacy").await;
     }
     let tally = load.finish(cluster).await;
-    tally.none_failed(table);
-    tally.none_wrong(table);
+    tally.check_none_failed(table);
+    tally.check_none_wrong(table);
     let catalogs = cluster.catalogs().await;
-    let listing = catalogs.iter().filter(|it| it.to_string().contains("legacy")).count();
-    table.none("no front lists a manifest left out", listing, catalogs.len());
+    let listing = catalogs.iter().filter(|catalog| catalog.to_string().contains("legacy")).count();
+    table.check_none("no front lists a manifest left out", listing, catalogs.len());
 }
 
 async fn upgrade(cluster: &Cluster, options: &Options, table: &mut Table) {
-    table.fault("Upgrade of an addon");
+    table.start_fault("Upgrade of an addon");
     let load = Load::start(cluster, options.seed).await;
     let began = Instant::now();
     for host in ["h0", "h1"] {
@@ -53,19 +53,19 @@ async fn upgrade(cluster: &Cluster, options: &Options, table: &mut Table) {
     }
     for host in ["h0", "h1"] {
         let has_moved = |journal: &String| {
-            journal.rsplit_once("ready new").is_some_and(|(_, it)| it.contains("stop pair"))
+            journal.rsplit_once("ready new").is_some_and(|(_, later)| later.contains("stop pair"))
         };
         eventually("the old version stops", async || such_that(cluster.journal(host), has_moved)).await;
     }
     let done = Instant::now();
     let tally = load.finish(cluster).await;
-    tally.none_failed(table);
-    tally.none_wrong(table);
-    tally.none(
+    tally.check_none_failed(table);
+    tally.check_none_wrong(table);
+    tally.check_none(
         table,
         "the old version answers no later call",
         |call| call.sent > done,
-        |call| call.outcome.as_ref().is_ok_and(|it| it["label"] == "pair"),
+        |call| call.outcome.as_ref().is_ok_and(|answer| answer["label"] == "pair"),
     );
     table.show("time taken", format!("{:.1?}", done - began));
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use hivemesh_e2e::harness::*;
 use serde_json::json;
 
-use crate::load::{Figures, Work};
+use crate::load::{Measurement, Workload};
 
-pub struct Stage {
+pub struct Testbed {
     pub world: World,
-    pub length: Duration,
-    count: Cell<u32>,
+    pub run_length: Duration,
+    next_number: Cell<u32>,
 }
 
 /// A program that serves MCP.
@@ -46,13 +46,13 @@ pub fn linked(id: &str, namespace: &str) -> Manifest {
     Manifest::new(id, "native").with("init-ns", namespace).with("init-fn", "new")
 }
 
-impl Stage {
-    pub fn new(length: Duration) -> Self {
-        Self { world: World::default(), length, count: Cell::new(0) }
+impl Testbed {
+    pub fn new(run_length: Duration) -> Self {
+        Self { world: World::default(), run_length, next_number: Cell::new(0) }
     }
 
-    pub fn name(&self) -> String {
-        format!("n{}", self.count.replace(self.count.get() + 1))
+    pub fn next_name(&self) -> String {
+        format!("n{}", self.next_number.replace(self.next_number.get() + 1))
     }
 
     pub fn pinned(&self, cores: &str, program: impl AsRef<Path>, arguments: &[&str]) -> Command {
@@ -61,7 +61,7 @@ impl Stage {
     }
 
     async fn server(&self, command: Command, address: &str) -> Server {
-        let process = self.world.start(&self.name(), command);
+        let process = self.world.start(&self.next_name(), command);
         eventually("it listens", async || {
             tokio::net::TcpStream::connect(address).await.map_err(|_| process.log())
         })
@@ -85,10 +85,10 @@ impl Stage {
     }
 
     pub async fn nginx(&self, upstream: &Server) -> Server {
-        let (address, target) =
-            (self.address(), upstream.url.trim_start_matches("http://").trim_end_matches('/'));
+        let address = self.address();
+        let target = upstream.url.trim_start_matches("http://").trim_end_matches('/');
         let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path {it};"))
+            .map(|kind| format!("{kind}_temp_path {kind};"))
             .join(" ");
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 1024; }}
@@ -97,14 +97,16 @@ impl Stage {
                  server {{ listen {address}; location / {{
                      proxy_pass http://up; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffers 16 64k; }} }} }}"
         );
-        let (config, home) = (self.world.write("nginx.conf", config), self.world.path(""));
+        let config = self.world.write("nginx.conf", config);
+        let home = self.world.path("");
         let flags = ["-e", "stderr", "-p", home.to_str().unwrap(), "-c", config.to_str().unwrap()];
         self.server(self.pinned("0", tool("nginx/usr/sbin/nginx"), &flags), &address).await
     }
 
     /// It publishes the upstream's `echo` as `up/echo`.
     pub async fn mcp_proxy(&self, upstream: Upstream<'_>) -> Server {
-        let (host, [program, arguments @ ..]) = (self.world.address(), Upstream::command());
+        let host = self.world.address();
+        let [program, arguments @ ..] = Upstream::command();
         let backend = match upstream {
             Upstream::Http(server) => format!("transport = 'http'\nurl = '{}'", server.url),
             Upstream::Stdio => {
@@ -114,7 +116,7 @@ impl Stage {
         let config = format!(
             "[proxy]\nname = 'p'\n[proxy.listen]\nhost = '{host}'\nport = 8080\n[observability]\nlog_level = 'error'\n[[backends]]\nname = 'up'\n{backend}\n"
         );
-        let config = self.world.write(format!("{}.toml", self.name()), config);
+        let config = self.world.write(format!("{}.toml", self.next_name()), config);
         self.server(
             self.pinned("0", tool("mcp-proxy/bin/mcp-proxy"), &["--config", config.to_str().unwrap()]),
             &format!("{host}:8080"),
@@ -124,8 +126,10 @@ impl Stage {
 
     /// A ready node, from a command that has `serve` and any flags.
     pub async fn node_from(&self, serve: Command, addons: impl IntoIterator<Item = Manifest>) -> Node {
-        let name = self.name();
-        addons.into_iter().for_each(|manifest| drop(self.world.give(&name, manifest)));
+        let name = self.next_name();
+        for manifest in addons {
+            self.world.give(&name, manifest);
+        }
         let node = self.world.node_from(&name, serve);
         node.ready().await;
         node
@@ -136,21 +140,21 @@ impl Stage {
         self.node_from(self.pinned("0", binary("hivemesh"), &["serve"]), [addon]).await
     }
 
-    pub async fn figures(&self, node: &Node, work: &Work) -> Figures {
-        work.measure(&node.mcp_url(), &[node.id()], self.length).await
+    pub async fn measure(&self, node: &Node, work: &Workload) -> Measurement {
+        work.measure(&node.mcp_url(), &[node.id()], self.run_length).await
     }
 
-    pub async fn cost(&self, node: &Node, work: &Work) -> f64 {
-        self.figures(node, work).await.cpu[0]
+    pub async fn cpu_per_call(&self, node: &Node, work: &Workload) -> f64 {
+        self.measure(node, work).await.cpu[0]
     }
 }
 
 impl Server {
-    pub async fn figures(&self, stage: &Stage, work: &Work) -> Figures {
-        work.measure(&self.url, &[self.process.id()], stage.length).await
+    pub async fn measure(&self, testbed: &Testbed, work: &Workload) -> Measurement {
+        work.measure(&self.url, &[self.process.id()], testbed.run_length).await
     }
 
-    pub async fn cost(&self, stage: &Stage, work: &Work) -> f64 {
-        self.figures(stage, work).await.cpu[0]
+    pub async fn cpu_per_call(&self, testbed: &Testbed, work: &Workload) -> f64 {
+        self.measure(testbed, work).await.cpu[0]
     }
 }
