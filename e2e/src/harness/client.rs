@@ -43,13 +43,14 @@ impl Mcp {
     pub fn prepare(&self, method: &str, mut params: Value) -> reqwest::RequestBuilder {
         params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
         let capabilities = &mut params["_meta"]["io.modelcontextprotocol/clientCapabilities"];
-        *capabilities = Some(capabilities.take()).filter(Value::is_object).unwrap_or(json!({}));
-        let request = self.post(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
-        let name = params["name"].as_str().or(params["uri"].as_str());
-        name.iter()
-            .fold(request, |it, name| it.header("mcp-name", *name))
-            .header("mcp-protocol-version", "2026-07-28")
-            .header("mcp-method", method)
+        if !capabilities.is_object() {
+            *capabilities = json!({});
+        }
+        let mut request = self.post(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
+        if let Some(name) = params["name"].as_str().or(params["uri"].as_str()) {
+            request = request.header("mcp-name", name);
+        }
+        request.header("mcp-protocol-version", "2026-07-28").header("mcp-method", method)
     }
 
     /// The result, or the error. A failure of HTTP itself is an error with no code.
@@ -63,7 +64,10 @@ impl Mcp {
             .map_err(|error| json!({"message": format!("{error:?}")}))?;
         let last = body.lines().rev().find_map(|line| line.strip_prefix("data: ")).unwrap_or(&body);
         let mut response: Value = serde_json::from_str(last).map_err(|_| json!({"message": body}))?;
-        response.get_mut("result").map(Value::take).ok_or_else(|| response["error"].take())
+        match response.get_mut("result") {
+            Some(result) => Ok(result.take()),
+            None => Err(response["error"].take()),
+        }
     }
 
     /// A tool's structured content, or its whole result if it has none.
@@ -79,16 +83,13 @@ impl Mcp {
 
     /// The names on every page of the tool list.
     pub async fn tools(&self) -> Vec<String> {
-        let (mut names, mut params) = (Vec::new(), json!({}));
+        let mut names = Vec::new();
+        let mut params = json!({});
         loop {
             let page = self.request("tools/list", params).await.unwrap();
-            names.extend(
-                page["tools"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|tool| tool["name"].as_str().unwrap().to_owned()),
-            );
+            for tool in page["tools"].as_array().unwrap() {
+                names.push(tool["name"].as_str().unwrap().to_owned());
+            }
             let Some(cursor) = page.get("nextCursor") else { return names };
             params = json!({"cursor": cursor});
         }

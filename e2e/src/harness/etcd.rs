@@ -16,7 +16,7 @@ impl Etcd {
     }
 
     /// The same, with more flags for the member at each address. They override the usual ones.
-    pub async fn start_with(world: &World, size: usize, more: impl Fn(Ipv4Addr) -> String) -> Self {
+    pub async fn start_with(world: &World, size: usize, extra_flags: impl Fn(Ipv4Addr) -> String) -> Self {
         let hosts: Vec<_> = (0..size).map(|_| world.address()).collect();
         let peers: Vec<_> =
             hosts.iter().enumerate().map(|(n, host)| format!("etcd-{n}=http://{host}:2380")).collect();
@@ -27,7 +27,7 @@ impl Etcd {
                  --listen-client-urls {endpoint} --advertise-client-urls {endpoint} \
                  --listen-peer-urls http://{host}:2380 --initial-advertise-peer-urls http://{host}:2380 {}",
                 peers.join(","),
-                more(*host)
+                extra_flags(*host)
             );
             let command =
                 world.command(tool("debian/usr/bin/etcd"), &flags.split_whitespace().collect::<Vec<_>>());
@@ -41,10 +41,14 @@ impl Etcd {
     pub async fn healthy(&self) {
         for endpoint in &self.endpoints {
             let health = async || {
-                super::client::http().get(format!("{endpoint}/health")).send().await.map(|it| it.status())
+                super::client::http()
+                    .get(format!("{endpoint}/health"))
+                    .send()
+                    .await
+                    .map(|response| response.status())
             };
             eventually("etcd is healthy", async || {
-                such_that(health().await, |it| it.as_ref().is_ok_and(|it| it.is_success()))
+                such_that(health().await, |result| result.as_ref().is_ok_and(|status| status.is_success()))
             })
             .await
             .ok();
@@ -60,20 +64,21 @@ impl Etcd {
     /// Discards all history, up to a new revision that no watcher has been told of.
     pub async fn compact(&self, world: &World) {
         eventually("etcd compacts", async || {
-            let put = such_that(self.control(world, "put mark 1 -w json").await, |it| it.code == Some(0))?;
+            let put =
+                such_that(self.control(world, "put mark 1 -w json").await, |output| output.code == Some(0))?;
             let compact = format!("compact {}", put.json()["header"]["revision"]);
-            such_that(self.control(world, &compact).await, |it| it.code == Some(0))
+            such_that(self.control(world, &compact).await, |output| output.code == Some(0))
         })
         .await;
     }
 
-    /// Ends the lease of a node, behind its back.
+    /// Revokes a node's lease without telling the node.
     pub async fn revoke(&self, world: &World, node: &str) {
         eventually("the lease is revoked", async || {
             let get = format!("get /hivemesh/default/nodes/{node} -w json");
-            let entry = such_that(self.control(world, &get).await, |it| it.stdout.contains("lease"))?;
+            let entry = such_that(self.control(world, &get).await, |output| output.stdout.contains("lease"))?;
             let revoke = format!("lease revoke {:x}", entry.json()["kvs"][0]["lease"].as_i64().unwrap());
-            such_that(self.control(world, &revoke).await, |it| it.code == Some(0))
+            such_that(self.control(world, &revoke).await, |output| output.code == Some(0))
         })
         .await;
     }

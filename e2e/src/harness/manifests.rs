@@ -71,14 +71,9 @@ fn toml(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", items.iter().map(toml).collect::<Vec<_>>().join(", ")),
         Value::Object(members) => {
-            format!(
-                "{{ {} }}",
-                members
-                    .iter()
-                    .map(|(key, it)| format!("{key:?} = {}", toml(it)))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )
+            let pairs: Vec<_> =
+                members.iter().map(|(key, value)| format!("{key:?} = {}", toml(value))).collect();
+            format!("{{ {} }}", pairs.join(", "))
         }
         other => other.to_string(),
     }

@@ -18,7 +18,7 @@ pub use node::Node;
 pub use process::{Output, Process, run};
 pub use world::World;
 
-/// How long anything may take before it counts as never. Tests assert outcomes, not speed.
+/// The timeout of every wait. It is long, because tests assert outcomes, not speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A file of the checkout.

@@ -32,10 +32,12 @@ impl World {
 
     /// The same, on an address of the test's choice.
     pub fn node_at(&self, address: Ipv4Addr, name: &str, mut serve: Command) -> Node {
-        let (listen, mesh) = (format!("{address}:7700"), format!("{address}:7701"));
-        serve
-            .args(["--name", name, "--listen", &listen, "--mesh-listen", &mesh])
-            .args(self.path(name).exists().then_some(name));
+        let listen = format!("{address}:7700");
+        let mesh = format!("{address}:7701");
+        serve.args(["--name", name, "--listen", &listen, "--mesh-listen", &mesh]);
+        if self.path(name).exists() {
+            serve.arg(name);
+        }
         Node { process: self.start(name, serve), url: format!("http://{listen}"), mesh, operator_key: None }
     }
 }
@@ -44,7 +46,7 @@ impl Node {
     /// Waits for `/readyz`.
     pub async fn ready(&self) -> &Self {
         eventually("the node is ready", async || {
-            such_that(self.probe("readyz").await, |it| *it == Some(200))
+            such_that(self.probe("readyz").await, |status| *status == Some(200))
         })
         .await;
         self
@@ -86,7 +88,7 @@ impl Node {
     /// Waits until this node sees the addon in `state`, and returns its entry.
     pub async fn sees(&self, id: &str, state: &str) -> Value {
         eventually(&format!("{id} is {state}"), async || {
-            such_that(self.addon(id).await, |it| it["state"] == state)
+            such_that(self.addon(id).await, |addon| addon["state"] == state)
         })
         .await
     }
@@ -95,9 +97,12 @@ impl Node {
     pub async fn sees_ready(&self, id: &str, count: usize) -> Vec<String> {
         eventually(&format!("{count} of {id} are ready"), async || {
             let addon = self.addon(id).await;
-            let ready =
-                addon["instances"].as_array().into_iter().flatten().filter(|it| it["state"] == "ready");
-            let nodes: Vec<_> = ready.map(|it| it["node"].as_str().unwrap().to_owned()).collect();
+            let ready = addon["instances"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|instance| instance["state"] == "ready");
+            let nodes: Vec<_> = ready.map(|instance| instance["node"].as_str().unwrap().to_owned()).collect();
             if nodes.len() == count { Ok(nodes) } else { Err(addon) }
         })
         .await
@@ -105,9 +110,11 @@ impl Node {
 
     /// Waits until this node has no record of the addon.
     pub async fn forgets(&self, id: &str) {
-        let lacks =
-            |status: &Value| status["order"].as_array().is_some_and(|all| all.iter().all(|it| it != id));
-        eventually(&format!("{id} is removed"), async || such_that(self.report("status").await, lacks)).await;
+        let is_removed = |status: &Value| {
+            status["order"].as_array().is_some_and(|all| all.iter().all(|addon| addon != id))
+        };
+        eventually(&format!("{id} is removed"), async || such_that(self.report("status").await, is_removed))
+            .await;
     }
 
     pub fn mcp_url(&self) -> String {

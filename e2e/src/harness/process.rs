@@ -55,7 +55,8 @@ impl Process {
 
     /// SIGKILL, and then its exit.
     pub fn kill(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
     }
 
     /// Starts the same command again, killing the process if it still runs.
@@ -81,12 +82,9 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            let tail: Vec<_> = log.lines().rev().take(30).collect();
-            eprintln!(
-                "---- {}\n{}",
-                self.log.display(),
-                tail.into_iter().rev().collect::<Vec<_>>().join("\n")
-            );
+            let lines: Vec<_> = log.lines().collect();
+            let tail = &lines[lines.len().saturating_sub(30)..];
+            eprintln!("---- {}\n{}", self.log.display(), tail.join("\n"));
         }
     }
 }
