@@ -64,7 +64,8 @@ async fn a_new_python_addon_overrides_a_new_rust_addon_on_another_node_in_one_tr
         "    return f",
         "    return (await call.shadowed(name=name)).text.upper()\n    return f",
     );
-    let (etcd, collector) = (Etcd::start(&world, 1).await, Collector::start(&world));
+    let etcd = Etcd::start(&world, 1).await;
+    let collector = Collector::start(&world);
     let mut nodes = ["acme.loud", "acme.base"].map(|name| {
         world.node_from(
             name,
@@ -125,7 +126,8 @@ async fn dev_swaps_the_addon_on_each_save_and_keeps_the_last_one_that_worked() {
     let hello =
         async || mcp.call("hello", json!({"name": "Ada"})).await.unwrap()["content"][0]["text"].clone();
     edit(&world, "live/addon.py", "{name}!", "{name}?");
-    eventually("the save is served", async || such_that(hello().await, |it| it == "Hello, Ada?")).await;
+    eventually("the save is served", async || such_that(hello().await, |greeting| greeting == "Hello, Ada?"))
+        .await;
     edit(&world, "live/addon.py", "async def", "asink def");
     node.logs("SyntaxError").await;
     assert_eq!(hello().await, "Hello, Ada?");
@@ -139,9 +141,9 @@ async fn verify_explains_each_breach_of_the_contract_and_calls_no_tool() {
     edit(&world, "sloppy/hivemesh.py", "self._stopping.set)", "lambda: None)");
     let output = run(with_toolchains(&world, binary("hivemesh"), &["verify", "sloppy", "--json"]), "").await;
     let checks = output.json()["checks"].take();
-    let failed: Vec<_> = checks.as_array().unwrap().iter().filter(|it| it["passed"] == false).collect();
+    let failed: Vec<_> = checks.as_array().unwrap().iter().filter(|check| check["passed"] == false).collect();
     assert_eq!(
-        failed.iter().map(|it| &it["check"]).collect::<Vec<_>>(),
+        failed.iter().map(|check| &check["check"]).collect::<Vec<_>>(),
         ["its definitions are valid", "it exits on SIGTERM"]
     );
     assert!(

@@ -47,7 +47,8 @@ async fn bad_messages_get_the_errors_that_the_specification_prescribes() {
     ] {
         let response = request.send().await.unwrap();
         assert_eq!(response.headers().contains_key("connection"), [403, 413].contains(&status));
-        let (seen, body) = (response.status().as_u16(), response.json::<Value>().await.unwrap());
+        let seen = response.status().as_u16();
+        let body = response.json::<Value>().await.unwrap();
         assert_eq!((seen, &body["error"]["code"]), (status, &json!(code)), "{body}");
     }
     let result = mcp.call("tool", json!({"ms": "soon"})).await.unwrap();

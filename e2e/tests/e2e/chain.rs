@@ -4,13 +4,14 @@ use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
 
 /// `linked` <- `files` <- `process`, each in the folder of one of the `nodes`.
-fn give_chain(world: &World, nodes: [&str; 3]) {
+fn write_chain_manifests(world: &World, nodes: [&str; 3]) {
     world.write("shared/note.txt", "from the disk");
     let files = Manifest::npm_server("files", "filesystem", &[&world.path("shared")]);
     let script = tool("npm/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js");
-    let noted = json!(["sh", "-c", "echo start files >> ../journal; exec node \"$0\" ../shared", script]);
+    let logging_command =
+        json!(["sh", "-c", "echo start files >> ../journal; exec node \"$0\" ../shared", script]);
     world.give(nodes[0], Probe::linked("linked", &["first"]).config("start-ms", 300));
-    world.give(nodes[1], files.with("command", noted).needs(&["linked"]));
+    world.give(nodes[1], files.with("command", logging_command).needs(&["linked"]));
     world.give(nodes[2], Probe::process("process", &["last"]).needs(&["files"]));
 }
 
@@ -18,19 +19,20 @@ async fn official_clients_list_and_call(world: &World, target: Value) {
     let calls =
         json!([["first", {}], ["read_text_file", {"path": world.path("shared/note.txt")}], ["last", {}]])
             .to_string();
-    let (target, modules) = (target.to_string(), tool("npm/node_modules"));
-    let (typescript, python) =
-        (source("e2e/clients/list_and_call.mjs"), source("e2e/clients/list_and_call.py"));
+    let target = target.to_string();
+    let modules = tool("npm/node_modules");
+    let typescript = source("e2e/clients/list_and_call.mjs");
+    let python = source("e2e/clients/list_and_call.py");
     let clients = ["v1", "v2-legacy", "v2-modern"]
-        .map(|it| {
+        .map(|flavour| {
             world.command(
                 "node",
-                &[typescript.to_str().unwrap(), modules.to_str().unwrap(), it, &target, &calls],
+                &[typescript.to_str().unwrap(), modules.to_str().unwrap(), flavour, &target, &calls],
             )
         })
         .into_iter()
-        .chain(["auto", "legacy"].map(|it| {
-            world.command(tool("python/bin/python"), &[python.to_str().unwrap(), it, &target, &calls])
+        .chain(["auto", "legacy"].map(|mode| {
+            world.command(tool("python/bin/python"), &[python.to_str().unwrap(), mode, &target, &calls])
         }));
     for client in clients {
         let seen = run(client, "").await.json();
@@ -49,7 +51,7 @@ async fn a_chain_over_three_nodes_starts_in_order_whichever_node_starts_first() 
     let etcd = Etcd::start(&shared, 1).await;
     for order in ["abc", "acb", "bac", "bca", "cab", "cba"] {
         let world = World::default();
-        give_chain(&world, ["a", "b", "c"]);
+        write_chain_manifests(&world, ["a", "b", "c"]);
         let mut nodes = Vec::new();
         for name in order.chars() {
             let node = world.node(&name.to_string(), &[&etcd.flag(), "--cluster", order]);
@@ -72,7 +74,7 @@ async fn a_chain_over_three_nodes_starts_in_order_whichever_node_starts_first() 
 async fn the_official_clients_use_the_whole_chain_through_every_front() {
     let world = World::default();
     let etcd = Etcd::start(&world, 1).await;
-    give_chain(&world, ["a", "b", "c"]);
+    write_chain_manifests(&world, ["a", "b", "c"]);
     let real = |name| world.node_from(name, world.command(binary("hivemesh"), &["serve", &etcd.flag()]));
     for node in &[world.node("a", &[&etcd.flag()]), real("b"), real("c")] {
         node.sees("process", "ready").await;
@@ -83,7 +85,7 @@ async fn the_official_clients_use_the_whole_chain_through_every_front() {
 #[tokio::test]
 async fn the_official_clients_use_the_whole_chain_over_stdio() {
     let world = World::default();
-    give_chain(&world, ["all"; 3]);
+    write_chain_manifests(&world, ["all"; 3]);
     official_clients_list_and_call(&world, json!([binary("fixture"), "serve", "--stdio", world.path("all")]))
         .await;
 }
@@ -98,8 +100,8 @@ async fn at_the_end_of_input_the_stdio_front_answers_what_is_in_flight_and_stops
     let output = run(world.command(binary("fixture"), &["serve", "--stdio", "all"]), input.trim_end()).await;
     let answers = output.text().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let mut ids: Vec<_> = answers
-        .inspect(|it| assert!(it["result"].is_object(), "{it}"))
-        .map(|it| it["id"].as_i64().unwrap())
+        .inspect(|answer| assert!(answer["result"].is_object(), "{answer}"))
+        .map(|answer| answer["id"].as_i64().unwrap())
         .collect();
     ids.sort_unstable();
     assert_eq!(ids, (0..2000).collect::<Vec<_>>());

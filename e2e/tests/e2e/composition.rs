@@ -16,7 +16,8 @@ fn process(id: &str) -> Manifest {
 /// Nodes `a` and `b`, once both see `last` ready.
 async fn two_nodes(world: &World, last: &str) -> (Etcd, Node, Node) {
     let etcd = Etcd::start(world, 1).await;
-    let (a, b) = (world.node("a", &[&etcd.flag()]), world.node("b", &[&etcd.flag()]));
+    let a = world.node("a", &[&etcd.flag()]);
+    let b = world.node("b", &[&etcd.flag()]);
     a.sees(last, "ready").await;
     b.sees(last, "ready").await;
     (etcd, a, b)
@@ -40,8 +41,8 @@ async fn an_override_calls_what_it_shadows_down_a_chain_longer_than_the_limit_on
     }
     let (_etcd, a, _b) = two_nodes(&world, "20").await;
     let answer = a.mcp().call("search", json!({})).await.unwrap();
-    let layers = std::iter::successors(Some(&answer), |it| it.get("inner"))
-        .map(|it| it["label"].as_str().unwrap().parse().unwrap());
+    let layers = std::iter::successors(Some(&answer), |layer| layer.get("inner"))
+        .map(|layer| layer["label"].as_str().unwrap().parse().unwrap());
     assert_eq!(layers.collect::<Vec<u8>>(), (0..=20).rev().collect::<Vec<_>>());
 }
 
@@ -139,7 +140,7 @@ async fn extensions_follow_last_write_wins_and_go_with_their_addon() {
 
     std::fs::remove_file(late).unwrap();
     let seen = eventually("it is withdrawn", async || {
-        such_that(look_up("score").await, |it| it["value"] == "early")
+        such_that(look_up("score").await, |found| found["value"] == "early")
     })
     .await;
     assert_eq!((&seen["function"], &seen["schema"]), (&json!(["early", 20]), &json!({"a": 1, "b": 1})));

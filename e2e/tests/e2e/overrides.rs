@@ -3,14 +3,14 @@
 use hivemesh_e2e::harness::*;
 use serde_json::json;
 
-async fn owns(node: &Node, owner: &str, shadows: &[&str]) {
+async fn assert_owner(node: &Node, owner: &str, shadows: &[&str]) {
     assert_eq!(node.mcp().who("search").await.unwrap(), owner);
     let tools = node.report("tools").await;
     let entry = tools["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == "search").unwrap();
     assert_eq!((&entry["addon"], &entry["shadows"]), (&json!(owner), &json!(shadows)));
 }
 
-async fn refuses(node: &Node, cause: &str) {
+async fn assert_refused(node: &Node, cause: &str) {
     let error = node.mcp().who("search").await.unwrap_err();
     assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
 }
@@ -30,14 +30,14 @@ async fn an_override_from_another_node_holds_on_every_front_and_through_restarts
     for step in 0..4 {
         for node in [&a, &b, &front] {
             node.sees("newer", "ready").await;
-            owns(node, "newer", &["older"]).await;
+            assert_owner(node, "newer", &["older"]).await;
         }
         match step {
             0 => a.restart().await,
             1 => {
                 b.stop().await;
                 front.sees("newer", "down").await;
-                refuses(&front, "newer is down").await;
+                assert_refused(&front, "newer is down").await;
                 b.start_again();
             }
             _ => a.start_again(),
@@ -52,16 +52,16 @@ async fn an_override_holds_through_a_restart_on_the_embedded_registry() {
     let mut node = world.node("a", &[]);
     node.ready().await;
     node.stop().await;
-    // Found together, it would have come first.
+    // If both were found at the same start, this one would be first in load order.
     let newer = world.give("a", Probe::linked("a-newer", &["search"]));
     for _ in 0..2 {
         node.start_again();
-        owns(node.ready().await, "a-newer", &["z-older"]).await;
+        assert_owner(node.ready().await, "a-newer", &["z-older"]).await;
     }
     node.stop().await;
     std::fs::remove_file(newer).unwrap();
     node.start_again();
-    owns(node.ready().await, "z-older", &[]).await;
+    assert_owner(node.ready().await, "z-older", &[]).await;
 }
 
 #[tokio::test]
@@ -72,20 +72,20 @@ async fn a_guard_that_has_never_started_keeps_clients_from_the_tool_that_it_guar
     let guard = Probe::linked("guard", &["search"]).needs(&["base"]).with("overrides", ["search"]);
     let guard = world.give("a", guard.config("broken-by", "{world}/obstacle"));
     let mut node = world.node("a", &[]);
-    refuses(node.ready().await, "it is broken").await;
+    assert_refused(node.ready().await, "it is broken").await;
     assert_eq!(node.mcp().tools().await, ["mesh_health"]);
 
     std::fs::remove_file(obstacle).unwrap();
     node.sees("guard", "ready").await;
-    owns(&node, "guard", &["base"]).await;
+    assert_owner(&node, "guard", &["base"]).await;
 
-    // A manifest that does not parse is not missing, even to a node that never read it.
+    // An invalid manifest does not count as deleted, even on a node that never read a valid version of it.
     node.stop().await;
     std::fs::write(guard, "id = ").unwrap();
     node.start_again();
     node.ready().await;
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-    refuses(&node, "guard.toml is invalid").await;
+    assert_refused(&node, "guard.toml is invalid").await;
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn an_edit_that_fails_to_start_takes_no_name() {
     let edit = Probe::linked("guard", &["search"]).with("overrides", ["search"]);
     world.give("a", edit.config("broken-by", "{world}/obstacle"));
     node.sees("guard", "degraded").await;
-    owns(&node, "base", &[]).await;
+    assert_owner(&node, "base", &[]).await;
 }
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn a_deleted_override_gives_its_names_back_while_its_last_call_runs() {
         .await;
         std::fs::remove_file(guard).unwrap();
         eventually("base answers", async || {
-            such_that(mcp.who("search").await, |it| it.as_deref() == Ok("base"))
+            such_that(mcp.who("search").await, |owner| owner.as_deref() == Ok("base"))
         })
         .await
     };

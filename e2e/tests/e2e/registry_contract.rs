@@ -78,8 +78,8 @@ on_both_stores!(
 );
 
 async fn a_commit_is_all_or_nothing_and_followers_see_it_in_order(store: Arc<dyn Store>) {
-    let (first, second) =
-        (Change::put("a", "1", None), vec![Change::put("b", "2", None), Change::delete("a")]);
+    let first = Change::put("a", "1", None);
+    let second = vec![Change::put("b", "2", None), Change::delete("a")];
     store.commit(vec![Guard::new("a", None)], vec![first.clone()]).await.unwrap().unwrap();
     let (listing, mut changes) = store.follow().await.unwrap();
     assert_eq!(listing.changes, [first]);
@@ -93,8 +93,8 @@ async fn a_commit_is_all_or_nothing_and_followers_see_it_in_order(store: Arc<dyn
 }
 
 async fn leased_entries_go_when_the_lease_runs_out_or_is_revoked(store: Arc<dyn Store>) {
-    let (short, long) =
-        (store.grant(Duration::from_secs(2)).await.unwrap(), store.grant(LEASE * 100).await.unwrap());
+    let short = store.grant(Duration::from_secs(2)).await.unwrap();
+    let long = store.grant(LEASE * 100).await.unwrap();
     let (_, changes) = store.follow().await.unwrap();
     let mut changes = changes.skip(1).map(|batch| batch.unwrap().changes);
     store
@@ -115,10 +115,12 @@ struct Member {
 }
 
 async fn member(store: &Arc<dyn Store>, name: &str, addons: &[&str], definitions: &Definitions) -> Member {
-    let (boot, blob) = (Stamp::now(), Arc::new(Blob::new(definitions)));
+    let boot = Stamp::now();
+    let blob = Arc::new(Blob::new(definitions));
     let offer = |id: &&str| {
         let published = Some(Published { appeared: boot, digest: blob.digest.clone() });
-        let (state, generation) = (InstanceState::Ready, Stamp::now());
+        let state = InstanceState::Ready;
+        let generation = Stamp::now();
         let instance = Instance {
             boot,
             generation,
@@ -154,7 +156,7 @@ async fn member(store: &Arc<dyn Store>, name: &str, addons: &[&str], definitions
     });
     registry
         .snapshots()
-        .wait_for(|it| it.nodes.get(name).is_some_and(|node| node.boot == boot))
+        .wait_for(|snapshot| snapshot.nodes.get(name).is_some_and(|node| node.boot == boot))
         .await
         .unwrap();
     Member { registry, _presence: presence }
@@ -162,7 +164,7 @@ async fn member(store: &Arc<dyn Store>, name: &str, addons: &[&str], definitions
 
 fn by_stamp(registry: &Registry) -> String {
     let mut records: Vec<_> =
-        registry.snapshot().records.iter().map(|(id, it)| (it.stamp(), id.to_string())).collect();
+        registry.snapshot().records.iter().map(|(id, record)| (record.stamp(), id.to_string())).collect();
     records.sort();
     records.into_iter().map(|(_, id)| id).collect()
 }
@@ -193,13 +195,15 @@ async fn definitions_larger_than_one_value_arrive_whole(store: Arc<dyn Store>) {
 
 async fn a_deposed_coordinator_cannot_write(store: Arc<dyn Store>) {
     let none = Definitions::default();
-    let (old, new) = (member(&store, "old", &["a"], &none).await, member(&store, "new", &[], &none).await);
+    let old = member(&store, "old", &["a"], &none).await;
+    let new = member(&store, "new", &[], &none).await;
     let first = old.registry.campaign(&"old".into(), Stamp(1)).await;
     let stale = old.registry.snapshot();
     store.commit(vec![], vec![Change::delete("coordinator")]).await.unwrap();
     let second = new.registry.campaign(&"new".into(), Stamp(1)).await;
 
-    let (addon, grant) = (id("a"), Grant::default());
+    let addon = id("a");
+    let grant = Grant::default();
     let decision = Decision { grants: [(&addon, &grant)].into(), ..Decision::default() };
     assert!(!old.registry.decide(&first, &stale, &decision).await.unwrap());
     assert!(Registry::open(store, LEASE).await.unwrap().snapshot().grants.is_empty());
@@ -210,15 +214,17 @@ async fn records_are_restored_with_their_stamps_when_the_store_is_emptied(store:
     let definitions = Definitions::tools([json!({"name": "t"})]);
     drop(member(&store, "gone", &["b", "a"], &definitions).await);
     let witness = member(&store, "witness", &[], &definitions).await;
-    let records =
-        |snapshot: &Snapshot| snapshot.records.values().map(|it| Record::clone(it)).collect::<Vec<_>>();
+    let records = |snapshot: &Snapshot| {
+        snapshot.records.values().map(|record| Record::clone(record)).collect::<Vec<_>>()
+    };
     let before = witness.registry.snapshot();
 
-    let everything = store.follow().await.unwrap().0.changes.into_iter().map(|it| Change::delete(it.key));
+    let everything =
+        store.follow().await.unwrap().0.changes.into_iter().map(|change| Change::delete(change.key));
     store.commit(vec![], everything.collect()).await.unwrap();
     let newcomer = Registry::open(store, LEASE).await.unwrap();
     eventually("they are back", async || {
-        such_that(records(&newcomer.snapshot()), |it| *it == records(&before))
+        such_that(records(&newcomer.snapshot()), |restored| *restored == records(&before))
     })
     .await;
     assert!(newcomer.snapshot().definitions == before.definitions);

@@ -26,9 +26,11 @@ use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
-/// What has arrived, and the address that it is sent to.
 #[derive(Clone)]
-pub struct Collector(Arc<Mutex<Received>>, String);
+pub struct Collector {
+    received: Arc<Mutex<Received>>,
+    url: String,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Received {
@@ -39,7 +41,7 @@ pub struct Received {
 }
 
 pub fn attribute(all: &[KeyValue], key: &str) -> String {
-    match all.iter().find(|it| it.key == key).and_then(|it| it.value.clone()?.value) {
+    match all.iter().find(|pair| pair.key == key).and_then(|pair| pair.value.clone()?.value) {
         Some(any_value::Value::StringValue(text)) => text,
         _ => String::new(),
     }
@@ -57,8 +59,8 @@ impl TraceService for Collector {
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
         for batch in request.into_inner().resource_spans {
             let node = attribute(&batch.resource.unwrap().attributes, "service.instance.id");
-            self.0.lock().unwrap().spans.extend(
-                batch.scope_spans.into_iter().flat_map(|it| it.spans).map(|span| (node.clone(), span)),
+            self.received.lock().unwrap().spans.extend(
+                batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| (node.clone(), span)),
             );
         }
         Ok(Response::new(ExportTraceServiceResponse::default()))
@@ -71,8 +73,9 @@ impl MetricsService for Collector {
         &self,
         request: Request<ExportMetricsServiceRequest>,
     ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
-        let scopes = request.into_inner().resource_metrics.into_iter().flat_map(|it| it.scope_metrics);
-        self.0.lock().unwrap().metrics.extend(scopes.flat_map(|it| it.metrics));
+        let scopes =
+            request.into_inner().resource_metrics.into_iter().flat_map(|resource| resource.scope_metrics);
+        self.received.lock().unwrap().metrics.extend(scopes.flat_map(|scope| scope.metrics));
         Ok(Response::new(ExportMetricsServiceResponse::default()))
     }
 }
@@ -83,8 +86,8 @@ impl LogsService for Collector {
         &self,
         request: Request<ExportLogsServiceRequest>,
     ) -> Result<Response<ExportLogsServiceResponse>, Status> {
-        let scopes = request.into_inner().resource_logs.into_iter().flat_map(|it| it.scope_logs);
-        self.0.lock().unwrap().logs.extend(scopes.flat_map(|it| it.log_records));
+        let scopes = request.into_inner().resource_logs.into_iter().flat_map(|resource| resource.scope_logs);
+        self.received.lock().unwrap().logs.extend(scopes.flat_map(|scope| scope.log_records));
         Ok(Response::new(ExportLogsServiceResponse::default()))
     }
 }
@@ -92,7 +95,7 @@ impl LogsService for Collector {
 impl Collector {
     pub fn start(world: &World) -> Self {
         let address = (world.address(), 4317).into();
-        let collector = Self(Arc::default(), format!("http://{address}"));
+        let collector = Self { received: Arc::default(), url: format!("http://{address}") };
         let services = tonic::transport::Server::builder()
             .add_service(TraceServiceServer::new(collector.clone()))
             .add_service(MetricsServiceServer::new(collector.clone()))
@@ -102,24 +105,29 @@ impl Collector {
     }
 
     pub fn everything(&self) -> String {
-        format!("{:?}", self.0.lock().unwrap())
+        format!("{:?}", self.received.lock().unwrap())
     }
 
     pub fn received(&self) -> Received {
-        self.0.lock().unwrap().clone()
+        self.received.lock().unwrap().clone()
     }
 
     /// The spans with this name, in the order that they started in.
     pub fn spans(&self, name: &str) -> Vec<Span> {
-        let mut spans: Vec<_> =
-            self.received().spans.into_iter().map(|(_, span)| span).filter(|it| it.name == name).collect();
+        let mut spans: Vec<_> = self
+            .received()
+            .spans
+            .into_iter()
+            .map(|(_, span)| span)
+            .filter(|span| span.name == name)
+            .collect();
         spans.sort_by_key(|span| span.start_time_unix_nano);
         spans
     }
 
     /// Has a node export to this collector.
     pub fn export(&self, mut serve: Command) -> Command {
-        serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.1).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+        serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
         serve
     }
 
@@ -134,22 +142,21 @@ impl Collector {
         spans.retain(|(_, span)| traces.contains(&span.trace_id));
         spans.sort_by_key(|(_, span)| std::cmp::Reverse(span.start_time_unix_nano));
         let is_root = |span: &Span| spans.iter().all(|(_, other)| other.span_id != span.parent_span_id);
-        let mut stack: Vec<_> = spans.iter().filter(|(_, span)| is_root(span)).map(|it| (0, it)).collect();
+        let mut stack: Vec<_> =
+            spans.iter().filter(|(_, span)| is_root(span)).map(|root| (0, root)).collect();
         let mut lines = Vec::new();
         while let Some((depth, (node, span))) = stack.pop() {
-            let addon = Some(attribute(&span.attributes, "hivemesh.addon"))
-                .filter(|it| !it.is_empty() && span.kind() == SpanKind::Client);
-            lines.push(format!(
-                "{:depth$}{node}: {}{}",
-                "",
-                span.name,
-                addon.map(|it| format!(" by {it}")).unwrap_or_default()
-            ));
+            let addon = attribute(&span.attributes, "hivemesh.addon");
+            let mut line = format!("{:depth$}{node}: {}", "", span.name);
+            if !addon.is_empty() && span.kind() == SpanKind::Client {
+                line += &format!(" by {addon}");
+            }
+            lines.push(line);
             stack.extend(
                 spans
                     .iter()
                     .filter(|(_, child)| child.parent_span_id == span.span_id)
-                    .map(|it| (depth + 2, it)),
+                    .map(|child| (depth + 2, child)),
             );
         }
         lines
@@ -159,12 +166,14 @@ impl Collector {
 #[tokio::test]
 async fn a_call_across_two_nodes_is_one_connected_trace() {
     let world = World::default();
-    let (etcd, collector) = (Etcd::start(&world, 1).await, Collector::start(&world));
+    let etcd = Etcd::start(&world, 1).await;
+    let collector = Collector::start(&world);
     world.give("host", Probe::process("probe", &["tool"]));
     let serve = || collector.export(world.command(binary("hivemesh"), &["serve", &etcd.flag()]));
     let mut nodes = ["front", "host"].map(|name| world.node_from(name, serve()));
     nodes[0].sees("probe", "ready").await;
-    let (trace, caller) = ("0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
+    let trace = "0af7651916cd43dd8448eb211c80319c";
+    let caller = "b7ad6b7169203331";
     let params = json!({"name": "tool", "_meta": {"traceparent": format!("00-{trace}-{caller}-01")}});
     let result = nodes[0].mcp().request("tools/call", params).await.unwrap();
     for node in &mut nodes {
@@ -175,8 +184,9 @@ async fn a_call_across_two_nodes_is_one_connected_trace() {
         ["front: tools/call tool", "  front: hivemesh.v1.Peer/Call", "    host: tools/call tool by probe"];
     assert_eq!(collector.tree("tools/call tool"), expected);
     let spans = collector.received().spans;
-    let on =
-        |node: &str| &spans.iter().find(|(it, span)| it == node && span.name == "tools/call tool").unwrap().1;
+    let on = |node: &str| {
+        &spans.iter().find(|(sender, span)| sender == node && span.name == "tools/call tool").unwrap().1
+    };
     assert_eq!([hex(&on("front").trace_id), hex(&on("front").parent_span_id)], [trace, caller]);
     assert_eq!(
         result["structuredContent"]["traceparent"],
@@ -187,7 +197,8 @@ async fn a_call_across_two_nodes_is_one_connected_trace() {
 #[tokio::test]
 async fn a_python_clients_call_through_a_peer_and_an_override_into_a_bridged_server_has_exactly_its_spans() {
     let world = World::default();
-    let (etcd, collector) = (Etcd::start(&world, 1).await, Collector::start(&world));
+    let etcd = Etcd::start(&world, 1).await;
+    let collector = Collector::start(&world);
     let guard =
         Manifest::new("guard", "native").with("command", json!([binary("fixture"), "addon", "composer"]));
     world.give("b", guard.config("wraps", ["context"]).needs(&["server"]));
@@ -197,7 +208,8 @@ async fn a_python_clients_call_through_a_peer_and_an_override_into_a_bridged_ser
     for node in &nodes {
         node.sees("guard", "ready").await;
     }
-    let (client, target) = (source("e2e/clients/list_and_call.py"), json!(nodes[0].mcp_url()).to_string());
+    let client = source("e2e/clients/list_and_call.py");
+    let target = json!(nodes[0].mcp_url()).to_string();
     let arguments = [client.to_str().unwrap(), "auto", &target, r#"[["context", {}]]"#];
     let answer = run(world.command(tool("python/bin/python"), &arguments), "").await.json();
     for node in &mut nodes {
@@ -229,21 +241,23 @@ async fn a_python_clients_call_through_a_peer_and_an_override_into_a_bridged_ser
 #[tokio::test]
 async fn a_clusters_start_up_is_one_trace_that_shows_what_waited_for_what() {
     let world = World::default();
-    let (etcd, collector) = (Etcd::start(&world, 1).await, Collector::start(&world));
+    let etcd = Etcd::start(&world, 1).await;
+    let collector = Collector::start(&world);
     world.give("a", Probe::process("app", &[]).needs(&["base"]));
     world.give("b", Probe::process("base", &[]).config("start-ms", 1500));
     let serve = || collector.export(world.command(binary("hivemesh"), &["serve", &etcd.flag()]));
     let first = world.node_from("a", serve());
     first.sees("app", "waiting").await;
     eventually("it is elected", async || {
-        such_that(first.report("status").await, |it| it["coordinator"] == "a")
+        such_that(first.report("status").await, |status| status["coordinator"] == "a")
     })
     .await;
     let _second = world.node_from("b", serve());
 
-    let tree =
-        eventually("it is exported", async || such_that(collector.tree("start-up"), |it| it.len() >= 6))
-            .await;
+    let tree = eventually("it is exported", async || {
+        such_that(collector.tree("start-up"), |lines| lines.len() >= 6)
+    })
+    .await;
     let expected = [
         "a: start-up",
         "  a: start app",
@@ -253,7 +267,7 @@ async fn a_clusters_start_up_is_one_trace_that_shows_what_waited_for_what() {
         "    a: initialize",
     ];
     assert_eq!(tree, expected);
-    let places =
-        collector.spans("initialize").into_iter().map(|it| attribute(&it.attributes, "hivemesh.node"));
-    assert_eq!(places.collect::<Vec<_>>(), ["b", "a"]);
+    let nodes =
+        collector.spans("initialize").into_iter().map(|span| attribute(&span.attributes, "hivemesh.node"));
+    assert_eq!(nodes.collect::<Vec<_>>(), ["b", "a"]);
 }

@@ -22,7 +22,7 @@ async fn adding_and_deleting_a_file_adds_and_removes_its_addon() {
     let world = World::default();
     let node = serving(&world, web("v1")).await;
     let file = world.give("a", Probe::linked("cover", &["get", "more"]));
-    answers(&node, "get", "cover").await;
+    wait_for_answer_from(&node, "get", "cover").await;
     fs::remove_file(file).unwrap();
     under_load(&node, "get", node.forgets("cover")).await;
     assert_eq!(node.mcp().who("get").await.unwrap(), "v1");
@@ -54,10 +54,11 @@ async fn under_a_cap_the_old_instance_stops_first_and_comes_back_if_the_edit_fai
         world.give("a", web("v2").with("instances", 1).config("broken-by", "{world}/a"));
         node.sees("web", "degraded").await;
         world.give("a", web("v3").with("instances", 1));
-        answers(&node, "get", "v3").await;
+        wait_for_answer_from(&node, "get", "v3").await;
     })
     .await;
-    let starts_and_stops: Vec<_> = lifecycle(&world).into_iter().filter(|it| it.starts_with("st")).collect();
+    let starts_and_stops: Vec<_> =
+        lifecycle(&world).into_iter().filter(|line| line.starts_with("st")).collect();
     assert_eq!(starts_and_stops, ["start v1", "stop v1", "start v2", "start v1", "stop v1", "start v3"]);
 }
 
@@ -65,7 +66,7 @@ async fn under_a_cap_the_old_instance_stops_first_and_comes_back_if_the_edit_fai
 async fn an_edit_that_is_invalid_or_cannot_start_leaves_the_old_one_serving_and_says_why() {
     let world = World::default();
     let node = serving(&world, web("v1")).await;
-    let before = life(&node, "get").await;
+    let before = instance_id(&node, "get").await;
     let edits = [
         ("id = \"web\"\ntype = [".to_owned(), "web.toml:2"),
         (web("v2").with("timeout", "soon").to_toml(&world), "timeout"),
@@ -80,27 +81,28 @@ async fn an_edit_that_is_invalid_or_cannot_start_leaves_the_old_one_serving_and_
         let reason = addon["reason"].to_string();
         assert_eq!(addon["instances"][0]["version"], Value::Null);
         assert!(reason.contains("earlier manifest") && reason.contains(cause), "{reason}");
-        assert_eq!(life(&node, "get").await, before);
+        assert_eq!(instance_id(&node, "get").await, before);
         world.give("a", web("v1"));
         node.sees("web", "ready").await;
     }
-    assert_eq!(life(&node, "get").await, before);
+    assert_eq!(instance_id(&node, "get").await, before);
 }
 
 #[tokio::test]
 async fn a_half_written_or_briefly_missing_file_removes_nothing() {
     let world = World::default();
     let node = serving(&world, web("v1")).await;
-    let (before, file, text) =
-        (life(&node, "get").await, world.path("a/web.toml"), web("v1").to_toml(&world));
+    let before = instance_id(&node, "get").await;
+    let file = world.path("a/web.toml");
+    let text = web("v1").to_toml(&world);
     for length in [0, text.len() / 2] {
-        // Another addon's removal shows that the grace period has come and gone.
+        // Another addon's removal shows that the grace period has passed.
         let witness = world.give("a", Probe::linked("witness", &[]));
         node.sees("witness", "ready").await;
         fs::write(&file, &text[..length]).unwrap();
         fs::remove_file(witness).unwrap();
         node.forgets("witness").await;
-        assert_eq!(life(&node, "get").await, before);
+        assert_eq!(instance_id(&node, "get").await, before);
         fs::write(&file, &text).unwrap();
         node.sees("web", "ready").await;
     }
@@ -113,7 +115,7 @@ async fn a_half_written_or_briefly_missing_file_removes_nothing() {
     node.sees("witness", "ready").await;
     fs::remove_file(witness).unwrap();
     node.forgets("witness").await;
-    assert_eq!(life(&node, "get").await, before);
+    assert_eq!(instance_id(&node, "get").await, before);
 }
 
 #[tokio::test]
@@ -122,27 +124,32 @@ async fn a_file_is_not_read_while_its_writer_has_it_open() {
     let node = serving(&world, web("v1")).await;
     let text = web("v2").to_toml(&world);
     let (config, valid): (Vec<_>, Vec<_>) =
-        text.split_inclusive('\n').partition(|it| it.starts_with("config"));
+        text.split_inclusive('\n').partition(|line| line.starts_with("config"));
     under_load(&node, "get", async {
         let mut file = fs::File::create(world.path("a/web.toml")).unwrap();
         file.write_all(valid.concat().as_bytes()).unwrap();
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         file.write_all(config.concat().as_bytes()).unwrap();
         drop(file);
-        answers(&node, "get", "v2").await;
+        wait_for_answer_from(&node, "get", "v2").await;
     })
     .await;
 }
 
 /// Updates the folder `a` in the steps that the kubelet takes for a ConfigMap.
-fn project(world: &World, number: u32, manifests: &[Manifest]) {
-    let (folder, data) = (world.path("a"), format!("..{number}"));
+fn update_config_map(world: &World, number: u32, manifests: &[Manifest]) {
+    let folder = world.path("a");
+    let data = format!("..{number}");
     for manifest in manifests {
         world.give(&format!("a/{data}"), manifest.clone());
     }
     symlink(&data, folder.join("..data_tmp")).unwrap();
     fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
-    for name in manifests.iter().map(|it| format!("{}.toml", it.id)).filter(|it| !folder.join(it).exists()) {
+    for name in manifests
+        .iter()
+        .map(|manifest| format!("{}.toml", manifest.id))
+        .filter(|name| !folder.join(name).exists())
+    {
         symlink(format!("..data/{name}"), folder.join(name)).unwrap();
     }
     for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
@@ -159,18 +166,18 @@ fn project(world: &World, number: u32, manifests: &[Manifest]) {
 async fn a_config_map_swap_adds_edits_and_removes_and_restarts_nothing_else() {
     let world = World::default();
     let same = Probe::process("same", &["same"]);
-    project(&world, 0, &[web("v1"), same.clone(), Probe::linked("old", &[])]);
+    update_config_map(&world, 0, &[web("v1"), same.clone(), Probe::linked("old", &[])]);
     let node = world.node("a", &[]);
     node.sees("web", "ready").await;
-    let before = life(node.ready().await, "same").await;
+    let before = instance_id(node.ready().await, "same").await;
     under_load(&node, "get", async {
         for (number, version) in [(1, "v2"), (2, "v3")] {
-            project(&world, number, &[web(version), same.clone(), Probe::linked("new", &[])]);
-            answers(&node, "get", version).await;
+            update_config_map(&world, number, &[web(version), same.clone(), Probe::linked("new", &[])]);
+            wait_for_answer_from(&node, "get", version).await;
         }
         node.forgets("old").await;
     })
     .await;
     node.sees("new", "ready").await;
-    assert_eq!(life(&node, "same").await, before);
+    assert_eq!(instance_id(&node, "same").await, before);
 }

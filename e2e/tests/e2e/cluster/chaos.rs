@@ -2,7 +2,7 @@
 
 use hivemesh_e2e::harness::*;
 
-async fn holds(rows: &str) {
+async fn assert_rows_hold(rows: &str) {
     let world = World::default();
     let output = run(world.command(binary("chaos"), &["--short", "--seed=1", "--row", rows]), "").await;
     println!("{}{}", output.stderr, output.stdout);
@@ -11,10 +11,10 @@ async fn holds(rows: &str) {
 
 #[tokio::test]
 async fn the_guarantees_hold_when_nodes_restart_die_or_freeze() {
-    holds("rolling,kill,freeze,standby,coordinator").await;
+    assert_rows_hold("rolling,kill,freeze,standby,coordinator").await;
 }
 
 #[tokio::test]
 async fn the_guarantees_hold_when_etcd_fails_and_under_random_faults() {
-    holds("etcd,random").await;
+    assert_rows_hold("etcd,random").await;
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-async fn ask(world: &World, node: &Node, words: &str) -> Output {
+async fn cli(world: &World, node: &Node, words: &str) -> Output {
     world.hivemesh(&words.split(' ').chain(["--url", &node.url]).collect::<Vec<_>>()).await
 }
 
@@ -17,7 +17,7 @@ async fn why_and_a_failed_call_give_the_same_root_cause_but_only_why_shows_the_o
     a.sees("db", "down").await;
 
     let cause = "on b, `sh` exited with status 1";
-    let why = ask(&world, &a, "why sum").await;
+    let why = cli(&world, &a, "why sum").await;
     let chain =
         format!("report is waiting: it needs index\n  index is waiting: it needs db\n  db is down: {cause}");
     assert!(why.text().starts_with("The tool sum belongs to report."), "{why:#?}");
@@ -28,8 +28,8 @@ async fn why_and_a_failed_call_give_the_same_root_cause_but_only_why_shows_the_o
         "{error}"
     );
     assert!(!error.contains("connection lost"), "{error}");
-    assert_eq!(ask(&world, &a, "why report --json").await.json()["chain"][2]["id"], "db");
-    assert!(ask(&world, &a, "why reprot").await.stderr.contains("did you mean report?"));
+    assert_eq!(cli(&world, &a, "why report --json").await.json()["chain"][2]["id"], "db");
+    assert!(cli(&world, &a, "why reprot").await.stderr.contains("did you mean report?"));
 }
 
 #[tokio::test]
@@ -40,14 +40,14 @@ async fn graph_prints_a_tree_mermaid_or_dot() {
     let node = world.node("a", &[]);
     node.sees("base", "ready").await;
     assert_eq!(
-        ask(&world, &node, "graph").await.text(),
+        cli(&world, &node, "graph").await.text(),
         "top (waiting)\n├─ base (ready)\n└─ gap (missing)\n"
     );
     assert_eq!(
-        ask(&world, &node, "graph --format mermaid").await.text(),
+        cli(&world, &node, "graph --format mermaid").await.text(),
         "graph TD\n  n0[\"base (ready)\"]\n  n1[\"gap (missing)\"]\n  n2[\"top (waiting)\"]\n  n2 --> n0\n  n2 --> n1\n"
     );
-    let dot = ask(&world, &node, "graph --format dot").await;
+    let dot = cli(&world, &node, "graph --format dot").await;
     assert!(dot.text().starts_with("digraph hivemesh {\n  \"base\" [label=\"base (ready)\"];\n"), "{dot:#?}");
     assert!(dot.text().ends_with("  \"top\" -> \"base\";\n  \"top\" -> \"gap\";\n}\n"), "{dot:#?}");
 }
@@ -59,35 +59,37 @@ async fn promote_and_remove_show_what_would_change_and_remove_refuses_to_strand_
     let (etcd, [a]) = mesh(&world, ["a"]).await;
     world.give("b", Probe::linked("second", &["get"]));
     let mut b = world.node("b", &[&etcd.flag()]);
-    answers(&a, "get", "second").await;
+    wait_for_answer_from(&a, "get", "second").await;
 
     let change = json!([{"kind": "tool", "name": "get", "from": "second", "to": "first"}]);
-    let preview = ask(&world, &a, "promote first --dry-run --json").await.json();
+    let preview = cli(&world, &a, "promote first --dry-run --json").await.json();
     assert_eq!((&preview["owners"], &preview["done"]), (&change, &json!(false)));
     assert_eq!(a.mcp().who("get").await.unwrap(), "second");
-    let promoted = ask(&world, &a, "promote first").await;
+    let promoted = cli(&world, &a, "promote first").await;
     assert_eq!(promoted.text(), "KIND  NAME  FROM    TO\ntool  get   second  first\nfirst is promoted.\n");
-    answers(&b, "get", "first").await;
-    ask(&world, &b, "promote second").await.text();
-    answers(&a, "get", "second").await;
+    wait_for_answer_from(&b, "get", "first").await;
+    cli(&world, &b, "promote second").await.text();
+    wait_for_answer_from(&a, "get", "second").await;
 
     world.give("a", Probe::linked("user", &[]).needs(&["second"]));
     a.sees("user", "ready").await;
     let refuses = async |words: &str, cause: &str| {
-        let output = ask(&world, &a, words).await;
+        let output = cli(&world, &a, words).await;
         assert!(output.code == Some(1) && output.stderr.contains(cause), "{output:#?}");
     };
     refuses("remove second --force", "still offered by b").await;
     refuses("promote third", "there is no addon third").await;
     b.stop().await;
-    eventually("b has left", async || such_that(a.addon("second").await, |it| it["instances"] == json!([])))
-        .await;
+    eventually("b has left", async || {
+        such_that(a.addon("second").await, |addon| addon["instances"] == json!([]))
+    })
+    .await;
     refuses("remove second", "would strand user").await;
-    let preview = ask(&world, &a, "remove second --dry-run --force --json").await.json();
+    let preview = cli(&world, &a, "remove second --dry-run --force --json").await.json();
     assert_eq!((&preview["owners"], &preview["dependents"]), (&change, &json!(["user"])));
     assert!(a.mcp().who("get").await.unwrap_err().to_string().contains("second is down"));
-    assert!(ask(&world, &a, "remove second --force").await.text().ends_with("user.\nsecond is removed.\n"));
-    answers(&a, "get", "first").await;
+    assert!(cli(&world, &a, "remove second --force").await.text().ends_with("user.\nsecond is removed.\n"));
+    wait_for_answer_from(&a, "get", "first").await;
     a.sees("user", "degraded").await;
 }
 
@@ -102,7 +104,7 @@ async fn check_with_a_url_shows_what_the_files_would_change_and_changes_nothing(
     world.give("next", Probe::process("guard", &[]).needs(&["base"]).with("overrides", ["get"]));
 
     assert_eq!(world.hivemesh(&["check", "next"]).await.code, Some(1));
-    let output = ask(&world, &node, "check next --json").await;
+    let output = cli(&world, &node, "check next --json").await;
     let changes = json!({
         "added": ["guard"],
         "changed": [["web", ["version"]]],
@@ -111,7 +113,7 @@ async fn check_with_a_url_shows_what_the_files_would_change_and_changes_nothing(
     });
     assert_eq!((output.code, &output.json()["changes"]), (Some(0), &changes));
     assert!(
-        ask(&world, &node, "check next")
+        cli(&world, &node, "check next")
             .await
             .text()
             .contains("guard would be added.\nweb would change its version.")

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::*;
 
 /// Shows that the node reads and writes the registry.
-async fn takes_up(world: &World, name: &str, node: &Node, id: &str) {
+async fn add_addon_and_wait(world: &World, name: &str, node: &Node, id: &str) {
     world.give(name, Probe::linked(id, &[]));
     node.sees(id, "ready").await;
 }
@@ -18,16 +18,16 @@ async fn a_node_moves_on_from_a_member_that_is_dead_or_frozen() {
     etcd.members[0].kill();
     let node = world.node("a", &[&etcd.flag()]);
     node.sees("web", "ready").await;
-    let before = life(&node, "get").await;
+    let before = instance_id(&node, "get").await;
     etcd.members[0].start_again();
     etcd.healthy().await;
     for member in 0..3 {
         etcd.members[member].signal(Signal::STOP);
-        under_load(&node, "get", takes_up(&world, "a", &node, &format!("new-{member}"))).await;
+        under_load(&node, "get", add_addon_and_wait(&world, "a", &node, &format!("new-{member}"))).await;
         etcd.members[member].signal(Signal::CONT);
         etcd.healthy().await;
     }
-    assert_eq!(life(&node, "get").await, before);
+    assert_eq!(instance_id(&node, "get").await, before);
 }
 
 #[tokio::test]
@@ -36,15 +36,15 @@ async fn instances_run_on_through_a_lost_lease() {
     world.give("a", Probe::linked("web", &["get"]));
     let (etcd, [front, _a]) = mesh(&world, ["front", "a"]).await;
     front.sees("web", "ready").await;
-    let before = life(&front, "get").await;
+    let before = instance_id(&front, "get").await;
     for name in ["a", "front"] {
         under_load(&front, "get", async {
             etcd.revoke(&world, name).await;
-            takes_up(&world, "a", &front, &format!("after-{name}")).await;
+            add_addon_and_wait(&world, "a", &front, &format!("after-{name}")).await;
         })
         .await;
     }
-    assert_eq!(life(&front, "get").await, before);
+    assert_eq!(instance_id(&front, "get").await, before);
 }
 
 #[tokio::test]
@@ -54,18 +54,18 @@ async fn a_node_that_has_missed_compacted_history_catches_up() {
     let gone = world.give("b", Probe::linked("gone", &[]));
     let (mut etcd, [mut a, b]) = mesh(&world, ["a", "b"]).await;
     a.sees("gone", "ready").await;
-    let before = life(&a, "get").await;
-    // The restart ends the watch, which would otherwise queue the news for the frozen node.
+    let before = instance_id(&a, "get").await;
+    // The restart ends the watch, which would otherwise queue the changes for the frozen node.
     a.signal(Signal::STOP);
     etcd.members[0].start_again();
     std::fs::remove_file(gone).unwrap();
-    takes_up(&world, "b", &b, "new").await;
+    add_addon_and_wait(&world, "b", &b, "new").await;
     b.forgets("gone").await;
     etcd.compact(&world).await;
     a.signal(Signal::CONT);
     a.sees("new", "ready").await;
     a.forgets("gone").await;
-    assert_eq!(life(&a, "get").await, before);
+    assert_eq!(instance_id(&a, "get").await, before);
 }
 
 #[tokio::test]
@@ -74,12 +74,12 @@ async fn with_etcd_away_a_host_still_restarts_an_addon_that_exits() {
     world.give("a", Probe::process("web", &["get"]));
     let (mut etcd, [front, _a]) = mesh(&world, ["front", "a"]).await;
     front.sees("web", "ready").await;
-    let before = life(&front, "get").await;
+    let before = instance_id(&front, "get").await;
     etcd.members[0].kill();
     front.logs("the registry is away").await;
     front.mcp().call("get", json!({"act": "exit"})).await.unwrap_err();
-    answers(&front, "get", "web").await;
-    assert_ne!(life(&front, "get").await, before);
+    wait_for_answer_from(&front, "get", "web").await;
+    assert_ne!(instance_id(&front, "get").await, before);
 }
 
 #[tokio::test]
@@ -97,13 +97,13 @@ async fn an_addon_with_5000_tools_is_listed_and_called_and_restored_to_an_emptie
     let stored =
         async || etcd.control(&world, "get --prefix /hivemesh/default/definitions/").await.stdout.len();
     let one_value = 1536 << 10;
-    eventually("they are stored again", async || such_that(stored().await, |it| *it > one_value)).await;
+    eventually("they are stored again", async || such_that(stored().await, |bytes| *bytes > one_value)).await;
     let late = world.node("late", &[&etcd.flag()]);
     late.sees("big", "down").await;
     assert_eq!(late.report("tools").await["tools"].as_array().unwrap().len(), 5001);
 }
 
-async fn certify(world: &World, name: &str, more: &str) {
+async fn create_certificate(world: &World, name: &str, more: &str) {
     let words = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
     );
@@ -115,10 +115,10 @@ async fn tls_checks_both_ends() {
     let world = World::default();
     let address = world.address();
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false";
-    certify(&world, "ca", "").await;
-    certify(&world, "other", "").await;
-    certify(&world, "etcd", &format!("{signed} -addext subjectAltName=IP:{address}")).await;
-    certify(&world, "node", signed).await;
+    create_certificate(&world, "ca", "").await;
+    create_certificate(&world, "other", "").await;
+    create_certificate(&world, "etcd", &format!("{signed} -addext subjectAltName=IP:{address}")).await;
+    create_certificate(&world, "node", signed).await;
     let _etcd = Etcd::start_with(&world, 1, |plain| {
         format!(
             "--listen-client-urls http://{plain}:2379,https://{address}:2379 --cert-file etcd.pem --key-file etcd.key \
@@ -127,10 +127,11 @@ async fn tls_checks_both_ends() {
     })
     .await;
     let url = format!("--etcd=https://{address}:2379");
-    let (certificate, key) = ("--etcd-cert=node.pem", "--etcd-key=node.key");
+    let certificate = "--etcd-cert=node.pem";
+    let key = "--etcd-key=node.key";
 
     world.give("a", Probe::linked("web", &["get"]));
-    answers(&world.node("a", &[&url, "--etcd-ca=ca.pem", certificate, key]), "get", "web").await;
+    wait_for_answer_from(&world.node("a", &[&url, "--etcd-ca=ca.pem", certificate, key]), "get", "web").await;
     let distrustful = world.node("distrustful", &[&url, "--etcd-ca=other.pem", certificate, key]);
     distrustful.logs("UnknownIssuer").await;
     let nameless = world.node("nameless", &[&url, "--etcd-ca=ca.pem"]);
@@ -153,7 +154,9 @@ async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node(
     ] {
         etcd.control(&world, words).await.text();
     }
-    let (url, user, password) = (etcd.flag(), "--etcd-user=mesh", "--etcd-password=mesh-secret");
+    let url = etcd.flag();
+    let user = "--etcd-user=mesh";
+    let password = "--etcd-password=mesh-secret";
     let refusals = [
         (vec![&*url], "user name is empty"),
         (vec![&url, user, "--etcd-password=wrong"], "authentication failed"),
@@ -167,11 +170,11 @@ async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node(
 
     world.give("a", Probe::linked("web", &["get"]));
     let node = world.node("a", &[&url, user, password]);
-    answers(&node, "get", "web").await;
+    wait_for_answer_from(&node, "get", "web").await;
     // Each of these makes the node's token worthless.
     etcd.members[0].start_again();
-    takes_up(&world, "a", &node, "after-restart").await;
+    add_addon_and_wait(&world, "a", &node, "after-restart").await;
     etcd.control(&world, "--user=root:root-secret role add another").await.text();
-    takes_up(&world, "a", &node, "after-change").await;
+    add_addon_and_wait(&world, "a", &node, "after-change").await;
     assert!(!node.log().contains("mesh-secret"));
 }

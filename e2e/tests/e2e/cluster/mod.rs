@@ -20,15 +20,15 @@ async fn mesh<const N: usize>(world: &World, names: [&str; N]) -> (Etcd, [Node; 
     (etcd, nodes)
 }
 
-/// Tells one run of the addon that answers `tool` from any other.
-async fn life(node: &Node, tool: &str) -> Value {
+/// Identifies the running instance of the addon that answers `tool`. It changes with each restart.
+async fn instance_id(node: &Node, tool: &str) -> Value {
     node.mcp().call(tool, json!({})).await.unwrap()["life"].take()
 }
 
-async fn answers(node: &Node, tool: &str, label: &str) {
+async fn wait_for_answer_from(node: &Node, tool: &str, label: &str) {
     let mcp = node.mcp();
-    let is_it = |seen: &Result<String, Value>| seen.as_deref() == Ok(label);
-    eventually(&format!("{label} answers"), async || such_that(mcp.who(tool).await, is_it)).await.ok();
+    let is_expected = |seen: &Result<String, Value>| seen.as_deref() == Ok(label);
+    eventually(&format!("{label} answers"), async || such_that(mcp.who(tool).await, is_expected)).await.ok();
 }
 
 /// The journal without its calls.

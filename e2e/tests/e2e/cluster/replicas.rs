@@ -25,7 +25,8 @@ async fn calls_go_to_the_least_loaded_replica_and_are_shed_when_all_are_full() {
     .await;
 
     let hang = async |token: &str| {
-        let (mcp, arguments) = (front.mcp(), json!({"act": "hang", "token": token}));
+        let mcp = front.mcp();
+        let arguments = json!({"act": "hang", "token": token});
         tokio::spawn(async move { mcp.call("get", arguments).await });
         let line = async || world.journal().into_iter().find(|line| line.ends_with(token)).ok_or(());
         eventually("the call arrives", line).await.split(' ').nth(1).unwrap().to_owned()
@@ -52,7 +53,7 @@ async fn a_degraded_replica_gets_calls_only_when_no_other_is_left() {
         assert_eq!(a.mcp().who("get").await.unwrap(), "b");
     }
     b.kill();
-    answers(&a, "get", "a").await;
+    wait_for_answer_from(&a, "get", "a").await;
 }
 
 #[tokio::test]
@@ -66,17 +67,18 @@ async fn capped_addons_are_spread_and_a_standby_takes_over() {
     }
     let (_etcd, [a, _b, mut c]) = mesh(&world, ["a", "b", "c"]).await;
     world.give("a", Probe::linked("go", &[]));
-    let mut places = Vec::new();
+    let mut hosts = Vec::new();
     for id in ids {
-        places.extend(a.sees_ready(id, 2).await);
+        hosts.extend(a.sees_ready(id, 2).await);
     }
-    places.sort();
-    assert_eq!(places, ["a", "a", "b", "b", "c", "c"]);
+    hosts.sort();
+    assert_eq!(hosts, ["a", "a", "b", "b", "c", "c"]);
     assert!(a.addon("x").await.to_string().contains("it stands by"));
 
     assert!(c.stop().await.success());
     for id in ids {
-        eventually("it moves", async || such_that(a.sees_ready(id, 2).await, |it| *it == ["a", "b"])).await;
+        eventually("it moves", async || such_that(a.sees_ready(id, 2).await, |nodes| *nodes == ["a", "b"]))
+            .await;
     }
 }
 
@@ -85,9 +87,9 @@ async fn with_standby(world: &World, on_a: Manifest) -> (Etcd, [Node; 3]) {
     world.give("a", on_a.with("instances", 1));
     world.write("b/.keep", "");
     let (etcd, nodes) = mesh(world, ["front", "a", "b"]).await;
-    eventually("a has started it", async || such_that(world.journal(), |it| !it.is_empty())).await;
+    eventually("a has started it", async || such_that(world.journal(), |lines| !lines.is_empty())).await;
     world.give("b", web("b").with("instances", 1));
-    let offers = async || such_that(nodes[0].addon("web").await, |it| it["instances"][1].is_object());
+    let offers = async || such_that(nodes[0].addon("web").await, |addon| addon["instances"][1].is_object());
     eventually("b offers it", offers).await;
     (etcd, nodes)
 }
@@ -98,7 +100,7 @@ async fn calls_wait_for_the_standby_when_a_node_stops() {
     let (_etcd, [front, mut a, _b]) = with_standby(&world, web("a")).await;
     under_load(&front, "get", async {
         assert!(a.stop().await.success());
-        answers(&front, "get", "b").await;
+        wait_for_answer_from(&front, "get", "b").await;
     })
     .await;
     assert_eq!(lifecycle(&world), ["start a", "ready a", "stop a", "start b", "ready b"]);
@@ -109,7 +111,7 @@ async fn calls_wait_for_the_standby_when_a_manifest_is_deleted() {
     let world = World::default();
     let (_etcd, [front, _a, _b]) = with_standby(&world, web("a")).await;
     std::fs::remove_file(world.path("a/web.toml")).unwrap();
-    under_load(&front, "get", answers(&front, "get", "b")).await;
+    under_load(&front, "get", wait_for_answer_from(&front, "get", "b")).await;
 }
 
 #[tokio::test]
@@ -117,7 +119,7 @@ async fn an_instance_that_cannot_start_gives_way_to_a_standby() {
     let world = World::default();
     world.write("fault", "");
     let (_etcd, [front, _a, _b]) = with_standby(&world, web("a").config("broken-by", "{world}/fault")).await;
-    answers(&front, "get", "b").await;
+    wait_for_answer_from(&front, "get", "b").await;
     assert_eq!(front.addon("web").await["instances"][0]["state"], "down");
 }
 
@@ -147,7 +149,8 @@ async fn a_joined_addon_moves_to_another_node_with_its_state() {
     let first = c.mcp().call("count", json!({})).await.unwrap();
 
     let moves_to = async |name: &str, calls: u64| {
-        eventually("it moves", async || such_that(c.sees_ready("probe", 1).await, |it| *it == [name])).await;
+        eventually("it moves", async || such_that(c.sees_ready("probe", 1).await, |nodes| *nodes == [name]))
+            .await;
         let answer = c.mcp().call("count", json!({})).await.unwrap();
         assert_eq!((&answer["life"], &answer["calls"]), (&first["life"], &json!(calls)));
     };

@@ -17,8 +17,10 @@ async fn sigterm_turns_readiness_off_drains_stops_in_reverse_order_and_gives_up_
     let stop = async {
         world.notes("call b slow").await;
         node.signal(Signal::TERM);
-        eventually("it is not ready", async || such_that(node.probe("readyz").await, |it| *it == Some(503)))
-            .await;
+        eventually("it is not ready", async || {
+            such_that(node.probe("readyz").await, |status| *status == Some(503))
+        })
+        .await;
         assert_eq!(mcp.who("work").await.unwrap(), "b");
         assert!(node.exited().await.success());
     };
@@ -58,9 +60,9 @@ async fn a_node_with_hundreds_of_addons_keeps_their_places_when_it_restarts_afte
     coordinator.ready().await;
     let mut node = world.node("a", &[&etcd.flag(), "--roles=host", "--lease=10m"]);
     let records = async || etcd.control(&world, "get --prefix /hivemesh/default/addons/").await.stdout;
-    let witnesses = async || etcd.control(&world, "get /hivemesh/default/nodes/a").await.stdout;
+    let node_entry = async || etcd.control(&world, "get /hivemesh/default/nodes/a").await.stdout;
     eventually("it has read all its files", async || {
-        such_that(witnesses().await, |it| it.contains("\"any\":false"))
+        such_that(node_entry().await, |entry| entry.contains("\"any\":false"))
     })
     .await;
     let before = records().await;

@@ -34,17 +34,19 @@ pub async fn traced(node: &Node, tool: &str, arguments: Value) -> Value {
 
 /// What each official client, in each era, lists and gets for `calls`.
 pub async fn official(world: &World, node: &Node, calls: Value) -> Vec<Value> {
-    let (target, calls, modules) =
-        (json!(node.mcp_url()).to_string(), calls.to_string(), tool("npm/node_modules"));
+    let target = json!(node.mcp_url()).to_string();
+    let calls = calls.to_string();
+    let modules = tool("npm/node_modules");
     let mut seen = Vec::new();
     for flavour in ["v1", "v2-legacy", "v2-modern", "auto", "legacy"] {
         let is_python = !flavour.starts_with('v');
         let mut client =
             world.command(if is_python { tool("python/bin/python") } else { "node".into() }, &[]);
-        match is_python {
-            true => client.arg(source("e2e/clients/list_and_call.py")),
-            false => client.arg(source("e2e/clients/list_and_call.mjs")).arg(&modules),
-        };
+        if is_python {
+            client.arg(source("e2e/clients/list_and_call.py"));
+        } else {
+            client.arg(source("e2e/clients/list_and_call.mjs")).arg(&modules);
+        }
         client.args([flavour, &target, &calls]);
         seen.push(run(client, "").await.json());
     }

@@ -8,7 +8,8 @@ use super::web_server::WebServer;
 #[tokio::test]
 async fn a_clients_list_is_served_and_no_entry_starts_a_loop() {
     let world = World::default();
-    let (web, address) = (WebServer::start(&world).await, world.address());
+    let web = WebServer::start(&world).await;
+    let address = world.address();
     let other = world.node("other", &[]);
     other.ready().await;
     let script = tool("npm/node_modules/@modelcontextprotocol/server-everything/dist/index.js");
@@ -24,7 +25,8 @@ async fn a_clients_list_is_served_and_no_entry_starts_a_loop() {
         "by-any-address": {"url": other.mcp_url()},
     });
     world.write("mcp.json", format!("// mine\n{{\"mcpServers\": {servers:#},}}"));
-    let (listen, mesh) = (format!("{address}:7700"), format!("{address}:7701"));
+    let listen = format!("{address}:7700");
+    let mesh = format!("{address}:7701");
     let mut serve = world
         .command(binary("hivemesh"), &["serve", "mcp.json", "--listen", &listen, "--mesh-listen", &mesh]);
     serve.env("WORD", "hello");
@@ -40,7 +42,10 @@ async fn a_clients_list_is_served_and_no_entry_starts_a_loop() {
         (["why", "wrapped"], "has started hivemesh itself on that list"),
         (["why", "by-any-address"], "it is hivemesh itself"),
     ] {
-        eventually(expected, async || such_that(ask(&words).await, |it| it.stdout.contains(expected))).await;
+        eventually(expected, async || {
+            such_that(ask(&words).await, |output| output.stdout.contains(expected))
+        })
+        .await;
     }
     let order = &ask(&["status", "--json"]).await.json()["order"];
     assert_eq!(order, &json!(["Needs-Login", "all", "by-any-address", "wrapped"]));

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::clients::{SECRET, TRACE, failure, official, serving, traced};
 
-async fn forest(world: &World, mode: &str) -> (Process, String) {
-    let (address, script) = (format!("{}:50051", world.address()), source("e2e/servers/forest.py"));
+async fn start_forest_server(world: &World, mode: &str) -> (Process, String) {
+    let address = format!("{}:50051", world.address());
+    let script = source("e2e/servers/forest.py");
     let command = world.command(tool("python/bin/python"), &[script.to_str().unwrap(), &address, mode]);
     let server = world.start("forest", command);
     server.logs("listening").await;
@@ -16,7 +17,7 @@ async fn forest(world: &World, mode: &str) -> (Process, String) {
 #[tokio::test]
 async fn a_server_is_called_through_reflection() {
     let world = World::default();
-    let (mut server, address) = forest(&world, "reflection").await;
+    let (mut server, address) = start_forest_server(&world, "reflection").await;
     let keys = format!("grpc = '{address}'\nheaders.X-Key = '${{TOKEN}}'\nmax-output = '4KiB'");
     let node = serving(&world, &keys).await;
     node.logs("acme.forest.Forest/Plant is skipped: it takes a stream").await;
@@ -51,7 +52,7 @@ async fn a_server_is_called_through_reflection() {
     assert!(!failure(&node, "Forest_Echo", json!({})).await.contains(&address));
     server.start_again();
     eventually("it is reached again", async || {
-        such_that(call("Forest_Echo", json!({})).await, |it| it["kind"] == "OAK")
+        such_that(call("Forest_Echo", json!({})).await, |tree| tree["kind"] == "OAK")
     })
     .await;
 }
@@ -59,7 +60,7 @@ async fn a_server_is_called_through_reflection() {
 #[tokio::test]
 async fn a_descriptor_set_stands_in_for_reflection() {
     let world = World::default();
-    let (_server, address) = forest(&world, "plain").await;
+    let (_server, address) = start_forest_server(&world, "plain").await;
     let include = format!("-I{}", source("e2e/servers").display());
     let protoc =
         ["-m", "grpc_tools.protoc", &include, "--include_source_info", "-oforest.binpb", "forest.proto"];
@@ -72,9 +73,9 @@ async fn a_descriptor_set_stands_in_for_reflection() {
     assert!(node.sees("bare", "down").await["reason"].to_string().contains("give a `descriptor-set`"));
     let list = node.mcp().request("tools/list", json!({})).await.unwrap();
     let tools: Vec<_> =
-        list["tools"].as_array().unwrap().iter().filter(|it| it["name"] != "mesh_health").collect();
+        list["tools"].as_array().unwrap().iter().filter(|tool| tool["name"] != "mesh_health").collect();
     let seen: Vec<_> =
-        tools.iter().map(|it| json!([it["description"], it["annotations"]["readOnlyHint"]])).collect();
+        tools.iter().map(|tool| json!([tool["description"], tool["annotations"]["readOnlyHint"]])).collect();
     assert_eq!(seen, [json!(["Answers with the tree that it is given.", true])]);
     assert_eq!(node.mcp().call("Forest_Echo", json!({"kind": "ELM"})).await.unwrap()["kind"], "ELM");
 

@@ -12,7 +12,8 @@ use super::web_server::WebServer;
 fn count_operations(document: PathBuf) -> usize {
     let document: Value = serde_json::from_slice(&std::fs::read(document).unwrap()).unwrap();
     let items = document["paths"].as_object().into_iter().flat_map(|paths| paths.values());
-    let items = items.map(|it| it["$ref"].as_str().map_or(it, |to| document.pointer(&to[1..]).unwrap()));
+    let items =
+        items.map(|item| item["$ref"].as_str().map_or(item, |to| document.pointer(&to[1..]).unwrap()));
     let methods = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
     items.map(|item| methods.iter().filter(|method| item.get(method).is_some()).count()).sum()
 }
@@ -34,7 +35,7 @@ async fn every_operation_of_github_is_a_tool_that_the_official_clients_accept() 
     ]);
     for seen in official(&world, &node, calls).await {
         assert_eq!(seen["tools"].as_array().unwrap().len(), expected);
-        let [list, create] = [0, 1].map(|place| &seen["results"][place]["structuredContent"]);
+        let [list, create] = [0, 1].map(|index| &seen["results"][index]["structuredContent"]);
         assert_eq!(list["target"], "/repos/acme/wiki/issues?state=open&per_page=2");
         assert_eq!(create["headers"]["authorization"], format!("Bearer {SECRET}"));
         let body: Value = serde_json::from_str(create["body"].as_str().unwrap()).unwrap();
@@ -44,7 +45,8 @@ async fn every_operation_of_github_is_a_tool_that_the_official_clients_accept() 
 
 #[tokio::test]
 async fn each_operation_of_the_example_documents_is_a_tool_or_has_a_reason() {
-    let (world, mut documents) = (World::default(), Vec::new());
+    let world = World::default();
+    let mut documents = Vec::new();
     let web = WebServer::start(&world).await;
     for folder in ["3.0/json", "3.0/yaml", "3.1/json", "3.1/yaml"] {
         let files = tool(&format!("npm/node_modules/@readme/oas-examples/{folder}")).read_dir().unwrap();
@@ -66,16 +68,20 @@ async fn each_operation_of_the_example_documents_is_a_tool_or_has_a_reason() {
 
     let tools = node.mcp().tools().await;
     for (id, file) in &documents {
-        let reasons =
-            problems.iter().filter(|it| it["addon"] == **id).map(|it| it["message"].as_str().unwrap());
-        let skipped =
-            reasons.filter(|it| it.contains(" is skipped: ") && !it.starts_with("the webhook")).count();
+        let reasons = problems
+            .iter()
+            .filter(|problem| problem["addon"] == **id)
+            .map(|problem| problem["message"].as_str().unwrap());
+        let skipped = reasons
+            .filter(|reason| reason.contains(" is skipped: ") && !reason.starts_with("the webhook"))
+            .count();
         let listed = tools.iter().filter(|name| name.starts_with(&format!("{id}__"))).count();
         let as_json = file.to_str().unwrap().replace("/yaml/", "/json/").replace(".yaml", ".json");
         assert_eq!(listed + skipped, count_operations(as_json.into()), "{}", file.display());
     }
-    let reasons =
-        problems.iter().map(|it| it["message"].as_str().unwrap().split_once(" is skipped: ").unwrap().1);
+    let reasons = problems
+        .iter()
+        .map(|problem| problem["message"].as_str().unwrap().split_once(" is skipped: ").unwrap().1);
     assert_eq!(reasons.collect::<BTreeSet<_>>(), ["it is a request that the service sends"].into());
 
     // A schema is compiled by its tool's first call, and the node says so if it cannot be.

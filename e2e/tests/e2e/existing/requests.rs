@@ -92,7 +92,8 @@ async fn a_declared_request_is_filled_and_no_value_leaves_its_place() {
 #[tokio::test]
 async fn credentials_reach_no_other_host_and_no_error() {
     let world = World::default();
-    let (web, elsewhere) = (WebServer::start(&world).await, WebServer::start(&world).await);
+    let web = WebServer::start(&world).await;
+    let elsewhere = WebServer::start(&world).await;
     let node = serving(&world, &TOOLS.replace("URL", &web.url)).await;
     let seen = node.mcp().call("redirect", json!({"to": "/moved"})).await.unwrap();
     assert_eq!(json!([seen["target"], seen["headers"]["x-key"]]), json!(["/moved", SECRET]));
@@ -108,7 +109,7 @@ async fn credentials_reach_no_other_host_and_no_error() {
         refused.starts_with("HTTP 403 Forbidden: {") && gone.contains("cannot be reached"),
         "{refused} {gone}"
     );
-    assert!([refused, gone].iter().all(|it| !it.contains(SECRET) && !it.contains(&host)));
+    assert!([refused, gone].iter().all(|message| !message.contains(SECRET) && !message.contains(&host)));
 }
 
 #[tokio::test]
@@ -121,8 +122,9 @@ async fn chosen_operations_send_their_parameters_bodies_and_credentials() {
     let node = serving(&world, &format!("openapi = '{}/files/pets.yaml'\n{keys}", web.url)).await;
     let list = node.mcp().request("tools/list", json!({})).await.unwrap();
     let tools = list["tools"].as_array().unwrap().iter().filter(|tool| tool["name"] != "mesh_health");
-    let hints: Value =
-        tools.map(|it| (it["name"].as_str().unwrap(), it["annotations"]["readOnlyHint"].clone())).collect();
+    let hints: Value = tools
+        .map(|tool| (tool["name"].as_str().unwrap(), tool["annotations"]["readOnlyHint"].clone()))
+        .collect();
     assert_eq!(hints, json!({"pets_get": true, "put_pets_id": false, "upload": false}));
 
     let call = async |tool, arguments| node.mcp().call(tool, arguments).await.unwrap();

@@ -10,7 +10,8 @@ pub struct WebServer {
 impl WebServer {
     /// It also serves the world's files under `/files/`.
     pub async fn start(world: &World) -> Self {
-        let (address, script) = (world.address().to_string(), source("e2e/servers/echo_http.py"));
+        let address = world.address().to_string();
+        let script = source("e2e/servers/echo_http.py");
         let process = world.start(&address, world.command("python3", &[script.to_str().unwrap(), &address]));
         process.logs("listening").await;
         Self { url: format!("http://{address}:8080"), process }

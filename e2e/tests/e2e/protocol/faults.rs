@@ -57,7 +57,7 @@ async fn definitions_arguments_results_and_errors_cross_two_nodes_byte_for_byte(
     let members = [format!(r#""arguments":{ODD}"#), format!(r#""x-new":{ODD}"#), format!(r#""_meta":{ODD}"#)];
     let body = send("tools/call", format!(r#"{{"name":"line",{}}}"#, members.join(","))).await;
     let received: Value = serde_json::from_str(&body).unwrap();
-    assert!(members.iter().all(|it| text_of(&received["result"]).contains(it)), "{received}");
+    assert!(members.iter().all(|member| text_of(&received["result"]).contains(member)), "{received}");
 
     for member in [
         format!(
@@ -77,13 +77,15 @@ async fn callers_with_the_same_ids_get_only_their_own_replies_progress_and_quest
     let (_server, bridge) = mock::http(&world, "streamable", &[]).await;
     let node = &serving(&world, bridge).await;
     join_all((0..12).map(async |caller| {
-        let (token, session) = (caller.to_string(), Session::open(node, LEGACY).await);
+        let token = caller.to_string();
+        let session = Session::open(node, LEGACY).await;
         let mut call = session.call(node, work(&token, 0.2)).await;
         assert_eq!(call.next().await["params"], json!({"progressToken": 1, "progress": 1, "message": token}));
         assert_eq!(text_of(&call.next().await["result"]), token);
 
         let mut call = session.call(node, json!({"name": "ask", "arguments": {"token": token}})).await;
-        let (question, answer) = (call.next().await, json!({"action": "accept", "content": {"by": token}}));
+        let question = call.next().await;
+        let answer = json!({"action": "accept", "content": {"by": token}});
         assert_eq!(question["params"]["message"], token);
         session.answer(node, &question, &answer).await;
         assert_eq!(call.next().await["result"]["structuredContent"], answer);
@@ -95,7 +97,8 @@ async fn callers_with_the_same_ids_get_only_their_own_replies_progress_and_quest
 async fn a_stdio_servers_question_is_refused_when_it_could_be_for_another_client() {
     let world = World::default();
     let node = serving(&world, mock::stdio("mock", &[])).await;
-    let (first, second) = (Session::open(&node, LEGACY).await, Session::open(&node, LEGACY).await);
+    let first = Session::open(&node, LEGACY).await;
+    let second = Session::open(&node, LEGACY).await;
     let _busy = first.call(&node, work("first", 300.0)).await;
     let reply =
         second.call(&node, json!({"name": "ask", "arguments": {"token": "second"}})).await.next().await;
@@ -137,25 +140,25 @@ async fn no_child_or_grandchild_outlives_a_restart_a_stop_or_a_kill() {
     let world = World::default();
     let bridge = mock::stdio("mock", &["parent"]);
     let mut node = serving(&world, bridge.clone()).await;
-    let ends = async |run: usize| {
+    let wait_for_exit = async |run: usize| {
         let journal = world.journal();
         let pids = journal.iter().filter_map(|line| line.strip_prefix("pids ")).nth(run).unwrap();
         for pid in pids.split(' ') {
             let stat = async || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
             eventually("it ends", async || {
-                such_that(stat().await, |it| it.is_empty() || it.contains(") Z "))
+                such_that(stat().await, |stat| stat.is_empty() || stat.contains(") Z "))
             })
             .await;
         }
     };
     world.give("node", bridge.with("timeout", "1m"));
     notes(&world, "initialize", 2).await;
-    ends(0).await;
+    wait_for_exit(0).await;
     node.restart().await;
-    ends(1).await;
+    wait_for_exit(1).await;
     node.sees("mock", "ready").await;
     node.kill();
-    ends(2).await;
+    wait_for_exit(2).await;
 }
 
 #[tokio::test]
@@ -200,7 +203,7 @@ async fn a_timeout_or_a_client_that_hangs_up_cancels_the_work_on_another_node() 
     notes(&world, "cancelled late", 1).await;
 }
 
-/// The pause is longer than the keepalive, the lease, and the patience with a server that fails its health check.
+/// The pause is longer than the keepalive, the lease, and the time that a server may fail its health check.
 #[tokio::test]
 async fn no_hidden_timeout_ends_a_slow_call_or_a_slow_answer_to_a_synchronous_server() {
     const PAUSE: f64 = 17.0;
@@ -212,7 +215,8 @@ async fn no_hidden_timeout_ends_a_slow_call_or_a_slow_answer_to_a_synchronous_se
     front.sees("asking", "ready").await;
     let session = Session::open(&front, LEGACY).await;
     let mut call = session.call(&front, json!({"name": "asking__ask", "arguments": {"token": "?"}})).await;
-    let (question, answer) = (call.next().await, json!({"action": "decline"}));
+    let question = call.next().await;
+    let answer = json!({"action": "decline"});
     let slow = front.mcp().call("work", json!({"token": "slow", "seconds": PAUSE})).await;
     assert_eq!(text_of(&slow.unwrap()), "slow");
     session.answer(&front, &question, &answer).await;
@@ -237,7 +241,7 @@ async fn a_prefixed_name_is_one_that_clients_accept_and_no_other_addon_changes_i
     );
     for name in before.iter().filter(|name| *name != "mesh_health") {
         assert!(
-            name.len() <= 64 && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_'),
+            name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'),
             "{name}"
         );
         assert_eq!(node.mcp().who(name).await.unwrap(), "first");

@@ -13,9 +13,11 @@ async fn an_answer_and_a_cancellation_find_their_call_from_another_front() {
     let world = World::default();
     let etcd = Etcd::start(&world, 1).await;
     let [a, b] = two_fronts(&world, &etcd, mock::stdio("mock", &[])).await;
-    let (session, other) = (Session::open(&b, LEGACY).await, Session::open(&b, LEGACY).await);
+    let session = Session::open(&b, LEGACY).await;
+    let other = Session::open(&b, LEGACY).await;
     let mut call = session.call(&a, json!({"name": "ask", "arguments": {"token": "?"}})).await;
-    let (question, answer) = (call.next().await, json!({"action": "accept", "content": {}}));
+    let question = call.next().await;
+    let answer = json!({"action": "accept", "content": {}});
     other.answer(&b, &question, &json!({"action": "decline"})).await;
     session.answer(&b, &question, &answer).await;
     assert_eq!(call.next().await["result"]["structuredContent"], answer);
@@ -55,16 +57,16 @@ async fn a_session_with_its_log_level_and_subscriptions_holds_on_every_front_and
     let session = Session::open(&a, LEGACY).await;
     session.request(&b, "logging/setLevel", json!({"level": "error"})).await.unwrap();
     session.request(&b, "resources/subscribe", json!({"uri": NOTE})).await.unwrap();
-    for life in 1..=2 {
+    for run in 1..=2 {
         let mut call = session.call(&a, json!({"name": "log"})).await;
         assert_eq!(call.next().await["params"]["level"], "error");
         assert_eq!(text_of(&call.next().await["result"]), "done");
 
         let mut stream = session.listen(&a).await;
-        notes(&world, "subscribe", life).await;
+        notes(&world, "subscribe", run).await;
         b.mcp().call("update", json!({})).await.unwrap();
         assert_eq!(stream.next().await["params"]["uri"], NOTE);
         a.restart().await;
-        notes(&world, "unsubscribe", life).await;
+        notes(&world, "unsubscribe", run).await;
     }
 }

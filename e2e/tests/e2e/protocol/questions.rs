@@ -47,8 +47,8 @@ async fn a_stdio_client_can_answer_however_many_of_its_calls_are_waiting() {
         tokio::process::Command::from(world.command(binary("fixture"), &["serve", "--stdio", "addons"]));
     node.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut node = node.spawn().unwrap();
-    let (mut input, mut output) =
-        (node.stdin.take().unwrap(), BufReader::new(node.stdout.take().unwrap()).lines());
+    let mut input = node.stdin.take().unwrap();
+    let mut output = BufReader::new(node.stdout.take().unwrap()).lines();
     let call = |id| request(id, "tools/call", json!({"name": "test_input_required_result_elicitation"}));
     let mut script = Vec::from_iter([initialize(LEGACY)].into_iter().chain((1..=CALLS).map(call)));
     // First the handshake's result and the questions come back, and then the calls' results.
@@ -77,7 +77,8 @@ async fn a_stdio_client_can_answer_however_many_of_its_calls_are_waiting() {
 #[tokio::test]
 async fn a_server_that_keeps_its_roots_gets_the_clients_before_a_call_if_the_manifest_allows_it() {
     let world = World::default();
-    let (first, note) = (world.write("first/note", ""), world.write("second/note", "from the root"));
+    let first = world.write("first/note", "");
+    let note = world.write("second/note", "from the root");
     let files = Manifest::npm_server("files", "filesystem", &[first.parent().unwrap()]);
     let node = serving(&world, files.with("roots", true)).await;
     let read = json!({
@@ -88,7 +89,7 @@ async fn a_server_that_keeps_its_roots_gets_the_clients_before_a_call_if_the_man
     });
     eventually("the server has the roots", async || {
         let result = node.mcp().request("tools/call", read.clone()).await?;
-        such_that(result, |it| it["content"][0]["text"] == "from the root")
+        such_that(result, |result| result["content"][0]["text"] == "from the root")
     })
     .await;
 }

@@ -34,7 +34,7 @@ fn comparable(mut seen: Value) -> Value {
         }
         for list in ["tools", "prompts", "resources", "resourceTemplates"] {
             if let Some(Value::Array(entries)) = result.get_mut(list) {
-                entries.retain(|it| it["name"] != "mesh_health");
+                entries.retain(|entry| entry["name"] != "mesh_health");
             }
         }
     }
@@ -53,7 +53,8 @@ async fn is_the_same_through_two_nodes(world: &World, command: Value, requests: 
         let instructions = |seen: &Value| seen["instructions"].as_str().unwrap_or_default().trim().to_owned();
         assert!(instructions(&meshed).contains(&instructions(&direct)));
         for (at, request) in requests.iter().enumerate() {
-            let [meshed, direct] = [&meshed, &direct].map(|it| comparable(it["seen"][at].clone()));
+            let [meshed, direct] =
+                [&meshed, &direct].map(|observed| comparable(observed["seen"][at].clone()));
             assert_eq!(meshed, direct, "{era}: {request}");
         }
     }
@@ -124,7 +125,8 @@ async fn server_memory_is_the_same() {
 #[tokio::test]
 async fn mcp_server_git_is_the_same() {
     let world = World::default();
-    let (file, repository) = (world.write("repository/file", "old\n"), world.path("repository"));
+    let file = world.write("repository/file", "old\n");
+    let repository = world.path("repository");
     let commit = "cd repository && git init -q && git add . && git -c user.name=T -c user.email=t@test commit -qm First";
     run(world.command("sh", &["-c", commit]), "").await.text();
     fs::write(file, "new\n").unwrap();

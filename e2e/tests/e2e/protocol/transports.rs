@@ -7,9 +7,9 @@ use super::mock::{self, NOTE, notes, work};
 use super::wire::{Session, Stream, initialize, request, text_of};
 use super::{LEGACY, linked_fixture, serving, two_fronts};
 
-async fn mirrors(node: &Node) -> Result<(), Value> {
+async fn call_mirror(node: &Node) -> Result<(), Value> {
     let result = node.mcp().call("mirror", json!({"text": "hello"})).await?;
-    such_that(result, |it| it["content"][0]["text"] == "hello").map(drop)
+    such_that(result, |result| result["content"][0]["text"] == "hello").map(drop)
 }
 
 #[tokio::test]
@@ -19,13 +19,13 @@ async fn both_http_transports_are_detected_survive_comments_and_reconnect() {
         let (mut server, bridge) = mock::http(&world, transport, &[]).await;
         let node = serving(&world, bridge).await;
         assert_eq!(node.mcp().tools().await.len(), 11);
-        mirrors(&node).await.unwrap();
+        call_mirror(&node).await.unwrap();
         let mut call = Stream::open(node.mcp().prepare("tools/call", work("dropped", 300.0))).await;
         assert_eq!(call.next().await["method"], "notifications/progress");
         drop(call);
         notes(&world, "cancelled dropped", 1).await;
         server.start_again();
-        eventually("it has reconnected", async || mirrors(&node).await).await;
+        eventually("it has reconnected", async || call_mirror(&node).await).await;
     }
 }
 
@@ -39,7 +39,7 @@ async fn a_lost_session_is_replaced_with_its_subscriptions_and_no_call_fails() {
     for session in 1..4 {
         notes(&world, "subscribe", session).await;
         node.mcp().call("forget", json!({})).await.unwrap();
-        mirrors(&node).await.unwrap();
+        call_mirror(&node).await.unwrap();
         assert_eq!(mock::count(&world, "initialize"), session + 1);
     }
 }
@@ -91,7 +91,7 @@ async fn only_revision_2025_03_26_has_batches() {
     ]);
     let session = Session::open(&node, "2025-03-26").await;
     let mut answers = Stream::open(session.post(&node, batch.clone())).await.next().await;
-    answers.as_array_mut().unwrap().sort_by_key(|it| it["id"].as_u64());
+    answers.as_array_mut().unwrap().sort_by_key(|answer| answer["id"].as_u64());
     assert_eq!(answers.as_array().unwrap().len(), 2);
     assert!(text_of(&answers[0]["result"]).contains("simple text"));
     assert_eq!(answers[1]["error"]["code"], -32601);

@@ -10,11 +10,11 @@ pub fn request(id: u64, method: &str, params: Value) -> Value {
 
 pub fn initialize(revision: &str) -> Value {
     let capabilities = json!({"elicitation": {}, "roots": {}});
-    let about = json!({"name": "test", "version": "1"});
+    let client_info = json!({"name": "test", "version": "1"});
     request(
         0,
         "initialize",
-        json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": about}),
+        json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": client_info}),
     )
 }
 
@@ -22,24 +22,26 @@ pub fn text_of(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
 }
 
-pub struct Session(String);
+pub struct Session {
+    id: String,
+}
 
 impl Session {
     pub async fn open(front: &Node, revision: &str) -> Self {
         let response = front.mcp().post(initialize(revision)).send().await.unwrap();
-        let session = Self(response.headers()["mcp-session-id"].to_str().unwrap().to_owned());
+        let session = Self { id: response.headers()["mcp-session-id"].to_str().unwrap().to_owned() };
         assert_eq!(response.json::<Value>().await.unwrap()["result"]["protocolVersion"], revision);
         session.tell(front, json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
         session
     }
 
     pub fn post(&self, front: &Node, message: Value) -> RequestBuilder {
-        front.mcp().post(message).header("mcp-session-id", &self.0)
+        front.mcp().post(message).header("mcp-session-id", &self.id)
     }
 
     pub fn bodiless(&self, front: &Node, method: Method) -> RequestBuilder {
         let request = front.mcp().http.request(method, front.mcp_url());
-        request.header("accept", "text/event-stream").header("mcp-session-id", &self.0)
+        request.header("accept", "text/event-stream").header("mcp-session-id", &self.id)
     }
 
     pub async fn tell(&self, front: &Node, message: Value) {
@@ -65,7 +67,10 @@ impl Session {
 }
 
 /// The body of a response: events, or one JSON message.
-pub struct Stream(Response, Vec<u8>);
+pub struct Stream {
+    response: Response,
+    buffer: Vec<u8>,
+}
 
 impl Stream {
     pub async fn open(request: RequestBuilder) -> Self {
@@ -73,21 +78,23 @@ impl Stream {
     }
 
     pub fn of(response: Response) -> Self {
-        Self(response, Vec::new())
+        Self { response, buffer: Vec::new() }
     }
 
     pub async fn data(&mut self) -> Option<String> {
         loop {
-            while let Some(end) = self.1.iter().position(|byte| *byte == b'\n') {
-                let line = String::from_utf8(self.1.drain(..=end).collect()).unwrap();
+            while let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+                let line = String::from_utf8(self.buffer.drain(..=end).collect()).unwrap();
                 if let Some(data) = line.strip_prefix("data: ") {
                     return Some(data.trim_end().to_owned());
                 }
             }
-            match self.0.chunk().await.unwrap() {
-                Some(chunk) => self.1.extend(chunk),
+            match self.response.chunk().await.unwrap() {
+                Some(chunk) => self.buffer.extend(chunk),
                 None => {
-                    return String::from_utf8(std::mem::take(&mut self.1)).ok().filter(|it| !it.is_empty());
+                    return String::from_utf8(std::mem::take(&mut self.buffer))
+                        .ok()
+                        .filter(|rest| !rest.is_empty());
                 }
             }
         }

@@ -6,22 +6,22 @@ use std::path::PathBuf;
 use super::*;
 
 /// The first thing in `folder` whose name passes `test`. Debian's paths hold a version and an architecture.
-fn inside(folder: PathBuf, test: fn(&str) -> bool) -> PathBuf {
+fn find_entry(folder: PathBuf, test: fn(&str) -> bool) -> PathBuf {
     let mut entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.find(|it| test(&it.file_name().to_string_lossy())).unwrap().path()
+    entries.find(|entry| test(&entry.file_name().to_string_lossy())).unwrap().path()
 }
 
 /// A daemon that has the secret open, and a manifest that reaches it. It is unpacked, so it is told where its parts are.
 async fn emacs(world: &World) -> (Process, Manifest) {
     let is_version = |name: &str| name.starts_with(char::is_numeric);
-    let share = inside(tool("emacs/usr/share/emacs"), is_version);
-    let programs = inside(inside(tool("emacs/usr/libexec/emacs"), is_version), |_| true);
+    let share = find_entry(tool("emacs/usr/share/emacs"), is_version);
+    let programs = find_entry(find_entry(tool("emacs/usr/libexec/emacs"), is_version), |_| true);
     let libraries = tool("emacs/usr/lib").join(programs.file_name().unwrap());
     fs::DirBuilder::new().mode(0o700).create(world.path("sockets")).unwrap();
     let socket = world.path("sockets/emacs");
 
     let mut daemon = world.command(tool("emacs/usr/bin/emacs-nox"), &["-Q", "secret.py"]);
-    daemon.arg("--dump-file").arg(inside(programs, |name| name.ends_with(".pdmp")));
+    daemon.arg("--dump-file").arg(find_entry(programs, |name| name.ends_with(".pdmp")));
     daemon.arg(format!("--fg-daemon={}", socket.display()));
     daemon.args(["--eval", "(setq native-comp-deferred-compilation nil native-comp-jit-compilation nil)"]);
     daemon.env("EMACSLOADPATH", share.join("lisp")).env("EMACSDATA", share.join("etc"));
@@ -39,7 +39,8 @@ async fn a_real_emacs_edits_files_and_takes_no_value_for_code() {
     let (_emacs, manifest) = emacs(&world).await;
     let node = serve(&world, manifest).await;
     let call = async |tool: &str, arguments: Value| node.mcp().call(tool, arguments).await.unwrap();
-    let (file, on_disk) = (json!({"path": name}), format!("project/{name}"));
+    let file = json!({"path": name});
+    let on_disk = format!("project/{name}");
 
     let opened = call("emacs_open", file.clone()).await;
     assert_eq!(

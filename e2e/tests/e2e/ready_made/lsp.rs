@@ -4,7 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_real_language_server_answers_about_what_is_on_disk_now() {
-    let (main, shapes) = ("my äpp/main.py", "my äpp/shapes.py");
+    let main = "my äpp/main.py";
+    let shapes = "my äpp/shapes.py";
     let world = project(&[
         (shapes, "\u{feff}def area(side):\r\n    \"\"\"Of a square.\"\"\"\r\n    return side * side\r\n"),
         (main, "from shapes import area\n\nprint(area(2), missing)\n"),
@@ -15,8 +16,8 @@ async fn a_real_language_server_answers_about_what_is_on_disk_now() {
 
     assert_eq!(analysis(&node, "definition", used()).await["entries"], json!([at(shapes, 1, 5)]));
     let references = analysis(&node, "references", used()).await["entries"].take();
-    for place in [at(shapes, 1, 5), at(main, 1, 20), used()] {
-        assert!(references.as_array().unwrap().contains(&place), "{references}");
+    for location in [at(shapes, 1, 5), at(main, 1, 20), used()] {
+        assert!(references.as_array().unwrap().contains(&location), "{references}");
     }
     let hover = analysis(&node, "hover", used()).await;
     assert!(hover["content"][0]["text"].as_str().unwrap().contains("Of a square."), "{hover}");
@@ -43,16 +44,16 @@ async fn a_real_language_server_answers_about_what_is_on_disk_now() {
     }
     eventually("three addons make one tool, and no command hides another", async || {
         let list = node.mcp().request("tools/list", json!({})).await.unwrap();
-        let tool = list["tools"].as_array().unwrap().iter().find(|it| it["name"] == "analysis").unwrap();
-        such_that(tool["inputSchema"]["properties"]["command"]["enum"].as_array().unwrap().len(), |it| {
-            *it == 14
+        let tool = list["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == "analysis").unwrap();
+        such_that(tool["inputSchema"]["properties"]["command"]["enum"].as_array().unwrap().len(), |count| {
+            *count == 14
         })
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_language_server_that_exits_is_down_with_its_last_words() {
+async fn a_language_server_that_exits_is_down_with_the_end_of_its_stderr() {
     let world = project(&[]);
     world.give("node", manifest("lsp", json!(["sh", "-c", "echo no licence >&2"])));
     let node = world.node_from("node", world.command(binary("hivemesh"), &["serve"]));

@@ -52,7 +52,8 @@ fn assert_fails(result: &Value, cause: &str) {
 
 #[tokio::test]
 async fn without_its_program_each_is_down_and_says_what_to_install() {
-    let (world, addons) = (World::default(), source("addons"));
+    let world = World::default();
+    let addons = source("addons");
     let mut serve = world.command(binary("hivemesh"), &["serve", addons.to_str().unwrap()]);
     serve.env("PATH", world.path("empty"));
     let node = world.node_from("node", serve);

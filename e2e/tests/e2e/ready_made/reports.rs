@@ -55,7 +55,9 @@ async fn clj_kondo_lists_errors_first_and_nothing_from_outside_the_root() {
     let world = project(&[("a.clj", ""), ("a.clj:/etc/x.clj", "")]);
     let root = world.path("project").canonicalize().unwrap();
     let at = |file: &str, row: u32, mut entry: Value| {
-        (entry["filename"], entry["row"], entry["col"]) = (json!(root.join(file)), row.into(), 1.into());
+        entry["filename"] = json!(root.join(file));
+        entry["row"] = row.into();
+        entry["col"] = 1.into();
         entry
     };
     let finding =

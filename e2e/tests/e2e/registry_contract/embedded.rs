@@ -37,8 +37,10 @@ fn refusal(world: &World) -> String {
 
 #[tokio::test]
 async fn processes_that_share_a_state_folder_lose_none_of_each_others_records() {
-    let (world, none) = (World::default(), Definitions::default());
-    let (first, second) = (open_embedded(&world), open_embedded(&world));
+    let world = World::default();
+    let none = Definitions::default();
+    let first = open_embedded(&world);
+    let second = open_embedded(&world);
     let _members =
         (member(&first, "one", &["b", "c"], &none).await, member(&second, "two", &["a", "b"], &none).await);
     assert_eq!(by_stamp(&Registry::open(open_embedded(&world), LEASE).await.unwrap()), "bca");

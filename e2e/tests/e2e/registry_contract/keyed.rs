@@ -6,7 +6,7 @@ use hivemesh_registry::store::{Error, Versioned};
 use super::*;
 
 const HOUR: Option<Duration> = Some(Duration::from_secs(3600));
-const MOMENT: Duration = Duration::from_millis(20);
+const SHORT_TTL: Duration = Duration::from_millis(20);
 
 on_both_stores!(
     a_write_succeeds_only_on_the_version_that_was_read,
@@ -22,9 +22,9 @@ async fn value(keyed: &KeyedStore, key: &str) -> Option<String> {
     Some(String::from_utf8(found.value).unwrap())
 }
 
-/// Waits until values that were written with a `ttl` of [`MOMENT`] have expired.
-async fn outlive_moment() {
-    let deadline = std::time::SystemTime::now() + MOMENT;
+/// Waits until values that were written with a `ttl` of [`SHORT_TTL`] have expired.
+async fn wait_for_short_ttl() {
+    let deadline = std::time::SystemTime::now() + SHORT_TTL;
     eventually("the clock has moved on", async || {
         such_that(std::time::SystemTime::now(), |now| *now > deadline)
     })
@@ -56,9 +56,9 @@ async fn a_write_succeeds_only_on_the_version_that_was_read(store: Arc<dyn Store
 
 async fn of_racing_writes_exactly_one_wins(store: Arc<dyn Store>) {
     let keyed = &KeyedStore::new(store);
-    keyed.create("expired", b"old", Some(MOMENT)).await.unwrap().unwrap();
+    keyed.create("expired", b"old", Some(SHORT_TTL)).await.unwrap().unwrap();
     let version = keyed.create("present", b"old", HOUR).await.unwrap().unwrap();
-    outlive_moment().await;
+    wait_for_short_ttl().await;
 
     for key in ["absent", "expired", "present"] {
         let write = async |racer: u8| match key {
@@ -100,9 +100,9 @@ async fn an_expired_value_is_absent(store: Arc<dyn Store>) {
     let keyed = KeyedStore::new(store);
     keyed.create("long", b"stays", HOUR).await.unwrap().unwrap();
     let shortened = keyed.create("shortened", b"stays", HOUR).await.unwrap().unwrap();
-    keyed.replace("shortened", shortened, b"goes", Some(MOMENT)).await.unwrap().unwrap();
-    let short = keyed.create("short", b"goes", Some(MOMENT)).await.unwrap().unwrap();
-    outlive_moment().await;
+    keyed.replace("shortened", shortened, b"goes", Some(SHORT_TTL)).await.unwrap().unwrap();
+    let short = keyed.create("short", b"goes", Some(SHORT_TTL)).await.unwrap().unwrap();
+    wait_for_short_ttl().await;
 
     assert_eq!(value(&keyed, "short").await, None);
     assert_eq!(value(&keyed, "shortened").await, None);
@@ -159,9 +159,9 @@ async fn an_expired_value_is_removed_from_the_state_folder() {
     let world = World::default();
     let keyed = KeyedStore::new(open_embedded(&world));
     keyed.create("long", b"lasting-value", HOUR).await.unwrap().unwrap();
-    keyed.create("short", b"expired-value", Some(MOMENT)).await.unwrap().unwrap();
+    keyed.create("short", b"expired-value", Some(SHORT_TTL)).await.unwrap().unwrap();
     drop(keyed);
-    outlive_moment().await;
+    wait_for_short_ttl().await;
 
     eventually("a restart removes it", async || {
         let restarted = KeyedStore::new(open_embedded(&world));
@@ -180,7 +180,7 @@ async fn etcd_removes_an_expired_value_and_keeps_no_unused_lease() {
     let world = World::default();
     let etcd = harness::Etcd::start(&world, 1).await;
     let keyed = KeyedStore::new(Arc::new(Etcd::new(etcd_settings(&etcd, "test"))));
-    keyed.create("expired", b"", Some(MOMENT)).await.unwrap().unwrap();
+    keyed.create("expired", b"", Some(SHORT_TTL)).await.unwrap().unwrap();
     let deleted = keyed.create("deleted", b"", HOUR).await.unwrap().unwrap();
     assert!(keyed.delete("deleted", deleted).await.unwrap());
     let replaced = keyed.create("replaced", b"", HOUR).await.unwrap().unwrap();

@@ -15,20 +15,21 @@ fn server(world: &World, id: &str) -> Manifest {
         .with("health-interval", "100ms")
 }
 
-async fn process(client: &Mcp, tool: &str) -> u64 {
+async fn pid_of(client: &Mcp, tool: &str) -> u64 {
     client.call(tool, json!({})).await.unwrap()["pid"].as_u64().unwrap()
 }
 
 #[tokio::test]
 async fn each_caller_has_its_own_process_on_one_replica_unless_sharing_is_asked_for() {
     let world = World::default();
-    let (etcd, keys) =
-        (Etcd::start(&world, 1).await, Keys::new(&world, "[[operator]]\ncaller = \"key:alice\"").await);
+    let etcd = Etcd::start(&world, 1).await;
+    let keys = Keys::new(&world, "[[operator]]\ncaller = \"key:alice\"").await;
     world.give("a", server(&world, "private"));
     world.give("b", server(&world, "private"));
     world.give("a", server(&world, "common").with("sharing", "shared"));
     let nodes = ["a", "b"].map(|name| world.node(name, &[GUARDED, &[&etcd.flag()]].concat()));
-    let (mut private, mut common) = (BTreeSet::new(), BTreeSet::new());
+    let mut private = BTreeSet::new();
+    let mut common = BTreeSet::new();
     for node in &nodes {
         let status = async || {
             node.mcp()
@@ -40,16 +41,16 @@ async fn each_caller_has_its_own_process_on_one_replica_unless_sharing_is_asked_
                 .text()
                 .await
         };
-        let all_ready = |it: &reqwest::Result<String>| {
-            it.as_ref().is_ok_and(|it| it.matches("\"state\":\"ready\"").count() == 5)
+        let all_ready = |body: &reqwest::Result<String>| {
+            body.as_ref().is_ok_and(|text| text.matches("\"state\":\"ready\"").count() == 5)
         };
         eventually("every instance is ready", async || such_that(status().await, all_ready)).await.ok();
     }
     for node in nodes.iter().cycle().take(12) {
         let (alice, bob) = keys.clients(node);
         for (name, client) in [("alice", alice), ("bob", bob)] {
-            private.insert((process(&client, "private").await, name));
-            common.insert(process(&client, "common").await);
+            private.insert((pid_of(&client, "private").await, name));
+            common.insert(pid_of(&client, "common").await);
         }
     }
     assert_eq!(
@@ -65,17 +66,17 @@ async fn sessions_are_capped_and_reaped_when_idle() {
     world.give("a", server(&world, "tool"));
     let node = world.node("a", &[GUARDED, &["--max-sessions=1", "--session-timeout=500ms"]].concat());
     let (alice, bob) = keys.clients(node.ready().await);
-    let hers = tokio::select! {
+    let alice_pid = tokio::select! {
         outcome = alice.call("tool", json!({"act": "hang", "token": "busy"})) => panic!("{outcome:?}"),
-        hers = async {
+        alice_pid = async {
             world.notes("call tool busy").await;
             assert!(bob.who("tool").await.unwrap_err()["message"].as_str().unwrap().contains("--max-sessions"));
-            process(&alice, "tool").await
-        } => hers,
+            pid_of(&alice, "tool").await
+        } => alice_pid,
     };
     eventually("there is room", async || bob.who("tool").await).await;
     eventually("her process is gone", async || {
-        such_that(std::fs::exists(format!("/proc/{hers}")).unwrap(), |exists| !exists)
+        such_that(std::fs::exists(format!("/proc/{alice_pid}")).unwrap(), |exists| !exists)
     })
     .await;
 }

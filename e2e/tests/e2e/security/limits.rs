@@ -22,8 +22,8 @@ async fn open(node: &Node, sent: &[u8]) -> TcpStream {
     stream
 }
 
-/// What the node says before it hangs up.
-async fn last_words(mut stream: TcpStream) -> String {
+/// What the node sends before it closes the connection.
+async fn read_until_closed(mut stream: TcpStream) -> String {
     let mut all = Vec::new();
     tokio::time::timeout(PATIENCE, stream.read_to_end(&mut all)).await.unwrap().ok();
     String::from_utf8_lossy(&all).into_owned()
@@ -35,11 +35,12 @@ fn descriptors(node: &Node) -> usize {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn under_abuse_the_node_stays_within_512_mib_and_serves_an_ordinary_client() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit }).unwrap();
     let world = World::default();
     let node = world.node("a", &["--stall-timeout=3s", source("addons/toolbox").to_str().unwrap()]);
-    let (mcp, at_rest) = (node.ready().await.mcp(), descriptors(&node));
+    let mcp = node.ready().await.mcp();
+    let at_rest = descriptors(&node);
     let echo = |message: &str| {
         json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"message": message}}}).to_string()
     };
@@ -49,13 +50,15 @@ async fn under_abuse_the_node_stays_within_512_mib_and_serves_an_ordinary_client
         for _ in 0..5000 {
             idle.push(open(&node, b"").await);
         }
-        assert!(last_words(open(&node, head(1 << 30).as_bytes()).await).await.starts_with("HTTP/1.1 413"));
+        assert!(
+            read_until_closed(open(&node, head(1 << 30).as_bytes()).await).await.starts_with("HTTP/1.1 413")
+        );
         let deep = Mcp::outcome(mcp.post(format!("{{\"id\":1,\"params\":{}", "[".repeat(1 << 20))))
             .await
             .unwrap_err();
         assert!(deep["message"].as_str().unwrap().contains("--max-depth"), "{deep}");
         assert!(
-            last_words(open(&node, format!("{}{{", head(100)).as_bytes()).await)
+            read_until_closed(open(&node, format!("{}{{", head(100)).as_bytes()).await)
                 .await
                 .starts_with("HTTP/1.1 408")
         );
@@ -68,7 +71,7 @@ async fn under_abuse_the_node_stays_within_512_mib_and_serves_an_ordinary_client
             such_that(descriptors(&node), |count| *count < at_rest + 10)
         })
         .await;
-        assert!(join_all(idle.into_iter().map(last_words)).await.iter().all(String::is_empty));
+        assert!(join_all(idle.into_iter().map(read_until_closed)).await.iter().all(String::is_empty));
         drop(stalled);
     };
     let ordinary = async {
@@ -92,7 +95,7 @@ async fn connections_and_streams_past_their_limits_are_refused() {
     assert_eq!(Mcp::outcome(listen()).await.unwrap_err()["code"], -31001);
 
     let held = join_all((0..4).map(|_| open(&node, b""))).await;
-    assert_eq!(last_words(open(&node, b"").await).await, "");
+    assert_eq!(read_until_closed(open(&node, b"").await).await, "");
     drop(held);
     node.ready().await;
 }

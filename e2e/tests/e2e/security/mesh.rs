@@ -20,7 +20,8 @@ async fn ping(node: &Node, with: Certificates) -> Result<(), tonic::Code> {
 #[tokio::test]
 async fn only_a_nodes_certificate_has_a_nodes_powers_and_certificates_reload() {
     let world = World::default();
-    let (etcd, keys) = (Etcd::start(&world, 1).await, Keys::new(&world, "").await);
+    let etcd = Etcd::start(&world, 1).await;
+    let keys = Keys::new(&world, "").await;
     world.hivemesh(&["certs", "certs", "--addon=probe"]).await.text();
     world.hivemesh(&["certs", "other"]).await.text();
     world.give("host", Probe::process("probe", &["tool"]));
@@ -64,8 +65,8 @@ async fn an_addon_joins_only_under_the_id_in_its_certificate_and_takes_calls_onl
     world.hivemesh(&["certs", "certs", "--addon=Honest.one", "--addon=liar"]).await.text();
     let node = world.node("a", &["--mesh-certs=certs/node"]);
     let join = |log: &str, id: &str, holder: &str| {
-        let (address, mut command) =
-            (format!("{}:50051", world.address()), world.command(binary("fixture"), &["addon", "probe"]));
+        let address = format!("{}:50051", world.address());
+        let mut command = world.command(binary("fixture"), &["addon", "probe"]);
         command.envs([("PROBE_ID", id), ("HIVEMESH_JOIN", &node.mesh), ("HIVEMESH_ADDON_LISTEN", &address)]);
         command
             .env("HIVEMESH_CERTS", format!("certs/addons/{holder}"))

@@ -28,7 +28,8 @@ impl Keys {
             entries += output.text();
             output.stderr.split_whitespace().find(|word| word.starts_with("hm_")).unwrap().to_owned()
         };
-        let (alice, bob) = (key("alice").await, key("bob").await);
+        let alice = key("alice").await;
+        let bob = key("bob").await;
         let keys = Self { entries, alice, bob };
         keys.write(world, rules);
         keys

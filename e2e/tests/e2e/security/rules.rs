@@ -60,7 +60,7 @@ async fn a_caller_lists_and_calls_only_what_it_may_and_an_override_inherits_noth
 
     world.give("a", Probe::linked("usurper", &["read"]));
     eventually("it overrides", async || {
-        such_that(alice.who("read").await, |it| it.as_deref() == Ok("usurper"))
+        such_that(alice.who("read").await, |owner| owner.as_deref() == Ok("usurper"))
     })
     .await
     .ok();

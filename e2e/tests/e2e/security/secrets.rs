@@ -12,7 +12,8 @@ const MARKER: &str = "hush-7f3a9c";
 async fn a_marker_in_every_private_key_turns_up_nowhere() {
     for has_etcd in [true, false] {
         let world = World::default();
-        let (etcd, collector) = (Etcd::start(&world, 1).await, Collector::start(&world));
+        let etcd = Etcd::start(&world, 1).await;
+        let collector = Collector::start(&world);
         let secret = |place: &str| format!("{MARKER}-{place}");
         let chatty = "echo \"$0 $1 $KEY $EXPANDED\"; echo \"$0 $1 $KEY $EXPANDED\" >&2; exit 1";
         let env = json!({"KEY": secret("env"), "EXPANDED": "${NODE_SECRET}"});

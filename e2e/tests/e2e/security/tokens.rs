@@ -23,7 +23,8 @@ impl Issuer {
 
     /// A node with the tool `whoami`, which takes this issuer's tokens.
     pub async fn guard(&self, world: &World, rules: &str) -> Node {
-        let (address, url) = (world.address(), &self.url);
+        let address = world.address();
+        let url = &self.url;
         let jwt = format!(
             "[jwt]\nissuer = \"{url}\"\njwks = \"{url}/keys\"\nresource = \"http://{address}:7700/mcp\"\n"
         );
@@ -53,18 +54,18 @@ async fn only_a_sound_token_for_this_endpoint_is_accepted_and_keys_rotate() {
         issuer.post("mint", claims).await
     };
     let whoami = async |token: &str| {
-        node.mcp().with_token(token).call("whoami", json!({})).await.map(|it| it["caller"].clone())
+        node.mcp().with_token(token).call("whoami", json!({})).await.map(|answer| answer["caller"].clone())
     };
-    let sound = mint(json!({})).await;
-    assert_eq!(whoami(&sound).await.unwrap(), "jwt:ada");
+    let valid = mint(json!({})).await;
+    assert_eq!(whoami(&valid).await.unwrap(), "jwt:ada");
 
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let forged = format!(
         "{}.{}",
         mint(json!({"sub": "eve"})).await.rsplit_once('.').unwrap().0,
-        sound.rsplit_once('.').unwrap().1
+        valid.rsplit_once('.').unwrap().1
     );
-    let mut unsound = vec![forged, "hm_guess".to_owned()];
+    let mut invalid = vec![forged, "hm_guess".to_owned()];
     for change in [
         json!({"exp": now - 1}),
         json!({"exp": null}),
@@ -75,9 +76,9 @@ async fn only_a_sound_token_for_this_endpoint_is_accepted_and_keys_rotate() {
         json!({"aud": null}),
         json!({"iss": "http://other"}),
     ] {
-        unsound.push(mint(change).await);
+        invalid.push(mint(change).await);
     }
-    for token in unsound {
+    for token in invalid {
         let response = node.mcp().with_token(&token).prepare("tools/list", json!({})).send().await.unwrap();
         assert_eq!(response.status(), 401, "{token}");
         assert!(
@@ -120,7 +121,8 @@ async fn the_official_client_gets_from_a_401_to_a_call() {
     let world = World::default();
     let issuer = Issuer::start(&world).await;
     let node = issuer.guard(&world, "").await;
-    let (script, modules) = (source("e2e/clients/log_in_and_call.mjs"), tool("npm/node_modules"));
+    let script = source("e2e/clients/log_in_and_call.mjs");
+    let modules = tool("npm/node_modules");
     let client = world
         .command("node", &[script.to_str().unwrap(), modules.to_str().unwrap(), &node.mcp_url(), "whoami"]);
     assert_eq!(run(client, "").await.json()["structuredContent"]["caller"], "jwt:robot");

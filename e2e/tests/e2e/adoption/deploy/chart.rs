@@ -6,10 +6,13 @@ use std::net::TcpListener;
 use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
 
-use super::{Rewrites, each, program, sees_ready, serves_only_the_key, text};
+use super::{Rewrites, assert_serves_only_the_key, elements, program, text, wait_for_ready_instances};
 
 /// The objects of a release named `mesh`, in the namespace `tools`.
-struct Release<'a>(&'a World, Vec<Value>);
+struct Release<'a> {
+    world: &'a World,
+    objects: Vec<Value>,
+}
 
 impl<'a> Release<'a> {
     async fn render(world: &'a World, values: Value) -> Self {
@@ -23,26 +26,27 @@ impl<'a> Release<'a> {
         let to_json =
             world.command(program("kubectl"), &["annotate", "--local", "-f-", "-ojson", "read=yes"]);
         let objects = run(to_json, &helm(&["template", "mesh"]).await).await;
-        Self(
-            world,
-            serde_json::Deserializer::from_str(objects.text()).into_iter().map(Result::unwrap).collect(),
-        )
+        let objects =
+            serde_json::Deserializer::from_str(objects.text()).into_iter().map(Result::unwrap).collect();
+        Self { world, objects }
     }
 
     fn get(&self, kind: &str, name: &str) -> &Value {
-        let found = self.1.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+        let found =
+            self.objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
         found.unwrap_or_else(|| panic!("the chart has no {kind} named {name}"))
     }
 
     async fn decode(&self, secret: &Value) -> String {
-        run(self.0.command("base64", &["-d"]), text(secret)).await.text().to_owned()
+        run(self.world.command("base64", &["-d"]), text(secret)).await.text().to_owned()
     }
 
     /// Does a kubelet's job: fills the volumes of a pod, and starts its container.
     async fn start(&self, workload: &Value, name: &str, ip: &str, mut rewrites: Rewrites) -> Process {
-        let (world, pod) = (self.0, &workload["spec"]["template"]["spec"]);
+        let world = self.world;
+        let pod = &workload["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
-        for volume in each(&pod["volumes"]) {
+        for volume in elements(&pod["volumes"]) {
             let folder = world.path(name).join(text(&volume["name"]));
             if let Some(secret) = volume["secret"]["secretName"].as_str() {
                 for (file, content) in self.get("Secret", secret)["data"].as_object().unwrap() {
@@ -56,7 +60,7 @@ impl<'a> Release<'a> {
                 std::os::unix::fs::symlink(world.path(claim), folder).unwrap();
             }
         }
-        for mount in each(&container["volumeMounts"]) {
+        for mount in elements(&container["volumeMounts"]) {
             let folder = world.path(name).join(text(&mount["name"]));
             fs::create_dir_all(&folder).unwrap();
             // This machine's /tmp stands for the pod's.
@@ -64,7 +68,7 @@ impl<'a> Release<'a> {
                 rewrites.add(text(&mount["mountPath"]), folder.display());
             }
         }
-        let variables: Vec<_> = each(&container["env"])
+        let variables: Vec<_> = elements(&container["env"])
             .map(|variable| match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 Some("status.podIP") => (text(&variable["name"]), ip),
                 Some("metadata.name") => (text(&variable["name"]), name),
@@ -75,22 +79,24 @@ impl<'a> Release<'a> {
             .0
             .splice(..0, variables.iter().map(|(name, value)| (format!("$({name})"), value.to_string())));
         let entrypoint = container.get("command").cloned().unwrap_or(json!(["hivemesh"]));
-        let mut command = rewrites.command(world, each(&entrypoint).chain(each(&container["args"])));
+        let mut command = rewrites.command(world, elements(&entrypoint).chain(elements(&container["args"])));
         command.envs(variables);
         world.start(name, command)
     }
 
     /// Starts a Deployment's pods, and returns each with its URL once it passes its probes.
     async fn nodes(&self, name: &str, etcd: &Rewrites) -> Vec<(Process, String)> {
-        let (deployment, mut pods) = (self.get("Deployment", name), Vec::new());
+        let deployment = self.get("Deployment", name);
+        let mut pods = Vec::new();
         let container = &deployment["spec"]["template"]["spec"]["containers"][0];
         for number in 0..deployment["spec"]["replicas"].as_u64().unwrap() {
-            let (ip, mut rewrites) = (self.0.address().to_string(), etcd.clone());
+            let ip = self.world.address().to_string();
+            let mut rewrites = etcd.clone();
             rewrites.add("0.0.0.0", &ip);
             let process = self.start(deployment, &format!("{name}-{number}"), &ip, rewrites).await;
             let at = |port| format!("{ip}:{port}");
-            passes(container, "readinessProbe", at).await;
-            pods.push((process, passes(container, "livenessProbe", at).await));
+            wait_for_probe(container, "readinessProbe", at).await;
+            pods.push((process, wait_for_probe(container, "livenessProbe", at).await));
         }
         pods
     }
@@ -99,9 +105,12 @@ impl<'a> Release<'a> {
     /// so they differ by port.
     async fn etcd(&self) -> (Vec<Process>, Rewrites) {
         let set = self.get("StatefulSet", "mesh-etcd");
-        let (mut names, mut members, mut processes) = (Rewrites::default(), Vec::new(), Vec::new());
+        let mut names = Rewrites::default();
+        let mut members = Vec::new();
+        let mut processes = Vec::new();
         for number in 0..set["spec"]["replicas"].as_u64().unwrap() {
-            let (name, mut own) = (format!("mesh-etcd-{number}"), Rewrites::default());
+            let name = format!("mesh-etcd-{number}");
+            let mut own = Rewrites::default();
             let held = [2379, 2380, 2381].map(|port| {
                 let free = TcpListener::bind("127.0.0.1:0").unwrap();
                 names.add(format!("{name}.mesh-etcd.tools.svc:{port}"), free.local_addr().unwrap());
@@ -118,7 +127,7 @@ impl<'a> Release<'a> {
         }
         for own in listening {
             let at = |port| own.apply(&json!(format!("0.0.0.0:{port}")));
-            passes(&set["spec"]["template"]["spec"]["containers"][0], "readinessProbe", at).await;
+            wait_for_probe(&set["spec"]["template"]["spec"]["containers"][0], "readinessProbe", at).await;
         }
         (processes, names)
     }
@@ -129,9 +138,9 @@ impl<'a> Release<'a> {
 }
 
 /// Waits for a probe to pass, and returns the URL of its port.
-async fn passes(container: &Value, probe: &str, at: impl Fn(u64) -> String) -> String {
+async fn wait_for_probe(container: &Value, probe: &str, at: impl Fn(u64) -> String) -> String {
     let get = &container[probe]["httpGet"];
-    let port = each(&container["ports"]).find(|port| port["name"] == get["port"]).unwrap();
+    let port = elements(&container["ports"]).find(|port| port["name"] == get["port"]).unwrap();
     let client = Mcp::new(format!("http://{}", at(port["containerPort"].as_u64().unwrap())));
     let url = format!("{}{}", client.url, text(&get["path"]));
     eventually(&url, async || client.http.get(&url).send().await?.error_for_status()).await;
@@ -142,15 +151,19 @@ async fn passes(container: &Value, probe: &str, at: impl Fn(u64) -> String) -> S
 async fn the_default_release_starts_and_serves_only_its_key() {
     let world = World::default();
     let release = Release::render(&world, json!({})).await;
-    let (key, (_etcd, members)) = (release.key().await, release.etcd().await);
+    let key = release.key().await;
+    let (_etcd, members) = release.etcd().await;
     let fronts = release.nodes("mesh-front", &members).await;
     let mut hosts = release.nodes("mesh-host", &members).await;
     for (_, front) in &fronts {
-        assert_eq!(each(&sees_ready(&world, front, &key, "toolbox", 2).await["nodes"]).count(), 4);
-        serves_only_the_key(front, &key, "sha256").await;
+        assert_eq!(
+            elements(&wait_for_ready_instances(&world, front, &key, "toolbox", 2).await["nodes"]).count(),
+            4
+        );
+        assert_serves_only_the_key(front, &key, "sha256").await;
     }
     assert!(hosts[0].0.stop().await.success());
-    serves_only_the_key(&fronts[0].1, &key, "sha256").await;
+    assert_serves_only_the_key(&fronts[0].1, &key, "sha256").await;
 }
 
 #[tokio::test]
@@ -167,15 +180,16 @@ async fn a_release_takes_an_external_etcd_rules_and_addons_from_a_volume() {
         "access": {"rules": "[[deny]]\naddon = \"toolbox\"\n"},
     });
     let release = Release::render(&world, values).await;
-    assert!(release.1.iter().all(|it| it["kind"] != "StatefulSet"));
-    let (key, none) = (release.key().await, Rewrites::default());
-    let (fronts, _hosts) =
-        (release.nodes("mesh-front", &none).await, release.nodes("mesh-host", &none).await);
+    assert!(release.objects.iter().all(|object| object["kind"] != "StatefulSet"));
+    let key = release.key().await;
+    let none = Rewrites::default();
+    let fronts = release.nodes("mesh-front", &none).await;
+    let _hosts = release.nodes("mesh-host", &none).await;
     let front = &fronts[0].1;
     for id in ["toolbox", "acme.words"] {
-        sees_ready(&world, front, &key, id, 1).await;
+        wait_for_ready_instances(&world, front, &key, id, 1).await;
     }
-    serves_only_the_key(front, &key, "count_words").await;
+    assert_serves_only_the_key(front, &key, "count_words").await;
     let tools = Mcp::new(format!("{front}/mcp")).with_token(&key).tools().await;
     assert!(!tools.contains(&"sha256".to_owned()), "{tools:?}");
 }

@@ -6,7 +6,7 @@ use std::fs;
 use hivemesh_e2e::harness::*;
 use serde_json::json;
 
-use super::{Rewrites, each, program, sees_ready, serves_only_the_key, text};
+use super::{Rewrites, assert_serves_only_the_key, elements, program, text, wait_for_ready_instances};
 use crate::traces::Collector;
 
 #[tokio::test]
@@ -20,22 +20,24 @@ async fn the_compose_cluster_serves_traces_and_outlives_a_host() {
     let collector = Collector::start(&world);
 
     let command = |name: &str| {
-        let (service, mut rewrites) = (&services[name], Rewrites::default());
+        let service = &services[name];
+        let mut rewrites = Rewrites::default();
         for own in ["0.0.0.0", "127.0.0.1"] {
             rewrites.add(format!("{own}:"), format!("{}:", addresses[name]));
         }
         addresses.iter().for_each(|(name, address)| rewrites.add(format!("{name}:"), format!("{address}:")));
-        for volume in each(&service["volumes"]) {
+        for volume in elements(&service["volumes"]) {
             // A bind mount's source is absolute, and so stays where it is.
             rewrites.add(text(&volume["target"]), world.path(text(&volume["source"])).display());
         }
         let entrypoint = (service["build"]["target"] == "node").then(|| json!("hivemesh"));
-        let mut command = rewrites.command(&world, entrypoint.iter().chain(each(&service["command"])));
+        let mut command = rewrites.command(&world, entrypoint.iter().chain(elements(&service["command"])));
         let variables = service["environment"].as_object().into_iter().flatten();
         command.envs(variables.map(|(name, value)| (name, rewrites.apply(value))));
-        match service["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://jaeger:4317" {
-            true => collector.export(command),
-            false => command,
+        if service["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://jaeger:4317" {
+            collector.export(command)
+        } else {
+            command
         }
     };
     run(command("setup"), "").await.text();
@@ -52,18 +54,18 @@ async fn the_compose_cluster_serves_traces_and_outlives_a_host() {
         .collect();
     assert_eq!(fronts.len(), 2);
     for front in &fronts {
-        sees_ready(&world, front, &key, "toolbox", 2).await;
-        sees_ready(&world, front, &key, "acme.words", 1).await;
-        serves_only_the_key(front, &key, "count_words").await;
+        wait_for_ready_instances(&world, front, &key, "toolbox", 2).await;
+        wait_for_ready_instances(&world, front, &key, "acme.words", 1).await;
+        assert_serves_only_the_key(front, &key, "count_words").await;
     }
     eventually("a trace leads from a front to the addon", async || {
-        such_that(collector.tree("tools/call count_words"), |it| it.concat().contains("by acme.words"))
+        such_that(collector.tree("tools/call count_words"), |lines| lines.concat().contains("by acme.words"))
     })
     .await;
 
     let joined = if running["words"].log().contains(&format!("at {}:", addresses["host-1"])) { 1 } else { 2 };
     running.remove(format!("host-{joined}").as_str());
-    sees_ready(&world, &fronts[0], &key, "toolbox", 1).await;
-    sees_ready(&world, &fronts[0], &key, "acme.words", 1).await;
-    serves_only_the_key(&fronts[0], &key, "count_words").await;
+    wait_for_ready_instances(&world, &fronts[0], &key, "toolbox", 1).await;
+    wait_for_ready_instances(&world, &fronts[0], &key, "acme.words", 1).await;
+    assert_serves_only_the_key(&fronts[0], &key, "count_words").await;
 }

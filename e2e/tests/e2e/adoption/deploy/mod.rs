@@ -21,11 +21,11 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
-fn each(value: &Value) -> impl Iterator<Item = &Value> {
+fn elements(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// What a container sees, and what stands for it here. They apply in order.
+/// Replacements of a container's hosts, ports and paths with local ones. They apply in order.
 #[derive(Clone, Default)]
 struct Rewrites(Vec<(String, String)>);
 
@@ -35,10 +35,10 @@ impl Rewrites {
     }
 
     fn apply(&self, given: &Value) -> String {
-        self.0.iter().fold(text(given).to_owned(), |it, (from, to)| it.replace(from, to))
+        self.0.iter().fold(text(given).to_owned(), |text, (from, to)| text.replace(from, to))
     }
 
-    /// Takes the program that the first word names from where the tests have it.
+    /// A container's command, with the tests' own copy of the program that its first word names.
     fn command<'a>(&self, world: &World, mut words: impl Iterator<Item = &'a Value>) -> Command {
         let mut command = match text(words.next().unwrap()) {
             "etcd" => world.command(tool("debian/usr/bin/etcd"), &[]),
@@ -53,15 +53,16 @@ impl Rewrites {
 }
 
 /// What `hivemesh status` tells the holder of a key, once it has `count` ready instances of the addon.
-async fn sees_ready(world: &World, url: &str, key: &str, id: &str, count: usize) -> Value {
+async fn wait_for_ready_instances(world: &World, url: &str, key: &str, id: &str, count: usize) -> Value {
     eventually(&format!("{count} of {id} are ready"), async || {
         let mut status = world.command(binary("hivemesh"), &["status", "--json", "--url", url]);
         status.env("HIVEMESH_TOKEN", key);
         such_that(run(status, "").await, |output| {
             let status: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
-            let instances =
-                each(&status["addons"]).filter(|it| it["id"] == id).flat_map(|it| each(&it["instances"]));
-            instances.filter(|it| it["state"] == "ready").count() == count
+            let instances = elements(&status["addons"])
+                .filter(|addon| addon["id"] == id)
+                .flat_map(|addon| elements(&addon["instances"]));
+            instances.filter(|instance| instance["state"] == "ready").count() == count
         })
     })
     .await
@@ -69,7 +70,7 @@ async fn sees_ready(world: &World, url: &str, key: &str, id: &str, count: usize)
 }
 
 /// The front calls a tool for the holder of the key, and for no one else.
-async fn serves_only_the_key(url: &str, key: &str, tool: &str) {
+async fn assert_serves_only_the_key(url: &str, key: &str, tool: &str) {
     let mcp = Mcp::new(format!("{url}/mcp"));
     let result = mcp.with_token(key).call(tool, json!({"text": "one two"})).await.unwrap();
     assert_ne!(result["isError"], true, "{result}");
