@@ -14,6 +14,8 @@
 //! | Test with no node and no network | [`testing`] |
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod followed;
 pub mod grpc;
 mod linked;
 pub mod local;

@@ -1,6 +1,6 @@
 //! The one trait behind every kind of addon, and an addon's handle to its node.
 
-use std::any::Any;
+use std::fmt;
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 
@@ -104,17 +104,28 @@ impl Host {
     }
 }
 
-/// Runs an addon's code and catches a panic. The error is a message that includes the panic's text.
-pub async fn unwound<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| describe_panic(&*payload))
+/// Some code has panicked.
+#[derive(Debug)]
+pub struct Panic {
+    /// `None` if it gave something other than text.
+    message: Option<String>,
 }
 
-fn describe_panic(payload: &(dyn Any + Send)) -> String {
-    if let Some(text) = payload.downcast_ref::<String>() {
-        format!("it panicked: {text}")
-    } else if let Some(text) = payload.downcast_ref::<&str>() {
-        format!("it panicked: {text}")
-    } else {
-        "it panicked".to_owned()
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.message {
+            Some(message) => write!(f, "it panicked: {message}"),
+            None => f.write_str("it panicked"),
+        }
     }
+}
+
+impl std::error::Error for Panic {}
+
+/// Runs an addon's code, and turns a panic into an error.
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, Panic> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| {
+        let literal = payload.downcast_ref::<&str>().map(ToString::to_string);
+        Panic { message: literal.or_else(|| payload.downcast_ref::<String>().cloned()) }
+    })
 }

@@ -1,14 +1,14 @@
 //! Notifications that a call sends before its outcome, and the stream that puts the two in order.
 
+use std::collections::VecDeque;
 use std::future::Future;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::Stream;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
 use crate::Object;
 
@@ -57,34 +57,46 @@ impl Event {
     }
 }
 
-/// The bytes of one call's unread notifications.
+/// One call's unread notifications. Most calls have none, so it allocates nothing until the first, unlike a channel.
 #[derive(Default)]
-struct Backlog(AtomicUsize);
+struct Backlog {
+    events: VecDeque<Event>,
+    bytes: usize,
+    reader: Option<Waker>,
+    /// The call has ended.
+    is_closed: bool,
+}
 
 impl Backlog {
-    fn is_full(&self) -> bool {
+    fn has_room(&self) -> bool {
         let is_under_pressure = TOTAL_BACKLOG.load(Relaxed) > MAX_TOTAL_BACKLOG;
         let limit = if is_under_pressure { MAX_BACKLOG_UNDER_PRESSURE } else { MAX_BACKLOG };
-        self.0.load(Relaxed) >= limit
+        !self.is_closed && self.bytes < limit
     }
 
-    fn add(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Relaxed);
-        TOTAL_BACKLOG.fetch_add(bytes, Relaxed);
+    fn push(&mut self, event: Event) {
+        self.bytes += event.size();
+        TOTAL_BACKLOG.fetch_add(event.size(), Relaxed);
+        self.events.push_back(event);
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
     }
 
-    fn remove(&self, bytes: usize) {
-        self.0.fetch_sub(bytes, Relaxed);
-        TOTAL_BACKLOG.fetch_sub(bytes, Relaxed);
+    fn pop(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        self.bytes -= event.size();
+        TOTAL_BACKLOG.fetch_sub(event.size(), Relaxed);
+        Some(event)
     }
 }
 
-impl Drop for Backlog {
-    fn drop(&mut self) {
-        let unread = *self.0.get_mut();
-        if unread > 0 {
-            self.remove(unread);
-        }
+#[derive(Clone, Default)]
+struct SharedBacklog(Arc<Mutex<Backlog>>);
+
+impl SharedBacklog {
+    fn lock(&self) -> MutexGuard<'_, Backlog> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -92,31 +104,24 @@ impl Drop for Backlog {
 #[doc(hidden)]
 pub type EventFilter = Arc<dyn Fn(&mut Event) + Send + Sync>;
 
-#[derive(Clone)]
-struct Destination {
-    sender: mpsc::UnboundedSender<Event>,
-    backlog: Arc<Backlog>,
-}
-
 /// Where a call's notifications go. Sending never waits. The default discards them.
 #[derive(Clone, Default)]
 pub struct Events {
-    destination: Option<Destination>,
+    backlog: Option<SharedBacklog>,
     filter: Option<EventFilter>,
 }
 
 impl Events {
     /// Sends `event` to whoever made the call.
     pub fn send(&self, mut event: Event) {
-        let Some(Destination { sender, backlog }) = &self.destination else { return };
-        if backlog.is_full() {
-            return;
-        }
+        let Some(backlog) = &self.backlog else { return };
         if let Some(filter) = &self.filter {
             filter(&mut event);
         }
-        backlog.add(event.size());
-        sender.send(event).ok();
+        let mut backlog = backlog.lock();
+        if backlog.has_room() {
+            backlog.push(event);
+        }
     }
 
     /// Passes each later notification through `filter`, and then through those that were added before.
@@ -151,18 +156,15 @@ pub enum Step<T> {
 pub struct Steps<F: Future> {
     work: Option<Pin<Box<F>>>,
     outcome: Option<F::Output>,
-    events: mpsc::UnboundedReceiver<Event>,
-    backlog: Arc<Backlog>,
+    backlog: SharedBacklog,
 }
 
 impl<F: Future> Steps<F> {
     /// Starts `work` with a new destination for its notifications.
     pub fn new(work: impl FnOnce(Events) -> F) -> Self {
-        let (sender, events) = mpsc::unbounded_channel();
-        let backlog = Arc::<Backlog>::default();
-        let destination = Destination { sender, backlog: backlog.clone() };
-        let work = work(Events { destination: Some(destination), filter: None });
-        Self { work: Some(Box::pin(work)), outcome: None, events, backlog }
+        let backlog = SharedBacklog::default();
+        let work = Box::pin(work(Events { backlog: Some(backlog.clone()), filter: None }));
+        Self { work: Some(work), outcome: None, backlog }
     }
 
     /// Waits for `other`, and keeps the call running meanwhile.
@@ -184,7 +186,7 @@ impl<F: Future> Steps<F> {
         {
             self.work = None;
             self.outcome = Some(outcome);
-            self.events.close();
+            self.backlog.lock().is_closed = true;
         }
     }
 }
@@ -196,16 +198,25 @@ impl<F: Future> Stream for Steps<F> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.poll_work(cx);
-        let event = match self.events.try_recv() {
-            Ok(event) => event,
-            Err(_) if self.work.is_none() => return Poll::Ready(self.outcome.take().map(Step::Done)),
-            Err(_) => match self.events.poll_recv(cx) {
-                Poll::Ready(Some(event)) => event,
-                Poll::Ready(None) | Poll::Pending => return Poll::Pending,
-            },
-        };
-        self.backlog.remove(event.size());
-        Poll::Ready(Some(Step::Event(event)))
+        let mut backlog = self.backlog.lock();
+        if let Some(event) = backlog.pop() {
+            return Poll::Ready(Some(Step::Event(event)));
+        }
+        if self.work.is_some() {
+            backlog.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        drop(backlog);
+        Poll::Ready(self.outcome.take().map(Step::Done))
+    }
+}
+
+impl<F: Future> Drop for Steps<F> {
+    fn drop(&mut self) {
+        let mut backlog = self.backlog.lock();
+        backlog.is_closed = true;
+        backlog.reader = None;
+        while backlog.pop().is_some() {}
     }
 }
 

@@ -19,7 +19,7 @@ pub mod testing;
 pub mod typed;
 pub mod uri_template;
 
-pub use addon::{Addon, Health, Host, Notice, unwound};
+pub use addon::{Addon, Health, Host, Notice, Panic, catch_panic};
 pub use async_trait::async_trait;
 pub use call::{Call, Client, ClientId, Method, TraceContext};
 #[doc(hidden)]

@@ -149,7 +149,7 @@ impl Handler {
         let value = Json::try_of(output)?;
         let is_text = value.as_bytes().starts_with(b"\"");
         let text = || if is_text { value.clone() } else { Json::of(&value.to_string()) };
-        let block = || Object::new().with("type", Json::of("text")).with("text", text());
+        let block = || Object::new().with("type", Json::of_str("text")).with("text", text());
         let list_of_one = |key, item: Object| Object::new().with(key, Json::array_of([&item.into()]));
         Ok(Reply::Complete(match self.kind {
             Kind::Function => Object::new().with("value", value),

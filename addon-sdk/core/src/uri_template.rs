@@ -28,18 +28,39 @@ fn path_variables<'a>(template: &'a str, path: &'a str) -> Vec<(&'a str, &'a str
     let mut parts =
         expressions(template).filter(|(expression, _)| !expression.starts_with(['?', '&'])).peekable();
     while let Some((expression, literal)) = parts.next() {
-        let is_last = parts.peek().is_none();
-        let (value, after) = if is_last {
-            (rest.strip_suffix(literal).unwrap_or(rest), "")
-        } else {
-            rest.split_once(literal).unwrap_or((rest, ""))
+        let prefix = prefix_of(expression);
+        rest = rest.strip_prefix(prefix).unwrap_or(rest);
+        let (values, after) = match parts.peek() {
+            None => (rest.strip_suffix(literal).unwrap_or(rest), ""),
+            Some((next, _)) if literal.is_empty() => {
+                rest.split_at(rest.find(prefix_of(next)).unwrap_or(rest.len()))
+            }
+            Some(_) => rest.split_once(literal).unwrap_or((rest, "")),
         };
-        let name = expression.trim_start_matches(['+', '#', '/', '.', ';']).trim_end_matches('*');
-        let is_operator = |c| expression.starts_with(c) && "#/.;".contains(c);
-        variables.push((name, value.strip_prefix(is_operator).unwrap_or(value)));
+        variables.extend(split_values(expression, values));
         rest = after;
     }
     variables
+}
+
+/// The character that the expression's text starts with, if it has one.
+fn prefix_of(expression: &str) -> &str {
+    if expression.starts_with(['#', '/', '.', ';']) { &expression[..1] } else { "" }
+}
+
+/// Pairs the names of one expression with the parts of its text. The last name takes all that is left.
+fn split_values<'a>(expression: &'a str, text: &'a str) -> Vec<(&'a str, &'a str)> {
+    let prefix = prefix_of(expression);
+    let names = expression[prefix.len()..].trim_start_matches('+').split(',');
+    let names: Vec<_> = names.map(|name| name.split(['*', ':']).next().unwrap_or(name)).collect();
+    match prefix {
+        ";" => {
+            let parameters = text.split(';').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+            parameters.filter(|(name, _)| names.contains(name)).collect()
+        }
+        "/" | "." => names.iter().copied().zip(text.splitn(names.len(), prefix)).collect(),
+        _ => names.iter().copied().zip(text.splitn(names.len(), ',')).collect(),
+    }
 }
 
 /// The query's parameters that the template declares. A name that ends with `*` allows any parameter.
@@ -112,6 +133,21 @@ mod tests {
             found,
             [("q", "1"), ("table", "a b"), ("id", "7/8.json")].map(|(name, value)| (name, value.to_owned()))
         );
+    }
+
+    #[test]
+    fn adjacent_expressions_and_those_with_several_names_give_each_its_value() {
+        for (template, uri) in [
+            ("s://h{/a}{/b}", "s://h/x/y"),
+            ("s://h{/a,b}", "s://h/x/y"),
+            ("s://{a,b}", "s://x,y"),
+            ("s://{a}{.b}", "s://x.y"),
+            ("s://h{;a,b}", "s://h;a=x;other=z;b=y"),
+            ("s://{a:3}/{b*}", "s://x/y"),
+        ] {
+            let found: Vec<_> = variables(template, uri).collect();
+            assert_eq!(found, [("a", "x".to_owned()), ("b", "y".to_owned())], "{template}");
+        }
     }
 
     #[test]

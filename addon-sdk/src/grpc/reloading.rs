@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::followed::FollowedFiles;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -12,23 +13,14 @@ type Build<T> = Box<dyn Fn(&[Vec<u8>]) -> Result<T> + Send + Sync>;
 
 /// While the files are missing or invalid, as they are halfway through a renewal, the last good value stays.
 pub struct Reloading<T> {
-    paths: Vec<PathBuf>,
     build: Build<T>,
     loaded: Mutex<Loaded<T>>,
 }
 
 struct Loaded<T> {
     checked_at: Instant,
-    /// The files as they were last read, whether or not they were valid.
-    contents: Vec<Vec<u8>>,
+    files: FollowedFiles,
     value: Arc<T>,
-}
-
-fn read(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
-    let read_file = |path: &PathBuf| {
-        std::fs::read(path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))
-    };
-    paths.iter().map(read_file).collect()
 }
 
 impl<T> Reloading<T> {
@@ -37,13 +29,13 @@ impl<T> Reloading<T> {
         paths: Vec<PathBuf>,
         build: impl Fn(&[Vec<u8>]) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let contents = read(&paths)?;
-        let value = Arc::new(build(&contents)?);
-        let loaded = Loaded { checked_at: Instant::now(), contents, value };
-        Ok(Self { paths, build: Box::new(build), loaded: Mutex::new(loaded) })
+        let files = FollowedFiles::open(paths, |path| std::fs::read(path))?;
+        let value = Arc::new(build(files.contents())?);
+        let loaded = Loaded { checked_at: Instant::now(), files, value };
+        Ok(Self { build: Box::new(build), loaded: Mutex::new(loaded) })
     }
 
-    /// The value, at most a second out of date.
+    /// The value, at most about a second out of date.
     pub fn get(&self) -> Arc<T> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if loaded.checked_at.elapsed() > CHECK_INTERVAL {
@@ -54,16 +46,13 @@ impl<T> Reloading<T> {
     }
 
     fn reload(&self, loaded: &mut Loaded<T>) {
-        let Ok(contents) = read(&self.paths) else { return };
-        if contents == loaded.contents {
-            return;
-        }
-        match (self.build)(&contents) {
+        let Ok(true) = loaded.files.refresh() else { return };
+        match (self.build)(loaded.files.contents()) {
             Ok(value) => loaded.value = Arc::new(value),
             Err(error) => {
-                tracing::warn!("{} is not in use, and the last good one is: {error}", self.paths[0].display())
+                let path = loaded.files.path().display();
+                tracing::warn!("{path} is not in use, and the last good one is: {error}");
             }
         }
-        loaded.contents = contents;
     }
 }

@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status};
 
 use super::gateway::Gateways;
 use super::{CallEvents, Certificates, respond};
-use crate::{Addon, AddonId, Call, Error, Health, Host, Json, Notice, unwound};
+use crate::{Addon, AddonId, Call, Error, Health, Host, Json, Notice, catch_panic};
 use hivemesh_proto::convert;
 
 pub(super) struct Service {
@@ -59,14 +59,14 @@ impl Service {
 impl Running {
     async fn stop(&self) {
         self.ended.send_replace(Some("it was shut down".to_owned()));
-        unwound(self.addon.shutdown()).await.ok();
+        catch_panic(self.addon.shutdown()).await.ok();
     }
 
     /// Runs the addon's code. A panic ends the addon.
     async fn catch_panic<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        unwound(work).await.map_err(|cause| {
-            self.host.failed(&cause);
-            Error::new(cause)
+        catch_panic(work).await.map_err(|cause| {
+            self.host.failed(cause.to_string());
+            Error::from(cause)
         })
     }
 }
@@ -115,7 +115,10 @@ impl proto::addon_server::Addon for Service {
             let mut addon = (self.build)();
             let (host, notices) = Host::new(config.clone());
             let host = host.with_mesh(mesh);
-            unwound(addon.initialize(host.clone())).await.map_err(Status::internal)?.map_err(internal)?;
+            catch_panic(addon.initialize(host.clone()))
+                .await
+                .map_err(|panic| internal(panic.into()))?
+                .map_err(internal)?;
             let ended = watch::Sender::new(None);
             tokio::spawn(forward_notices(notices, ended.clone()));
             *running = Some(Arc::new(Running { addon, config, host, ended }));

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::pattern::Pattern;
-use crate::text_file::{LineIndex, read_text};
+use crate::text_file::LineIndex;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -101,10 +101,6 @@ impl TryFrom<String> for RateLimit {
 }
 
 impl AccessFile {
-    pub fn read_text(path: &Path) -> Result<String> {
-        read_text(path).with_context(|| format!("cannot read {}", path.display()))
-    }
-
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let lines = LineIndex::new(text);
         let at = |offset: usize| format!("{}:{}", path.display(), lines.line_at(offset));

@@ -5,14 +5,15 @@ mod jwt;
 mod key_set;
 mod policy;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use file::AccessFile;
 use hivemesh_addon_sdk::Value;
+use hivemesh_addon_sdk::followed::FollowedFiles;
 pub use jwt::METADATA_PATH;
 use jwt::{TokenError, Verifier};
 pub use policy::Caller;
@@ -21,6 +22,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::watch;
 
 use crate::telemetry::audit;
+use crate::text_file::{MAX_FILE_SIZE, decode, read_bytes};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Checking a signature costs many times what a call does, so a token's outcome is kept for this long.
@@ -36,7 +38,6 @@ pub struct Access {
 
 /// One version of the access file, and the callers that have authenticated under it.
 struct LoadedFile {
-    text: String,
     policy: Policy,
     verifier: Option<Arc<Verifier>>,
     anonymous: Arc<Caller>,
@@ -72,7 +73,7 @@ pub fn digest(key: &str) -> String {
 }
 
 impl LoadedFile {
-    fn new(text: String, file: AccessFile, previous: Option<&Self>) -> Self {
+    fn new(file: AccessFile, previous: Option<&Self>) -> Self {
         let previous_verifier = previous.and_then(|previous| previous.verifier.as_ref());
         let verifier = file.jwt.as_ref().map(|jwt| match previous_verifier {
             // Reusing it keeps the signing keys that it has fetched.
@@ -84,7 +85,6 @@ impl LoadedFile {
             policy = policy.keeping_counts_of(&previous.policy);
         }
         Self {
-            text,
             verifier,
             anonymous: Arc::new(policy.caller(Principal::default(), None)),
             policy,
@@ -125,26 +125,32 @@ impl LoadedFile {
 }
 
 impl Access {
-    pub fn open(path: Option<&Path>) -> Result<Self> {
-        let mut text = String::new();
-        let mut file = AccessFile::default();
-        if let Some(path) = path {
-            text = AccessFile::read_text(path)?;
-            file = AccessFile::parse(&text, path)?;
-        }
-        Ok(Self {
+    /// For a node with no access file.
+    pub fn unrestricted() -> Arc<Self> {
+        Self::new(AccessFile::default())
+    }
+
+    /// Reads the file, and starts a task that applies each valid edit of it.
+    pub fn follow(path: &Path) -> Result<Arc<Self>> {
+        let file = FollowedFiles::open(vec![path.to_owned()], |path| read_bytes(path, MAX_FILE_SIZE))?;
+        let access = Self::new(parse(&file)?);
+        tokio::spawn(access.clone().apply_edits(file));
+        Ok(access)
+    }
+
+    fn new(file: AccessFile) -> Arc<Self> {
+        Arc::new(Self {
             is_required: file.has_credentials(),
-            current: ArcSwap::from_pointee(LoadedFile::new(text, file, None)),
+            current: ArcSwap::from_pointee(LoadedFile::new(file, None)),
             changes: watch::Sender::new(()),
         })
     }
 
-    /// Applies each valid edit of the file. It never returns.
-    pub async fn follow(self: Arc<Self>, path: PathBuf) {
+    async fn apply_edits(self: Arc<Self>, mut file: FollowedFiles) {
         let mut last_error = None;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let error = self.reload(&path).err().map(|error| format!("{error:#}"));
+            let error = self.reload(&mut file).err().map(|error| format!("{error:#}"));
             if error != last_error
                 && let Some(error) = &error
             {
@@ -155,20 +161,18 @@ impl Access {
         }
     }
 
-    fn reload(&self, path: &Path) -> Result<()> {
-        let text = AccessFile::read_text(path)?;
-        let current = self.current.load();
-        // A file that is still being written could lack its `[[deny]]` rules.
-        if text == current.text || was_just_modified(path) {
+    fn reload(&self, followed: &mut FollowedFiles) -> Result<()> {
+        if !followed.refresh()? {
             return Ok(());
         }
-        let file = AccessFile::parse(&text, path)?;
+        let path = followed.path();
+        let file = parse(followed)?;
         ensure!(
             self.is_required || !file.has_credentials(),
             "{}: turning authentication on takes a restart",
             path.display()
         );
-        self.current.store(Arc::new(LoadedFile::new(text, file, Some(&current))));
+        self.current.store(Arc::new(LoadedFile::new(file, Some(&self.current.load()))));
         self.changes.send_replace(());
         tracing::info!("{} is reloaded", path.display());
         audit::record("access_reloaded", || serde_json::json!({"file": path.to_string_lossy()}));
@@ -223,7 +227,8 @@ impl Access {
     }
 }
 
-fn was_just_modified(path: &Path) -> bool {
-    let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else { return false };
-    modified.elapsed().is_ok_and(|age| age <= POLL_INTERVAL / 2)
+fn parse(file: &FollowedFiles) -> Result<AccessFile> {
+    let path = file.path();
+    let text = decode(&file.contents()[0]).with_context(|| format!("cannot read {}", path.display()))?;
+    AccessFile::parse(&text, path)
 }

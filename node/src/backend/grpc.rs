@@ -5,7 +5,6 @@ pub mod contract;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::manifest::Program;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::grpc::{Certificates, Holder, LISTEN_VARIABLE, endpoint, receive, status_error};
 use hivemesh_addon_sdk::{
@@ -25,6 +24,7 @@ use tonic::transport::Channel;
 use super::Context;
 use super::child::Child;
 use super::tickets::{IssuedTicket, Tickets};
+use crate::manifest::Program;
 use crate::memory::grpc::waiting_for_room;
 use crate::wait::when;
 

@@ -64,15 +64,17 @@ impl Output {
 
     pub fn add(&self, line: &[u8]) {
         let line = self.scrub(String::from_utf8_lossy(line).trim_end());
+        if line.is_empty() {
+            return;
+        }
+
         let mut recent = self.recent.lock();
         if recent.window_start.elapsed() > Duration::from_secs(1) {
             recent.window_start = Instant::now();
             recent.lines_in_window = 0;
         }
         recent.lines_in_window += 1;
-        if line.is_empty() {
-            return;
-        }
+
         match recent.lines_in_window {
             ..MAX_LOGGED_LINES => tracing::info!(addon = %self.addon, "{line}"),
             MAX_LOGGED_LINES => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::manifest::Manifest;
 use clap::Args;
 use hivemesh_addon_sdk::{
-    Addon, AddonId, Call, Definitions, Error, Health, Host, Json, Method, Result, unwound,
+    Addon, AddonId, Call, Definitions, Error, Health, Host, Json, Method, Result, catch_panic,
 };
 use hivemesh_registry::Blob;
 use serde::Serialize;
@@ -99,9 +99,9 @@ impl AddonVerifier<'_> {
         limit: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
-        let outcome = match tokio::time::timeout(limit, unwound(work)).await {
+        let outcome = match tokio::time::timeout(limit, catch_panic(work)).await {
             Ok(Ok(outcome)) => outcome,
-            Ok(Err(panic)) => Err(Error::new(panic)),
+            Ok(Err(panic)) => Err(panic.into()),
             Err(_) => Err(Error::new(format!("it took more than {}", humantime::format_duration(limit)))),
         };
         let mut explanation = Vec::new();

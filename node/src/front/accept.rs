@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dashmap::DashMap;
 use futures_util::future::{AbortHandle, Abortable};
-use hivemesh_addon_sdk::{ClientId, Error, Json, Object, code, unwound};
+use hivemesh_addon_sdk::{ClientId, Error, Json, Object, catch_panic, code};
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
@@ -186,7 +186,7 @@ impl Front {
                 let answer = pin!(front.answer(&mut request, &outbox, &mut record));
                 tokio::select! {
                     biased;
-                    ended = Abortable::new(unwound(answer), registration) => match ended {
+                    ended = Abortable::new(catch_panic(answer), registration) => match ended {
                         Ok(Ok(outcome)) => Some(outcome),
                         Ok(Err(panic)) => Some(Err(Error::new(format!("The node has failed: {panic}")))),
                         Err(_) if front.sessions.has_ended(client) => Some(Err(Error::new("The session has ended"))),

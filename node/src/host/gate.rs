@@ -135,7 +135,8 @@ impl Gate {
             Err(Crash::Stopped) => Err(self.error(Delivery::Lost, "was stopped during the call")),
             // Not repeated elsewhere: the same call would crash the other replicas too.
             Err(Crash::Panic(cause)) => {
-                Err(self.error(Delivery::Answered, format!("failed: {}", self.answers.scrub(&cause))))
+                Err(self
+                    .error(Delivery::Answered, format!("failed: {}", self.answers.scrub(&cause.to_string()))))
             }
         }
     }

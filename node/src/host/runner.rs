@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::{Arbiter, ArbiterHandle};
 use arc_swap::ArcSwapOption;
-use hivemesh_addon_sdk::{Addon, AddonId, Error, Health, Host, Result, unwound};
+use hivemesh_addon_sdk::{Addon, AddonId, Error, Health, Host, Panic, Result, catch_panic};
 use hivemesh_registry::Blob;
 
 use crate::backend::Build;
@@ -46,8 +46,8 @@ impl Drop for AddonThread {
 /// Why an addon's code gave no value.
 #[derive(Debug, thiserror::Error)]
 pub enum Crash {
-    #[error("{0}")]
-    Panic(String),
+    #[error(transparent)]
+    Panic(Panic),
     #[error("it has stopped")]
     Stopped,
 }
@@ -65,7 +65,7 @@ impl Runner {
     pub async fn start(thread: AddonThread, build: Build, host: Host) -> Result<Self> {
         let handle = thread.handle();
         let own_host = host.clone();
-        let initialize = unwound(async move {
+        let initialize = catch_panic(async move {
             let mut addon = build();
             addon.initialize(own_host).await.map(|()| addon)
         });
@@ -83,7 +83,7 @@ impl Runner {
 
     /// Runs the addon's code on the current thread. A panic has the addon restarted.
     pub async fn run_here<T>(&self, work: impl Future<Output = T>) -> Result<T, Crash> {
-        unwound(work).await.map_err(|cause| self.panicked(cause))
+        catch_panic(work).await.map_err(|cause| self.panicked(cause))
     }
 
     /// Like [`Runner::run_here`], on the addon's thread. Dropping the future cancels the work.
@@ -91,12 +91,12 @@ impl Runner {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Crash> {
-        let outcome = run_on(&self.handle, unwound(work)).await.ok_or(Crash::Stopped)?;
+        let outcome = run_on(&self.handle, catch_panic(work)).await.ok_or(Crash::Stopped)?;
         outcome.map_err(|cause| self.panicked(cause))
     }
 
-    fn panicked(&self, cause: String) -> Crash {
-        self.host.failed(&cause);
+    fn panicked(&self, cause: Panic) -> Crash {
+        self.host.failed(cause.to_string());
         Crash::Panic(cause)
     }
 

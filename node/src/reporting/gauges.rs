@@ -86,7 +86,9 @@ impl Gauges {
 
 fn addon_states(view: &View) -> Metric {
     let mut points = Vec::new();
-    for (addon, status) in view.plan.statuses.iter() {
+    for addon in view.plan.order.iter() {
+        let status = &view.plan.statuses[addon];
+
         for state in STATES {
             let labels = vec![addon_label(addon), ("state", state.to_string())];
             points.push(Point { labels, value: f64::from(state == status.state()) });

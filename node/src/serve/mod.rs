@@ -57,9 +57,6 @@ pub async fn run(settings: Settings) -> Result<()> {
         Some(path) => Some(telemetry::audit::start(path, &identity.name, security.audit_arguments)?),
         None => None,
     };
-    if let Some(path) = &security.access {
-        tokio::spawn(credentials.access.clone().follow(path.clone()));
-    }
     let store = identity.store(&settings)?;
     let workers = Workers::start()?;
     let host = Arc::new(Host::default());

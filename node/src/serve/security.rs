@@ -78,7 +78,10 @@ pub struct Credentials {
 
 impl Security {
     pub fn load(&self) -> Result<Credentials> {
-        let access = Arc::new(Access::open(self.access.as_deref())?);
+        let access = match &self.access {
+            Some(path) => Access::follow(path)?,
+            None => Access::unrestricted(),
+        };
         let front = match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => {
                 let acceptor = crate::net::tls::client_acceptor(certificate, key)
