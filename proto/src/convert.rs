@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-
-use tokio::time::Instant;
-
-use crate::{self as proto, call_event, health_response::Status};
 use hivemesh_addon_core::{
     Call, Client, ClientId, Command, Definitions, Delivery, Error, Event, Events, Extension, Health,
     Identity, InputRequired, Json, Kind, Mesh, Method, Object, Position, Reply, Result, Routing,
     SchemaExtension, Step, TraceContext,
 };
+use tokio::time::Instant;
+
+use crate::{self as proto, call_event, health_response::Status};
 
 const METHODS: [(Method, proto::Method); 8] = [
     (Method::CallTool, proto::Method::CallTool),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use hivemesh_proto::convert::{self, json_bytes, optional_json};
 use hivemesh_proto::gateway_client::GatewayClient;
 use hivemesh_proto::invoke_request::Reach as Wire;
 use hivemesh_proto::{CallEvent, InvokeRequest, Ticket};
@@ -11,7 +12,6 @@ use tonic::transport::Channel;
 
 use super::{Certificates, Holder, node_endpoint, status_error};
 use crate::{Call, Error, Gateway, Mesh, Method, Object, Reach, Reply, Result, Step, TraceContext};
-use hivemesh_proto::convert::{self, json_bytes, optional_json};
 
 /// An addon's connections to the nodes that host it.
 #[derive(Clone)]

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use hivemesh_proto as proto;
+use hivemesh_proto::convert;
 use tokio::sync::{RwLock, mpsc, watch};
 use tonic::{Request, Response, Status};
 
 use super::gateway::Gateways;
 use super::{CallEvents, Certificates, respond};
 use crate::{Addon, AddonId, Call, Error, Health, Host, Json, Notice, catch_panic};
-use hivemesh_proto::convert;
 
 pub(super) struct Service {
     build: Box<dyn Fn() -> Box<dyn Addon> + Send + Sync>,

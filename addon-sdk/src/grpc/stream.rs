@@ -5,11 +5,11 @@ use std::future::Future;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use hivemesh_proto::convert;
 use hivemesh_proto::{CallEvent, CallRequest};
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::{Call, Delivery, Error, Events, Reply, Result, Step, Steps};
-use hivemesh_proto::convert;
 
 /// The response stream of a call.
 pub type CallEvents = BoxStream<'static, Result<CallEvent, Status>>;

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use crate::manifest::Program;
 use futures_util::FutureExt;
 use hivemesh_addon_sdk::local::{Group, clean_command};
 use hivemesh_addon_sdk::{Error, Result};
@@ -16,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Output;
+use crate::manifest::Program;
 
 /// How long a child has to exit when asked, and again after SIGTERM.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);

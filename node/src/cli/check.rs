@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::manifest::{Severity, nearest};
 use anyhow::Result;
 use clap::Args;
 use hivemesh_addon_sdk::{AddonId, Identity, Json};
@@ -18,6 +17,7 @@ use crate::admin::preview::{Change, NewOwner, Preview};
 use crate::admin::report::Status;
 use crate::backend;
 use crate::discovery::{self, Inventory, Problem};
+use crate::manifest::{Severity, nearest};
 use crate::plan::Graph;
 
 #[derive(Args)]

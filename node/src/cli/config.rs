@@ -6,12 +6,12 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::manifest::{Document, nearest};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches, CommandFactory, ValueHint};
 use hivemesh_addon_sdk::Value;
 
 use super::Command;
+use crate::manifest::{Document, nearest};
 use crate::text_file::read_text;
 
 /// The key for the PATHs of `serve`.

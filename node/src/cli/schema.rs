@@ -1,10 +1,10 @@
 //! `hivemesh schema`: JSON Schemas for editors, made from the same tables that the files are read with.
 
-use crate::manifest::Manifest;
 use clap::{Arg, ArgAction, Args, CommandFactory, ValueEnum};
 use hivemesh_addon_sdk::{Value, json};
 
 use super::{Command, config, print};
+use crate::manifest::Manifest;
 
 #[derive(Args)]
 pub struct Schema {
@@ -64,9 +64,8 @@ fn key_schema(flag: &Arg) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use crate::manifest::Document;
-
     use super::*;
+    use crate::manifest::Document;
 
     fn accepts(file: FileKind, toml: &str) -> bool {
         let document = Document::from_toml(toml).unwrap();

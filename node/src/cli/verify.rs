@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::manifest::Manifest;
 use clap::Args;
 use hivemesh_addon_sdk::{
     Addon, AddonId, Call, Definitions, Error, Health, Host, Json, Method, Result, catch_panic,
@@ -16,6 +15,7 @@ use super::{exit_code, print};
 use crate::backend::{self, Context, Contract, NodeSettings, Output};
 use crate::catalog::Version;
 use crate::discovery;
+use crate::manifest::Manifest;
 use crate::manifest::Secrets;
 
 /// For any step but a start or a call, which have the manifest's own limits.

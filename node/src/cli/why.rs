@@ -1,6 +1,5 @@
 //! `hivemesh why`: follows an addon's dependencies to the root cause of its state.
 
-use crate::manifest::nearest;
 use anyhow::{Result, bail};
 use clap::Args;
 use hivemesh_addon_sdk::AddonId;
@@ -9,6 +8,7 @@ use serde::Serialize;
 use super::client::Connection;
 use super::print::{self, joined};
 use crate::admin::report::{Addon, Status, Tool, Tools};
+use crate::manifest::nearest;
 
 #[derive(Args)]
 pub struct Why {

@@ -1,8 +1,9 @@
 //! hive-mcp's manifests: one EDN map, whose keys under `:addon/` are a manifest's keys.
 //! Keywords and symbols become texts, sets become lists, and tags are dropped.
 
-use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::Value;
+
+use crate::manifest::{Document, Problem};
 
 const MAX_DEPTH: usize = 64;
 const HINT: &str = r#"a manifest is one map, such as {:addon/id "acme.search" :addon/type :native}"#;

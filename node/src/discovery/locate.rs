@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::manifest::Severity;
-
 use super::{Inventory, Problem};
+use crate::manifest::Severity;
 
 pub const PROJECT_FILE: &str = "addon.toml";
 pub const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];

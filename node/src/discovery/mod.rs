@@ -24,14 +24,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::manifest::{Flaw, Manifest, Severity};
 use hivemesh_addon_sdk::{AddonId, Identity};
 use hivemesh_registry::Unreadable;
 pub use problem::Problem;
-
 pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;
+
+use crate::manifest::{Flaw, Manifest, Severity};
 
 /// The static checks of a manifest that need a backend. The caller supplies them.
 pub type BackendCheck = fn(&Manifest) -> Option<Flaw>;

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::manifest::Severity;
 use hivemesh_addon_sdk::AddonId;
+
+use crate::manifest::Severity;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {

@@ -1,7 +1,8 @@
 //! Removes private text from the reason why a manifest is invalid, because that reason is stored in the registry.
 
-use crate::manifest::{self, Document};
 use hivemesh_addon_sdk::Value;
+
+use crate::manifest::{self, Document};
 
 /// A problem's message puts what it quotes between these.
 const QUOTES: [char; 5] = ['`', '"', '{', '}', ':'];

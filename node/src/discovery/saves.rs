@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::manifest::{Bridge, Server, Source};
 use tokio::sync::watch;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Inventory, publish};
+use crate::manifest::{Bridge, Server, Source};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Data files are left out, or an addon that writes one would restart itself.

@@ -21,11 +21,10 @@ pub use document::Document;
 pub use expand::{UnsetVariable, expand_text};
 pub use fields::nearest;
 pub use flaw::{Flaw, linked_constructor, missing_program};
+use hivemesh_addon_sdk::{Identity, Json};
 pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 pub use secrets::Secrets;
-
-use hivemesh_addon_sdk::{Identity, Json};
 
 /// An addon's manifest, with variables expanded. Only `identity` and `instances` may leave the node.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use hivemesh_addon_sdk::{AddonId, Identity, Json, Kind};
 use serde_json::Value;
 
 use super::external::external;
@@ -11,7 +12,6 @@ use super::value::{ValueError, count, duration, flag, positive, table, text, tex
 use super::{
     Bridge, ClientCredentials, Document, Limits, Manifest, Problem, Program, Server, Severity, Source,
 };
-use hivemesh_addon_sdk::{AddonId, Identity, Json, Kind};
 
 /// The outcome of reading a document as a manifest.
 #[derive(Clone, Debug)]

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use InstanceState::{Ready, Starting, Stopping, Waiting};
 use hivemesh_addon_sdk::{Definitions, Delivery, Identity, Method, code, json};
 use hivemesh_registry::store::Change;
 use hivemesh_registry::{InstanceState, Record, Stamp};
@@ -11,8 +12,6 @@ use tokio::time::{Instant, sleep};
 use super::*;
 use crate::cluster::tests::{TestCluster, instance, node, put, put_definitions};
 use crate::mcp::List;
-
-use InstanceState::{Ready, Starting, Stopping, Waiting};
 
 /// Gives these errors in turn, and then succeeds.
 struct Replicas {

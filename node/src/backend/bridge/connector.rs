@@ -4,7 +4,6 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::manifest::{self, Program, Server};
 use hivemesh_addon_sdk::{Error, Json, Object, Result, code, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -19,6 +18,7 @@ use super::scripted::ScriptedServer;
 use super::stdio::Stdio;
 use super::streamable::Streamable;
 use crate::backend::Context;
+use crate::manifest::{self, Program, Server};
 use crate::mcp::{self, Message, Revision};
 
 /// Some legacy servers ignore a request that comes before `initialize`.

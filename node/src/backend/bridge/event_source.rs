@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::Url;

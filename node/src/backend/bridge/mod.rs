@@ -35,7 +35,6 @@ mod write_queue;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::manifest;
 use async_trait::async_trait;
 pub use connection::Address;
 use hivemesh_addon_sdk::{
@@ -52,6 +51,7 @@ use self::error::RequestError;
 use self::freshness::Listing;
 use self::slot::{Condition, Slot};
 use super::Context;
+use crate::manifest;
 use crate::mcp::List;
 
 /// A health check that takes longer goes on in the background, and the addon is degraded meanwhile.

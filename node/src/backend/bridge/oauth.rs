@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::manifest::ClientCredentials;
 use hivemesh_addon_sdk::{Error, Result, Value};
 use http::HeaderValue;
 use reqwest::{Client, Url};
@@ -12,6 +11,7 @@ use tokio::time::Instant;
 
 use super::error::RequestError;
 use crate::backend::Secrets;
+use crate::manifest::ClientCredentials;
 use crate::net::http_client::CONNECT_TIMEOUT;
 
 /// Also the default, if the server gives none. A token that ends sooner is found out by a 401.

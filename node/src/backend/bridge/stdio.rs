@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::manifest::Program;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hivemesh_addon_sdk::Result;
@@ -18,6 +17,7 @@ use super::link::{Outgoing, Sending, Transport};
 use super::write_queue::WriteQueue;
 use crate::backend::Output;
 use crate::backend::child::Child;
+use crate::manifest::Program;
 use crate::mcp::lines::LineReader;
 
 /// How long to wait for the exit after a pipe has closed, or for the last output after the exit.

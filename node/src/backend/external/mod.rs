@@ -12,7 +12,6 @@ mod values;
 
 use std::sync::Arc;
 
-use crate::manifest::external::{self, Action, Service};
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Addon, Call, Definitions, Error, Host, Identity, Json, Method, Reply, Result};
 
@@ -21,6 +20,7 @@ use self::error::ToolError;
 use self::toolset::{ToolEntry, Toolset};
 use super::{Context, Output};
 use crate::manifest::Secrets;
+use crate::manifest::external::{self, Action, Service};
 use crate::memory::Account;
 use crate::schema::Schema;
 

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::manifest::nearest;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
 
 use super::ToolContext;
 use super::error::ToolError;
 use crate::backend::tool_name;
+use crate::manifest::nearest;
 use crate::{mcp, text_file};
 
 /// For an OpenAPI document, a descriptor set, or an answer of gRPC reflection.

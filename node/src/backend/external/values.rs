@@ -1,7 +1,8 @@
 //! Arguments as text, and output as a result. JSON stays text throughout, so numbers of any size survive.
 
-use crate::manifest::external::{Piece, Template};
 use hivemesh_addon_sdk::{Call, Json, Object, Reply};
+
+use crate::manifest::external::{Piece, Template};
 
 /// Enough for an integer of 128 bits. It keeps a short exponent from becoming a long text.
 const MAX_EXPANDED_DIGITS: usize = 40;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::manifest::Manifest;
-use crate::manifest::Source;
 use hivemesh_addon_sdk::grpc::status_error;
 use hivemesh_addon_sdk::{Addon, Error, Health, Host, Result};
 use hivemesh_proto::{InitializeRequest, ShutdownRequest};
 use tokio::time::timeout;
 
 use super::{Context, Grpc, Target, request_identity};
+use crate::manifest::Manifest;
+use crate::manifest::Source;
 
 /// An initialized gRPC addon.
 pub struct Contract {

@@ -3,7 +3,6 @@
 use std::io;
 use std::path::Path;
 
-use crate::manifest::{Document, Problem, Severity, UnsetVariable, expand_text, nearest};
 use hivemesh_addon_sdk::{Value, json};
 use serde_json::Map;
 
@@ -11,6 +10,7 @@ use super::ListedServer;
 use super::variables::{Variables, literal};
 use crate::discovery::inputs::Inputs;
 use crate::discovery::this_node;
+use crate::manifest::{Document, Problem, Severity, UnsetVariable, expand_text, nearest};
 
 const KNOWN_KEYS: &[&str] = &["command", "args", "env", "envfile", "cwd", "url", "headers", "disabled"];
 /// Keys that mean something only to a client. The transport is detected.

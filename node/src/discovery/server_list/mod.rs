@@ -6,7 +6,6 @@ mod variables;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use crate::manifest::{Document, Problem};
 use hivemesh_addon_sdk::{AddonId, Value};
 use hivemesh_registry::Digest;
 use jsonc_parser::ast;
@@ -16,6 +15,7 @@ use self::entry::EntryReader;
 use self::variables::Variables;
 use super::inputs::Inputs;
 use super::locate::ManifestFile;
+use crate::manifest::{Document, Problem};
 use crate::text_file::LineIndex;
 
 const HINT: &str = r#"a server list looks like {"mcpServers": {"NAME": {"command": "npx", "args": []}}}"#;

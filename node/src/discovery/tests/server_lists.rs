@@ -1,7 +1,7 @@
-use crate::manifest::{Bridge, Program, Server, Source};
 use hivemesh_addon_sdk::json;
 
 use super::*;
+use crate::manifest::{Bridge, Program, Server, Source};
 
 fn server(inventory: &Inventory, index: usize) -> Server {
     let source = inventory.offerings[index].manifest.as_ref().unwrap().source.clone();

@@ -17,7 +17,6 @@ use tokio::sync::mpsc;
 pub(super) use self::reading::{ReadOutcome, Received};
 use super::accept::Accepted;
 use super::legacy::event_source;
-
 use super::legacy::session::Session;
 use super::legacy::session_state::SessionChange;
 use super::request::unsupported;

@@ -12,7 +12,6 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::front::relay::Relay;
 use crate::front::{Front, Outbox, Outgoing, send};
-
 use crate::mcp::{self, ANSWER_ERROR, Message};
 use crate::private::nonce;
 use crate::router::{Continuation, ended};

@@ -1,11 +1,11 @@
 //! A tool's `http`: a request with placeholders for a call's arguments.
 
+use hivemesh_addon_sdk::Json;
 use serde_json::Value;
 
 use super::template::{Template, Templates};
 use crate::manifest::keys::HTTP_KEYS;
 use crate::manifest::value::{ValueError, table, text, text_table};
-use hivemesh_addon_sdk::Json;
 
 /// A request that is sent once for each call.
 #[derive(Clone, Debug, PartialEq, Eq)]

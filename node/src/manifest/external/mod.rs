@@ -11,11 +11,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use command::{Command, Words};
+use hivemesh_addon_sdk::{Json, Object};
 pub use http::{Body, HttpRequest};
 pub(super) use read::external;
 pub use template::{Piece, Template};
-
-use hivemesh_addon_sdk::{Json, Object};
 
 /// An addon of the type `external`.
 #[derive(Clone, Debug, PartialEq, Eq)]

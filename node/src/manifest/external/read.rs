@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use hivemesh_addon_sdk::{Json, Object};
 use serde_json::{Map, Value, json};
 
 use super::template::Templates;
@@ -12,7 +13,6 @@ use crate::manifest::fields::Fields;
 use crate::manifest::keys::TOOL_KEYS;
 use crate::manifest::read::{address, one_of, program_environment};
 use crate::manifest::value::{ValueError, flag, table, text, text_table, texts};
-use hivemesh_addon_sdk::{Json, Object};
 
 const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
 const MAX_SIZE: u64 = 1 << 30;

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::Path;
 
-use crate::manifest::Manifest;
-use crate::manifest::external::{Action, Body, External, Location, Service, Template};
-use crate::manifest::{Bridge, Program, Server, Source};
 use base64::prelude::*;
 use hivemesh_addon_sdk::Value;
 
 use super::classify::{Role, secrets_in, secrets_inside};
 use super::passwords;
+use crate::manifest::Manifest;
+use crate::manifest::external::{Action, Body, External, Location, Service, Template};
+use crate::manifest::{Bridge, Program, Server, Source};
 
 pub fn secrets(manifest: &Manifest) -> Vec<String> {
     let mut found = Found::default();

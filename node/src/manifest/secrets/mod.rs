@@ -13,12 +13,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::manifest::Manifest;
 use hivemesh_addon_sdk::{Error, Event, Json, Object, Reply, Result, code};
 use parking_lot::RwLock;
 
 use self::matcher::{MIN_LENGTH, Pattern};
 use crate::json_scan::{self, Token};
+use crate::manifest::Manifest;
 
 const HIDDEN: &str = "[hidden]";
 const MAX_LINE_CHARS: usize = 2000;

@@ -1,11 +1,11 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::manifest::Document;
 use base64::prelude::*;
 use hivemesh_addon_sdk::json;
 
 use super::*;
+use crate::manifest::Document;
 
 fn secrets(keys: &str) -> Secrets {
     let document = Document::from_toml(&format!("id = 'a'\ntype = 'mcp-bridge'\n{keys}")).unwrap();

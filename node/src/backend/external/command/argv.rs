@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use crate::manifest::external::{Template, Words};
 use hivemesh_addon_sdk::Object;
 
 use crate::backend::external::error::ArgumentError;
 use crate::backend::external::values::{given, items, text};
+use crate::manifest::external::{Template, Words};
 
 /// Bounds what lists can multiply to.
 const MAX_COMMAND_LINE: usize = 1 << 20;
@@ -131,11 +131,11 @@ fn check_not_an_option(name: &str, head: &str, word: &str) -> Result<(), Argumen
 
 #[cfg(test)]
 mod tests {
-    use crate::manifest::external::Piece;
     use hivemesh_addon_sdk::Json;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::manifest::external::Piece;
 
     fn word(piece: Piece) -> Words {
         Words { when: None, words: vec![Template(vec![piece])] }

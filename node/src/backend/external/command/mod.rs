@@ -2,8 +2,6 @@
 
 mod argv;
 
-use crate::manifest::Program;
-use crate::manifest::external::Command;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::local::UntilExit;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
@@ -14,6 +12,8 @@ use super::toolset::Tool;
 use super::{ToolContext, values};
 use crate::backend::Output;
 use crate::backend::child::{self, Child, Exit};
+use crate::manifest::Program;
+use crate::manifest::external::Command;
 use crate::memory::Intake;
 
 const INITIAL_BUFFER: usize = 8 << 10;

@@ -7,7 +7,6 @@ mod schema;
 
 use std::path::Path;
 
-use crate::manifest::external::{External, GrpcServer};
 use hivemesh_addon_sdk::grpc::endpoint;
 use hivemesh_addon_sdk::{Error, Json, Object, Result, json};
 use prost_reflect::{DescriptorPool, MethodDescriptor, ServiceDescriptor};
@@ -18,6 +17,7 @@ use self::method::Method;
 use self::schema::{MessageSchemas, UndescribedMessage};
 use super::run_blocking;
 use super::toolset::{Toolset, read_description, require_known};
+use crate::manifest::external::{External, GrpcServer};
 
 pub async fn load(server: GrpcServer, settings: &External) -> Result<Toolset> {
     let address = server.address.clone();

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::manifest::external::{Body, HttpRequest, Piece};
-use crate::net::percent_encoded;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result};
 use http::Method;
@@ -14,7 +12,9 @@ use crate::backend::external::ToolContext;
 use crate::backend::external::error::{ArgumentError, ToolError};
 use crate::backend::external::toolset::Tool;
 use crate::backend::external::values::{filled, given, text};
+use crate::manifest::external::{Body, HttpRequest, Piece};
 use crate::net::http_client::parse_url;
+use crate::net::percent_encoded;
 
 pub struct HttpTool {
     template: HttpRequest,

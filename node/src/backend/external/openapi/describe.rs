@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use crate::manifest::external::OpenApi;
 use hivemesh_addon_sdk::{Json, Object, Result, Value, json};
 use reqwest::Url;
 
@@ -17,6 +16,7 @@ use crate::backend::external::http::Senders;
 use crate::backend::external::http::body::Format;
 use crate::backend::external::toolset::plain_name;
 use crate::backend::external::values::is_true;
+use crate::manifest::external::OpenApi;
 use crate::net::http_client::parse_url;
 
 const MAX_DESCRIPTION_LENGTH: usize = 1000;

@@ -18,7 +18,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use crate::manifest::external::{Location, OpenApi};
 use hivemesh_addon_sdk::{Error, Json, Result};
 use http::Method;
 use reqwest::Url;
@@ -29,6 +28,7 @@ use self::error::FetchDocumentError;
 use super::http::{Request, Senders, transport_error};
 use super::run_blocking;
 use super::toolset::{MAX_DESCRIPTION_SIZE, Toolset, plain_name, read_description, require_known};
+use crate::manifest::external::{Location, OpenApi};
 use crate::memory::{Account, Intake};
 use crate::net::http_client::parse_url;
 use crate::text_file::TooLarge;

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use crate::manifest::external::OpenApi;
 use base64::prelude::*;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
 use super::document::Document;
 use super::operation::ParameterLocation;
 use crate::backend::external::toolset::require_known;
+use crate::manifest::external::OpenApi;
 
 #[derive(Clone)]
 pub struct Credential {
