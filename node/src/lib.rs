@@ -30,7 +30,7 @@ mod mcp;
 mod memory;
 mod net;
 mod pattern;
-mod persistent;
+
 mod plan;
 mod private;
 mod reporting;

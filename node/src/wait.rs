@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
+pub use hivemesh_registry::backoff;
 use tokio::time::Instant;
 
 /// The output of `future`, for an arm of a `select!`. Never ready if there is none.
@@ -12,12 +13,6 @@ pub async fn when<F: Future>(future: Option<F>) -> F::Output {
         Some(future) => future.await,
         None => std::future::pending().await,
     }
-}
-
-/// The pause before the next try, after `failures` in a row: 0.1 s, doubling up to 30 s, less up to a quarter.
-pub fn backoff(failures: u32) -> Duration {
-    let full = Duration::from_millis(100 << failures.saturating_sub(1).min(9)).min(Duration::from_secs(30));
-    full.mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 /// Tells which things have been in some condition, without a break, for a given time.

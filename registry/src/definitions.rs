@@ -54,6 +54,11 @@ impl Blob {
         Self { digest: Digest::of(text.as_bytes()), parts }
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.parts.iter().flatten().map(|part| part.len()).sum()
+    }
+
     pub fn is_whole(&self) -> bool {
         self.parts.iter().all(Option::is_some)
     }

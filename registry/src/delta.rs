@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hivemesh_addon_core::AddonId;
 
+use crate::Digest;
 use crate::key::Key;
 
 /// A reader that is further behind starts over.
@@ -16,8 +17,8 @@ pub enum Delta {
     Partial {
         /// Those whose record, grant or instances have changed.
         addons: BTreeSet<AddonId>,
-        /// Definitions have been written or deleted.
-        definitions: bool,
+        /// Definitions that have been written or deleted.
+        definitions: BTreeSet<Digest>,
     },
     /// A node or the link to the store has changed, which can affect any addon, or the changes are not known.
     Everything,
@@ -25,7 +26,7 @@ pub enum Delta {
 
 impl Default for Delta {
     fn default() -> Self {
-        Self::Partial { addons: BTreeSet::new(), definitions: false }
+        Self::Partial { addons: BTreeSet::new(), definitions: BTreeSet::new() }
     }
 }
 
@@ -36,9 +37,11 @@ impl Delta {
             Key::Record(addon) | Key::Instance(addon, _) | Key::Grant(addon) => {
                 addons.insert(addon.clone());
             }
-            Key::Definitions { .. } => *definitions = true,
+            Key::Definitions { digest, .. } => {
+                definitions.insert(digest.clone());
+            }
             Key::Node(_) => *self = Self::Everything,
-            Key::Mesh | Key::Leader => {}
+            Key::Mesh | Key::Leader | Key::Removal(_) => {}
         }
     }
 
@@ -46,7 +49,7 @@ impl Delta {
         match (&mut *self, other) {
             (Self::Partial { addons, definitions }, Self::Partial { addons: more, definitions: also }) => {
                 addons.extend(more.iter().cloned());
-                *definitions |= also;
+                definitions.extend(also.iter().cloned());
             }
             _ => *self = Self::Everything,
         }

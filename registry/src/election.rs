@@ -1,14 +1,14 @@
 //! Elects one coordinator, and fences its writes: once another node is elected, none of them is committed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use hivemesh_addon_core::AddonId;
 
+use crate::backoff::short_backoff;
 use crate::key::Key;
-use crate::registry::Write;
 use crate::snapshot::encode;
 use crate::store::{Change, Guard, LeaseId, Result};
+use crate::write::Write;
 use crate::{Digest, Grant, Leader, NodeName, Registry, Snapshot, Stamp};
 
 /// The period for which one node is the coordinator.
@@ -27,10 +27,12 @@ impl Term {
 /// What the coordinator wants written.
 #[derive(Debug, Default)]
 pub struct Decision<'a> {
-    /// Every grant. One that is left out is deleted.
-    pub grants: HashMap<&'a AddonId, &'a Grant>,
+    /// Those that may have changed. `None` deletes one.
+    pub grants: Vec<(&'a AddonId, Option<&'a Grant>)>,
     /// Records to delete.
     pub removals: Vec<AddonId>,
+    /// Notes of earlier removals to delete.
+    pub expired_removals: Vec<AddonId>,
     /// Definitions to delete.
     pub unused: Vec<Digest>,
 }
@@ -40,9 +42,10 @@ impl Registry {
     pub async fn campaign(&self, node: &NodeName, boot: Stamp) -> Term {
         let mut snapshots = self.snapshots();
         let mut leases = self.lease.clone();
+        let mut failures = 0;
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
-            let lease = *leases.borrow_and_update();
+            let lease = leases.borrow_and_update().id();
             if let Some(lease) = lease {
                 let leader = snapshot.leader.as_ref();
                 if let Some(leader) = leader
@@ -58,7 +61,14 @@ impl Registry {
                     let candidate = Leader { node: node.clone(), boot, elected: Stamp::now() };
                     let claim = Change::put(Key::Leader, encode(&candidate), Some(lease));
                     // The next snapshot shows whether the claim succeeded.
-                    self.write(&snapshot, None, vec![Write::swap(&Key::Leader, leader, claim)]).await.ok();
+                    if self
+                        .write(&snapshot, None, vec![Write::swap(&Key::Leader, leader, claim)])
+                        .await
+                        .is_err()
+                    {
+                        failures += 1;
+                        tokio::time::sleep(short_backoff(failures)).await;
+                    }
                     continue;
                 }
             }
@@ -73,14 +83,19 @@ impl Registry {
     /// Writes what `decision` changes in `basis`. Returns `false` if the term or a record had changed meanwhile.
     pub async fn decide(&self, term: &Term, basis: &Snapshot, decision: &Decision<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for (&id, &grant) in &decision.grants {
-            writes.extend(Write::leased(Key::Grant(id.clone()), basis.grants.get(id), grant, term.lease));
+        for &(id, grant) in &decision.grants {
+            let key = Key::Grant(id.clone());
+            match (grant, basis.grants.get(id)) {
+                (Some(grant), stored) => writes.extend(Write::leased(key, stored, grant, term.lease)),
+                (None, Some(_)) => writes.push(Change::delete(key).into()),
+                (None, None) => {}
+            }
         }
-        let withdrawn = basis.grants.keys().filter(|id| !decision.grants.contains_key(id));
-        writes.extend(withdrawn.map(|id| Change::delete(Key::Grant(id.clone())).into()));
         for id in &decision.removals {
-            let key = Key::Record(id.clone());
-            writes.push(Write::swap(&key, basis.records.get(id), Change::delete(&key)));
+            writes.extend(basis.records.get(id).map(|record| Write::removal(id, record)));
+        }
+        for id in decision.expired_removals.iter().filter(|id| !decision.removals.contains(id)) {
+            writes.push(Change::delete(Key::Removal(id.clone())).into());
         }
         let unused = decision.unused.iter().filter_map(|digest| basis.definitions.get(digest));
         writes.extend(unused.flat_map(|blob| blob.entries()).map(|(key, _)| Change::delete(key).into()));

@@ -4,6 +4,7 @@ use std::fmt;
 
 use hivemesh_addon_core::AddonId;
 
+use crate::store::IMMUTABLE_PREFIX;
 use crate::{Digest, NodeName};
 
 /// More parts than any real definitions have. It bounds what a damaged key can make a node allocate.
@@ -14,6 +15,8 @@ pub(crate) enum Key {
     Mesh,
     Leader,
     Record(AddonId),
+    Removal(AddonId),
+
     Definitions { digest: Digest, index: usize, count: usize },
     Node(NodeName),
     Instance(AddonId, NodeName),
@@ -26,7 +29,10 @@ impl fmt::Display for Key {
             Self::Mesh => write!(f, "mesh"),
             Self::Leader => write!(f, "coordinator"),
             Self::Record(addon) => write!(f, "addons/{addon}"),
-            Self::Definitions { digest, index, count } => write!(f, "definitions/{digest}/{index}/{count}"),
+            Self::Removal(addon) => write!(f, "removed/{addon}"),
+            Self::Definitions { digest, index, count } => {
+                write!(f, "{IMMUTABLE_PREFIX}{digest}/{index}/{count}")
+            }
             Self::Node(node) => write!(f, "nodes/{node}"),
             Self::Instance(addon, node) => write!(f, "instances/{addon}/{node}"),
             Self::Grant(addon) => write!(f, "plan/{addon}"),
@@ -41,6 +47,7 @@ impl Key {
             ("mesh", "") => Self::Mesh,
             ("coordinator", "") => Self::Leader,
             ("addons", addon) => Self::Record(addon.parse().ok()?),
+            ("removed", addon) => Self::Removal(addon.parse().ok()?),
             ("nodes", node) => Self::Node(node.into()),
             ("plan", addon) => Self::Grant(addon.parse().ok()?),
             ("instances", rest) => {

@@ -5,25 +5,35 @@
 //!
 //! Values that only some requests need are in the [`KeyedStore`], and in no snapshot.
 
+mod announce;
+mod backoff;
 mod definitions;
 mod delta;
 mod election;
+mod instances;
 mod key;
 mod keyed;
 mod lease;
 mod mirror;
+mod persistent;
 mod presence;
 mod records;
 mod registry;
+mod repair;
+mod salvage;
 mod snapshot;
 mod stamp;
 pub mod store;
+mod write;
 
+pub use backoff::backoff;
 pub use definitions::{Blob, Digest};
 pub use delta::{Delta, History};
 pub use election::{Decision, Term};
+pub use instances::Instances;
 pub use keyed::{KeyedError, KeyedStore};
-pub use presence::{Offer, Presence};
+pub use persistent::PersistentMap;
+pub use presence::{Offer, Presence, RegisterError};
 pub use records::{
     Grant, Instance, InstanceState, Leader, Mesh, Node, NodeName, Origin, Published, Record, Role, Unreadable,
 };

@@ -1,6 +1,6 @@
 //! Keeps a snapshot equal to the store: list, then watch, and list again whenever the watch ends.
 //!
-//! Readers never see a half-read store, nor an emptied one: remembered records are put back first.
+//! Readers never see a half-read store, nor one that has lost data: what this node remembers is put back first.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::backoff::short_backoff;
 use crate::key::Key;
-use crate::registry::{Write, commit_all};
 use crate::snapshot::encode;
 use crate::store::{Batch, Change, Changes, Error, Guard, Result, Store};
-use crate::{Link, Mesh, Record, Snapshot, Stamp};
+use crate::write::commit_all;
+use crate::{Link, Mesh, Snapshot, Stamp, repair};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A shorter gap is a failover, which costs no node its lease.
 const MIN_OUTAGE: Duration = Duration::from_secs(2);
 /// Bounds the log of one outage.
@@ -32,15 +32,22 @@ pub(crate) struct Mirror {
     pub recovered: Option<Instant>,
 }
 
+#[derive(Default)]
+struct Outage {
+    failures: u32,
+    /// Those that have been reported. The first may be a timeout that hides the real one.
+    causes: BTreeSet<String>,
+}
+
 impl Mirror {
     /// Reads the store for the first time. Waits while it is away, and fails if it cannot be used.
     pub async fn open(&mut self) -> Result<Changes> {
-        let mut causes = BTreeSet::new();
+        let mut outage = Outage::default();
         loop {
             match self.list(None).await {
                 Ok(changes) => return Ok(changes),
                 Err(error @ Error::Unusable(_)) => return Err(error),
-                Err(error) => self.on_error(error, &mut causes).await,
+                Err(error) => self.on_error(error, &mut outage).await,
             }
         }
     }
@@ -49,11 +56,11 @@ impl Mirror {
         loop {
             self.watch(changes).await;
             let since = Instant::now();
-            let mut causes = BTreeSet::new();
+            let mut outage = Outage::default();
             changes = loop {
                 match self.list(Some(since)).await {
                     Ok(changes) => break changes,
-                    Err(error) => self.on_error(error, &mut causes).await,
+                    Err(error) => self.on_error(error, &mut outage).await,
                 }
             };
         }
@@ -68,16 +75,16 @@ impl Mirror {
         self.snapshots.send_replace(Arc::new(snapshot.following(&self.current())));
     }
 
-    /// Reports each of an outage's `causes` once. The first may be a timeout that hides the real one.
-    async fn on_error(&self, error: Error, causes: &mut BTreeSet<String>) {
-        if causes.len() < MAX_CAUSES && causes.insert(error.to_string()) {
+    async fn on_error(&self, error: Error, outage: &mut Outage) {
+        outage.failures += 1;
+        if outage.causes.len() < MAX_CAUSES && outage.causes.insert(error.to_string()) {
             tracing::warn!("the registry is away, and is being tried again: {error}");
             self.replace(Snapshot {
                 link: Link::Lost(error.to_string()),
                 ..Snapshot::clone(&self.current())
             });
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+        tokio::time::sleep(short_backoff(outage.failures)).await;
     }
 
     /// Returns when the store must be listed again.
@@ -111,10 +118,9 @@ impl Mirror {
             if let Some(known_mesh) = &known.mesh {
                 was_reset |= known_mesh.epoch != mesh.epoch || found.revision < known.revision;
             }
-            let lost = if was_reset { restore(&known, &found) } else { Vec::new() };
-            if !lost.is_empty() {
-                tracing::warn!("the registry has lost data: restoring {} entries from memory", lost.len());
-                commit_all(&*self.store, &[], lost).await?;
+            let may_have_lost_data = was_reset || repair::all_nodes_date_their_writes(&known);
+            if may_have_lost_data && self.put_back_lost_data(&known, &found).await? {
+                was_reset = true;
                 continue;
             }
             if matches!(known.link, Link::Lost(_)) {
@@ -128,6 +134,21 @@ impl Mirror {
             self.replace(found);
             return Ok(changes);
         }
+    }
+
+    /// Returns whether `found` lacks any of what is `known`.
+    async fn put_back_lost_data(&self, known: &Snapshot, found: &Snapshot) -> Result<bool> {
+        let writes = repair::lost_writes(known, found);
+        if writes.is_empty() && !repair::has_earlier_run_of_a_node(known, found) {
+            return Ok(false);
+        }
+        tracing::warn!("the registry has lost data: restoring {} entries from memory", writes.len());
+        // A backup has instances as they were then. Their nodes write them again, and stay in view until they have.
+        for lease in found.leases() {
+            self.store.revoke(lease).await?;
+        }
+        commit_all(&*self.store, &[], writes).await?;
+        Ok(true)
     }
 }
 
@@ -153,29 +174,4 @@ fn new_mesh(remembered: Option<&Mesh>) -> Mesh {
         base64::engine::general_purpose::STANDARD.encode(key)
     });
     Mesh { format: Mesh::FORMAT, epoch: Stamp::now(), seal_key }
-}
-
-/// What to write so that `found` has every record of `known`. The earliest registration and the latest promotion
-/// win, so it does not matter which node restores first, or whether a new node has registered the addon afresh.
-fn restore(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
-    let mut writes = Vec::new();
-    for digest in
-        known.records.values().filter_map(|record| record.definitions.as_ref()).collect::<BTreeSet<_>>()
-    {
-        writes.extend(known.definitions.get(digest).into_iter().flat_map(|blob| Write::blob(blob, found)));
-    }
-    for (id, ours) in &known.records {
-        let theirs = found.records.get(id);
-        let merged = match theirs {
-            None => Record::clone(ours),
-            Some(theirs) => Record {
-                registered: ours.registered.min(theirs.registered),
-                promoted: ours.promoted.max(theirs.promoted),
-                definitions: theirs.definitions.clone().or_else(|| ours.definitions.clone()),
-                ..Record::clone(theirs)
-            },
-        };
-        writes.extend(Write::record(theirs, &merged));
-    }
-    writes
 }

@@ -37,11 +37,24 @@ pub struct Record {
     pub definitions: Option<Digest>,
     /// The groups that have had its manifest, most recent last. Empty for an addon that joined by itself.
     pub origins: Vec<Origin>,
+    /// Grows with each change of the record, which shows when a store has gone back to a backup.
+    pub written: Option<Stamp>,
+    /// The members that a later version has added.
+    #[serde(flatten)]
+    pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Record {
     pub fn new(identity: Identity, registered: Stamp) -> Self {
-        Self { identity, registered, promoted: None, definitions: None, origins: Vec::new() }
+        Self {
+            identity,
+            registered,
+            promoted: None,
+            definitions: None,
+            origins: Vec::new(),
+            written: None,
+            unknown: serde_json::Map::new(),
+        }
     }
 
     /// Its last write, which decides its place in load order.
@@ -67,10 +80,12 @@ pub enum Role {
 }
 
 /// A live node. Leased, and written after its instances, so that its presence means they are all there.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// Tells this run of the node from an earlier one with the same name.
     pub boot: Stamp,
+    /// Of hivemesh. `None` for 0.1.
+    pub version: Option<String>,
     /// Its mesh port.
     pub address: Option<String>,
     pub roles: BTreeSet<Role>,
@@ -112,6 +127,25 @@ pub struct Instance {
     #[serde(flatten)]
     pub state: InstanceState,
     pub published: Option<Published>,
+    /// Of the public part of its manifest. The addon's record follows the one that appeared last.
+    pub identity: Option<Published>,
+}
+
+impl Instance {
+    /// One with no dependencies, cap or definitions.
+    pub fn new(boot: Stamp, generation: Stamp, state: InstanceState) -> Self {
+        Self {
+            boot,
+            generation,
+            version: None,
+            dependencies: Vec::new(),
+            cap: None,
+            timeout_ms: 0,
+            state,
+            published: None,
+            identity: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,12 +177,23 @@ impl InstanceState {
     }
 }
 
-/// The definitions that an instance serves.
+/// The definitions that an instance serves, or its identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Published {
-    /// When these definitions first appeared among the addon's live instances.
+    /// When this content first appeared among the addon's live instances.
     pub appeared: Stamp,
     pub digest: Digest,
+}
+
+impl Published {
+    /// Stamps content that an instance is about to publish. If one of the `live` has it, it keeps that stamp.
+    pub fn among<'a>(mut live: impl Iterator<Item = &'a Self> + Clone, digest: &Digest) -> Self {
+        let latest = live.clone().map(|other| other.appeared).max().unwrap_or_default();
+        match live.find(|other| other.digest == *digest) {
+            Some(same) => same.clone(),
+            None => Self { appeared: latest.next(), digest: digest.clone() },
+        }
+    }
 }
 
 /// The plan for one addon, by [`Instance::generation`]. Leased to the coordinator.

@@ -6,20 +6,19 @@ use std::time::Duration;
 use hivemesh_addon_core::AddonId;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::key::Key;
+use crate::lease::{self, Lease};
 use crate::mirror::Mirror;
-use crate::snapshot::encode;
-use crate::store::{Change, Error, Guard, LeaseId, Result, Revision, Store};
-use crate::{Blob, KeyedStore, Record, Snapshot, Stored, lease};
+use crate::store::{Error, Guard, Result, Revision, Store};
+use crate::write::{Write, commit_all};
+use crate::{KeyedStore, Link, Record, Snapshot, Stored};
 
-/// Below etcd's limits of 128 operations and 1.5 MiB.
-const MAX_TRANSACTION_WRITES: usize = 120;
-const MAX_TRANSACTION_BYTES: usize = 1 << 20;
 /// How long a writer waits for its own write to appear in the snapshot.
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(1);
-/// The longest wait after a write that failed.
-const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// The longest wait for the change that has made a guard fail.
+const CONFLICT_TIMEOUT: Duration = Duration::from_millis(200);
 /// How often an edit is tried while others keep changing its record.
 const MAX_EDIT_ATTEMPTS: usize = 10;
 
@@ -27,92 +26,16 @@ const MAX_EDIT_ATTEMPTS: usize = 10;
 pub struct Registry {
     store: Arc<dyn Store>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
-    pub(crate) lease: watch::Receiver<Option<LeaseId>>,
+    pub(crate) lease: watch::Receiver<Lease>,
     ttl: Duration,
     tasks: parking_lot::Mutex<JoinSet<()>>,
-}
-
-/// A change, and the condition that it depends on.
-pub(crate) struct Write {
-    pub guard: Option<Guard>,
-    pub change: Change,
-}
-
-impl From<Change> for Write {
-    fn from(change: Change) -> Self {
-        Self { guard: None, change }
-    }
-}
-
-impl Write {
-    /// Changes `key`, unless someone else has changed it since `old` was read.
-    pub fn swap<T>(key: &Key, old: Option<&Stored<T>>, change: Change) -> Self {
-        Self { guard: Some(Guard::new(key, old.map(Stored::text))), change }
-    }
-
-    /// `None` if there is nothing to change.
-    pub fn record(old: Option<&Stored<Record>>, new: &Record) -> Option<Self> {
-        if old.is_some_and(|old| **old == *new) {
-            return None;
-        }
-        let key = Key::Record(new.identity.id.clone());
-        Some(Self::swap(&key, old, Change::put(&key, encode(new), None)))
-    }
-
-    /// Nothing if `snapshot` already has the whole blob.
-    pub fn blob(blob: &Blob, snapshot: &Snapshot) -> impl Iterator<Item = Self> {
-        let stored = snapshot.definitions.get(&blob.digest);
-        let is_stored = stored.is_some_and(|stored| stored.is_whole() || **stored == *blob);
-        let mut writes = Vec::new();
-        if !is_stored {
-            writes.extend(blob.entries().map(|(key, part)| Self::from(Change::put(key, part, None))));
-        }
-        writes.into_iter()
-    }
-
-    /// The bytes that it adds to a transaction. The key counts twice, for the guard and for the change.
-    fn size(&self) -> usize {
-        let mut bytes = 2 * self.change.key.len();
-        if let Some(Guard { value: Some(expected), .. }) = &self.guard {
-            bytes += expected.len();
-        }
-        if let Some(entry) = &self.change.entry {
-            bytes += entry.value.len();
-        }
-        bytes
-    }
-}
-
-/// Commits `writes` in order, in as few transactions as fit. Stops with `None` at the first whose guards fail.
-pub(crate) async fn commit_all(
-    store: &dyn Store,
-    fences: &[Guard],
-    writes: Vec<Write>,
-) -> Result<Option<Revision>> {
-    let mut writes = writes.into_iter().peekable();
-    let mut last_revision = Revision::default();
-    while writes.peek().is_some() {
-        let mut guards = fences.to_vec();
-        let mut changes = Vec::new();
-        let mut bytes = 0;
-        while changes.len() < MAX_TRANSACTION_WRITES {
-            let fits = |next: &Write| changes.is_empty() || bytes + next.size() <= MAX_TRANSACTION_BYTES;
-            let Some(write) = writes.next_if(fits) else { break };
-            bytes += write.size();
-            guards.extend(write.guard);
-            changes.push(write.change);
-        }
-        let Some(revision) = store.commit(guards, changes).await? else { return Ok(None) };
-        last_revision = revision;
-    }
-    Ok(Some(last_revision))
 }
 
 impl Registry {
     /// Waits for the first snapshot, however long the store is away. Leased entries outlive the node by `ttl`.
     pub async fn open(store: Arc<dyn Store>, ttl: Duration) -> Result<Self> {
         let (sender, snapshots) = watch::channel(Arc::default());
-        let (lease_sender, lease) = watch::channel(None);
+        let (lease_sender, lease) = watch::channel(Lease::Pending);
         let mut mirror = Mirror { store: store.clone(), snapshots: sender, recovered: None };
         let changes = mirror.open().await?;
         let mut tasks = JoinSet::new();
@@ -139,10 +62,16 @@ impl Registry {
         self.ttl
     }
 
+    /// After an outage, every node gets one lease to say what it is still running. `None` if that time is over.
+    pub fn recovery_end(&self, snapshot: &Snapshot) -> Option<Instant> {
+        let Link::Live { recovered: Some(recovered) } = snapshot.link else { return None };
+        Some(recovered + self.ttl).filter(|end| *end > Instant::now())
+    }
+
     /// Gives up the lease, so that other nodes need not wait for it to run out. Nothing may be written after this.
     pub async fn close(&self) {
         self.tasks.lock().abort_all();
-        let lease = *self.lease.borrow();
+        let lease = self.lease.borrow().id();
         if let Some(lease) = lease
             && let Err(error) = self.store.revoke(lease).await
         {
@@ -150,22 +79,29 @@ impl Registry {
         }
     }
 
-    /// Makes `addon` the latest write. Returns `false` if there is no such addon.
+    /// Why the store takes no writes, if it says so.
+    pub async fn alarm(&self) -> Option<String> {
+        self.store.alarm().await
+    }
+
+    /// Makes `addon` the latest write. Returns `false` if there is no such addon, or its record is not understood.
     pub async fn promote(&self, addon: &AddonId) -> Result<bool> {
         self.edit(addon, |snapshot, old| {
-            Write::record(Some(old), &Record { promoted: Some(snapshot.next_stamp()), ..Record::clone(old) })
+            if !old.is_understood() {
+                return None;
+            }
+            Write::record(Some(old), Record { promoted: Some(snapshot.next_stamp()), ..Record::clone(old) })
         })
         .await
     }
 
     /// Deletes the record of `addon`. Returns `false` if there is none, or if a live node offers it.
     pub async fn remove(&self, addon: &AddonId) -> Result<bool> {
-        let key = Key::Record(addon.clone());
         self.edit(addon, |snapshot, old| {
             if snapshot.instances_of(addon).next().is_some() {
                 return None;
             }
-            Some(Write::swap(&key, Some(old), Change::delete(&key)))
+            Some(Write::removal(addon, old))
         })
         .await
     }
@@ -188,7 +124,7 @@ impl Registry {
     }
 
     /// Commits writes that were worked out from `basis`, and returns whether all their guards held.
-    /// By then the current snapshot shows the outcome, or a pause has passed, so a caller can simply loop.
+    /// By then the current snapshot shows the outcome, or a pause has passed. After an error the caller must pause.
     pub(crate) async fn write(
         &self,
         basis: &Snapshot,
@@ -200,8 +136,8 @@ impl Registry {
         let outcome = commit_all(&*self.store, &fences, writes).await;
         match outcome {
             Ok(Some(revision)) => self.wait_for_revision(revision, VISIBILITY_TIMEOUT).await,
-            Ok(None) => self.wait_for_revision(Revision(basis.revision.0 + 1), RETRY_DELAY).await,
-            Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+            Ok(None) => self.wait_for_revision(Revision(basis.revision.0 + 1), CONFLICT_TIMEOUT).await,
+            Err(_) => {}
         }
         Ok(outcome?.is_some())
     }

@@ -1,6 +1,7 @@
 //! The whole registry at one revision, typed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,9 +11,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use crate::key::Key;
+use crate::salvage::{blank_instance, blank_record, salvage};
 use crate::store::{Batch, Change, Entry, LeaseId, Revision};
 use crate::{
-    Blob, Delta, Digest, Grant, History, Instance, Leader, Mesh, Node, NodeName, Published, Record, Stamp,
+    Blob, Delta, Digest, Grant, History, Instance, Instances, Leader, Mesh, Node, NodeName, PersistentMap,
+    Published, Record, Stamp,
 };
 
 /// A value with the text that it was read from, which later writes can be made conditional on.
@@ -21,9 +24,15 @@ pub struct Stored<T>(Arc<Decoded<T>>);
 struct Decoded<T> {
     value: T,
     entry: Entry,
+    is_understood: bool,
 }
 
 impl<T> Stored<T> {
+    /// If not, the value holds only the parts of the text that this version can read.
+    pub fn is_understood(&self) -> bool {
+        self.0.is_understood
+    }
+
     pub(crate) fn text(&self) -> Arc<str> {
         self.0.entry.value.clone()
     }
@@ -50,7 +59,7 @@ impl<T> Deref for Stored<T> {
 impl<T: Serialize> From<T> for Stored<T> {
     fn from(value: T) -> Self {
         let entry = Entry { value: encode(&value), lease: None };
-        Self(Arc::new(Decoded { value, entry }))
+        Self(Arc::new(Decoded { value, entry, is_understood: true }))
     }
 }
 
@@ -70,19 +79,21 @@ pub enum Link {
     Lost(String),
 }
 
-/// Cloning one is cheap: values are shared.
+/// Cloning one is cheap: clones share all that has not changed.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub link: Link,
     pub revision: Revision,
     pub mesh: Option<Stored<Mesh>>,
     pub leader: Option<Stored<Leader>>,
-    pub records: BTreeMap<AddonId, Stored<Record>>,
-    pub definitions: BTreeMap<Digest, Arc<Blob>>,
+    pub records: PersistentMap<AddonId, Stored<Record>>,
+    /// When records were removed. That tells a removal from a record that the store has lost.
+    pub removals: PersistentMap<AddonId, Stored<Stamp>>,
+    pub definitions: PersistentMap<Digest, Arc<Blob>>,
     pub nodes: BTreeMap<NodeName, Stored<Node>>,
     /// Leftovers of dead nodes included. [`Snapshot::instances_of`] leaves those out.
-    pub instances: BTreeMap<(AddonId, NodeName), Stored<Instance>>,
-    pub grants: BTreeMap<AddonId, Stored<Grant>>,
+    pub instances: Instances,
+    pub grants: PersistentMap<AddonId, Stored<Grant>>,
     /// For [`Snapshot::delta_since`].
     pub history: History,
 }
@@ -102,28 +113,32 @@ impl Snapshot {
         &'a self,
         addon: &AddonId,
     ) -> impl Iterator<Item = (&'a NodeName, &'a Instance)> + Clone + use<'a> {
-        let addon = addon.clone();
         self.instances
-            .range((addon.clone(), NodeName::default())..)
-            .take_while(move |((id, _), _)| *id == addon)
-            .filter(|((_, name), instance)| {
-                self.nodes.get(name).is_some_and(|node| node.boot == instance.boot)
-            })
-            .map(|((_, name), instance)| (name, &**instance))
+            .of(addon)
+            .filter(|(name, instance)| self.nodes.get(*name).is_some_and(|node| node.boot == instance.boot))
+            .map(|(name, instance)| (name, &**instance))
     }
 
     /// A stamp that comes after every write so far.
     pub fn next_stamp(&self) -> Stamp {
-        self.records.values().map(|record| record.stamp()).max().unwrap_or_default().next()
+        let writes = self.records.values().map(|record| record.stamp());
+        let removals = self.removals.values().map(|stamp| **stamp);
+        writes.chain(removals).filter(|stamp| *stamp != Stamp::UNKNOWN).max().unwrap_or_default().next()
     }
 
-    /// Stamps definitions that an instance is about to publish. Ones that a replica already serves keep their stamp.
+    /// Stamps definitions that an instance is about to publish.
     pub fn stamp_definitions(&self, addon: &AddonId, digest: &Digest) -> Published {
-        let live = || self.instances_of(addon).filter_map(|(_, instance)| instance.published.as_ref());
-        live().find(|published| published.digest == *digest).cloned().unwrap_or_else(|| Published {
-            appeared: live().map(|published| published.appeared).max().unwrap_or_default().next(),
-            digest: digest.clone(),
-        })
+        Published::among(
+            self.instances_of(addon).filter_map(|(_, instance)| instance.published.as_ref()),
+            digest,
+        )
+    }
+
+    /// The leases that hold its entries.
+    pub(crate) fn leases(&self) -> HashSet<LeaseId> {
+        let of_nodes = self.nodes.values().map(Stored::lease);
+        let of_instances = self.instances.iter().map(|(_, _, instance)| instance.lease());
+        of_nodes.chain(of_instances).flatten().collect()
     }
 
     /// Makes this the next snapshot. Keys that this version does not know are ignored.
@@ -152,9 +167,23 @@ impl Snapshot {
         match key {
             Key::Mesh => self.mesh = decode(&name, entry),
             Key::Leader => self.leader = decode(&name, entry),
-            Key::Record(addon) => update(&mut self.records, addon, decode(&name, entry)),
-            Key::Node(node) => update(&mut self.nodes, node, decode(&name, entry)),
-            Key::Instance(addon, node) => update(&mut self.instances, (addon, node), decode(&name, entry)),
+            Key::Record(addon) => {
+                let record = entry.map(|entry| decode_record(&name, entry, &addon));
+                update(&mut self.records, addon, record);
+            }
+            Key::Removal(addon) => update(&mut self.removals, addon, decode(&name, entry)),
+            Key::Node(node) => {
+                match entry {
+                    Some(entry) => self.nodes.insert(node, decode_or_salvage(&name, entry, Node::default)),
+                    None => self.nodes.remove(&node),
+                };
+            }
+            Key::Instance(addon, node) => match entry {
+                Some(entry) => {
+                    self.instances.insert(addon, node, decode_or_salvage(&name, entry, blank_instance))
+                }
+                None => self.instances.remove(&addon, &node),
+            },
             Key::Grant(addon) => update(&mut self.grants, addon, decode(&name, entry)),
             Key::Definitions { digest, index, count } => {
                 let mut parts =
@@ -174,12 +203,40 @@ fn decode<T: DeserializeOwned>(key: &str, entry: Option<Entry>) -> Option<Stored
     let value = serde_json::from_str(&entry.value).inspect_err(|error| {
         tracing::error!("the registry's value at {key:?} is damaged, and is ignored: {error}")
     });
-    Some(Stored(Arc::new(Decoded { value: value.ok()?, entry })))
+    Some(Stored(Arc::new(Decoded { value: value.ok()?, entry, is_understood: true })))
 }
 
-fn update<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
+fn decode_or_salvage<T: Serialize + DeserializeOwned>(
+    key: &str,
+    entry: Entry,
+    blank: impl FnOnce() -> T,
+) -> Stored<T> {
+    let decoded = match serde_json::from_str(&entry.value) {
+        Ok(value) => Decoded { value, entry, is_understood: true },
+        Err(error) => {
+            tracing::warn!("the registry's value at {key:?} is damaged or from a later version: {error}");
+            Decoded { value: salvage(blank(), &entry.value), entry, is_understood: false }
+        }
     };
+    Stored(Arc::new(decoded))
+}
+
+/// A record that has been copied to another key is a record of the addon that the key names.
+fn decode_record(key: &str, entry: Entry, addon: &AddonId) -> Stored<Record> {
+    let stored = decode_or_salvage(key, entry, || blank_record(addon));
+    if stored.identity.id == *addon {
+        return stored;
+    }
+    let mut value = Record::clone(&stored);
+    value.identity.id = addon.clone();
+    Stored(Arc::new(Decoded { value, entry: stored.0.entry.clone(), is_understood: false }))
+}
+
+fn update<K: Eq + Hash, V>(map: &mut PersistentMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert_mut(key, value),
+        None => {
+            map.remove_mut(&key);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Points in the order of writes.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,14 @@ use serde::{Deserialize, Serialize};
 pub struct Stamp(pub u64);
 
 impl Stamp {
+    /// Stands for a stamp that cannot be read. An addon that has it comes last, so that it keeps its names.
+    pub const UNKNOWN: Self = Self(u64::MAX);
+
+    /// How long ago it was made, by this node's clock.
+    pub fn age(self) -> Duration {
+        SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_nanos(self.0)).unwrap_or_default()
+    }
+
     /// A stamp greater than any that this process has made.
     pub fn now() -> Self {
         Self::default().next()

@@ -2,7 +2,9 @@
 
 mod embedded;
 mod keyed;
+mod records;
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use hivemesh_e2e::harness::{self, World, eventually, such_that};
 use hivemesh_registry::store::{Change, Embedded, Etcd, EtcdSettings, Guard, Store};
 use hivemesh_registry::*;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 const LEASE: Duration = Duration::from_secs(5);
 
@@ -111,55 +113,44 @@ async fn leased_entries_go_when_the_lease_runs_out_or_is_revoked(store: Arc<dyn 
 /// A node that offers addons, for as long as this lives.
 struct Member {
     registry: Arc<Registry>,
-    _presence: watch::Sender<Presence>,
+    _announcer: AbortOnDropHandle<()>,
 }
 
 async fn member(store: &Arc<dyn Store>, name: &str, addons: &[&str], definitions: &Definitions) -> Member {
+    member_with(store, name, addons.iter().map(|addon| Identity::native(addon)).collect(), definitions).await
+}
+
+async fn member_with(
+    store: &Arc<dyn Store>,
+    name: &str,
+    addons: Vec<Identity>,
+    definitions: &Definitions,
+) -> Member {
     let boot = Stamp::now();
     let blob = Arc::new(Blob::new(definitions));
-    let offer = |id: &&str| {
+    let node = Node { boot, version: Some("test".into()), group: "g".into(), ..Node::default() };
+    let presence = Presence::new(name.into(), node);
+    for identity in addons {
         let published = Some(Published { appeared: boot, digest: blob.digest.clone() });
-        let state = InstanceState::Ready;
-        let generation = Stamp::now();
-        let instance = Instance {
-            boot,
-            generation,
-            version: None,
-            dependencies: vec![],
-            cap: None,
-            timeout_ms: 1,
-            state,
-            published,
-        };
-        Offer {
-            identity: Arc::new(Identity::native(id)),
+        let instance = Instance { published, ..Instance::new(boot, Stamp::now(), InstanceState::Ready) };
+        presence.offer(Offer {
+            identity: Arc::new(identity),
             file: None,
             instance,
             definitions: Some(blob.clone()),
-        }
-    };
-    let node = Node {
-        boot,
-        address: None,
-        roles: [].into(),
-        group: "g".into(),
-        draining: false,
-        unreadable: Unreadable::default(),
-        protected: [].into(),
-    };
-    let (presence, wanted) =
-        watch::channel(Presence { name: name.into(), node, offers: addons.iter().map(offer).collect() });
+        });
+    }
     let registry = Arc::new(Registry::open(store.clone(), LEASE).await.unwrap());
-    tokio::spawn({
+    let announcer = tokio::spawn({
         let registry = registry.clone();
-        async move { registry.announce(wanted).await }
+        async move { registry.announce(&presence).await }
     });
     registry
         .snapshots()
         .wait_for(|snapshot| snapshot.nodes.get(name).is_some_and(|node| node.boot == boot))
         .await
         .unwrap();
-    Member { registry, _presence: presence }
+    Member { registry, _announcer: AbortOnDropHandle::new(announcer) }
 }
 
 fn by_stamp(registry: &Registry) -> String {
@@ -204,7 +195,7 @@ async fn a_deposed_coordinator_cannot_write(store: Arc<dyn Store>) {
 
     let addon = id("a");
     let grant = Grant::default();
-    let decision = Decision { grants: [(&addon, &grant)].into(), ..Decision::default() };
+    let decision = Decision { grants: vec![(&addon, Some(&grant))], ..Decision::default() };
     assert!(!old.registry.decide(&first, &stale, &decision).await.unwrap());
     assert!(Registry::open(store, LEASE).await.unwrap().snapshot().grants.is_empty());
     assert!(new.registry.decide(&second, &new.registry.snapshot(), &decision).await.unwrap());
@@ -215,7 +206,11 @@ async fn records_are_restored_with_their_stamps_when_the_store_is_emptied(store:
     drop(member(&store, "gone", &["b", "a"], &definitions).await);
     let witness = member(&store, "witness", &[], &definitions).await;
     let records = |snapshot: &Snapshot| {
-        snapshot.records.values().map(|record| Record::clone(record)).collect::<Vec<_>>()
+        snapshot
+            .records
+            .iter()
+            .map(|(id, record)| (id.clone(), Record::clone(record)))
+            .collect::<BTreeMap<_, _>>()
     };
     let before = witness.registry.snapshot();
 

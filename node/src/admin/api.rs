@@ -4,14 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use hivemesh_addon_sdk::{AddonId, Identity, Json, json};
-use hivemesh_registry::Registry;
+use hivemesh_registry::{Presence, Registry};
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::preview::{Change, Preview};
-use super::report::{Status, Tools};
+use super::report::{NOT_UNDERSTOOD, Status, Tools};
 use crate::access::Caller;
 use crate::cluster::Cluster;
 use crate::dashboard;
@@ -29,6 +29,7 @@ pub struct Api {
     pub front: Arc<Front>,
     /// Set once the registry has been reached.
     pub registry: OnceLock<Arc<Registry>>,
+    pub presence: Arc<Presence>,
 }
 
 /// The body of `promote` and `remove`.
@@ -106,6 +107,9 @@ impl Api {
     async fn status(&self) -> Status {
         let view = self.cluster.view();
         let mut status = Status::new(&view);
+        if view.snapshot.is_live() {
+            status.write_error = self.write_error().await;
+        }
         let mut fetches = Vec::new();
         for addon in &mut status.addons {
             let id = &addon.identity.id;
@@ -126,6 +130,13 @@ impl Api {
         status
     }
 
+    async fn write_error(&self) -> Option<String> {
+        match self.presence.failure() {
+            Some(failure) => Some(failure.to_string()),
+            None => self.registry.get()?.alarm().await,
+        }
+    }
+
     fn preview(&self, addon: &AddonId, change: &Change) -> Result<Preview, Refusal> {
         let view = self.cluster.view();
         if !view.snapshot.records.contains_key(addon) {
@@ -143,6 +154,10 @@ impl Api {
 
     async fn promote(&self, caller: &Caller, edit: Edit) -> Result<Preview, Refusal> {
         let preview = self.preview(&edit.addon, &Change::Promote(&edit.addon))?;
+        if self.cluster.view().snapshot.records.get(&edit.addon).is_some_and(|record| !record.is_understood())
+        {
+            return Err(Refusal::new(StatusCode::CONFLICT, format!("{}: {NOT_UNDERSTOOD}", edit.addon)));
+        }
         let done = !edit.dry_run && self.registry()?.promote(&edit.addon).await.map_err(unavailable)?;
         if done {
             record(caller, "promote", &edit.addon);

@@ -43,12 +43,13 @@ impl Change<'_> {
         let mut stamp = snapshot.next_stamp();
         match *self {
             Self::Promote(id) => {
-                snapshot.records.entry(id.clone()).and_modify(|record| {
-                    *record = Record { promoted: Some(stamp), ..Record::clone(record) }.into()
-                });
+                if let Some(old) = snapshot.records.get(id) {
+                    let promoted = Record { promoted: Some(stamp), ..Record::clone(old) };
+                    snapshot.records.insert_mut(id.clone(), promoted.into());
+                }
             }
             Self::Remove(id) => {
-                snapshot.records.remove(id);
+                snapshot.records.remove_mut(id);
             }
             Self::Offer(identities) => {
                 for identity in identities {
@@ -57,7 +58,7 @@ impl Change<'_> {
                         Some(old) => Record { identity: identity.clone(), ..Record::clone(old) },
                         None => Record::new(identity.clone(), stamp),
                     };
-                    snapshot.records.insert(identity.id.clone(), record.into());
+                    snapshot.records.insert_mut(identity.id.clone(), record.into());
                 }
             }
         }

@@ -11,11 +11,18 @@ use crate::cluster::View;
 use crate::mcp::List;
 use crate::plan::State;
 
+pub const NOT_UNDERSTOOD: &str =
+    "its record is damaged or from a later version, and this node reads only its names and its place";
+/// The version of a node that does not say its own.
+const FIRST_VERSION: &str = "0.1.0";
+
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub coordinator: Option<NodeName>,
     /// Why the registry is away, if it is. The rest is then as last seen.
     pub registry_error: Option<String>,
+    /// Why the registry can be read but not written, if that is so.
+    pub write_error: Option<String>,
     pub order: Vec<AddonId>,
     /// In load order.
     pub addons: Vec<Addon>,
@@ -49,6 +56,9 @@ pub struct Instance {
 #[derive(Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
+    /// Of hivemesh.
+    #[serde(default)]
+    pub version: String,
     pub address: Option<String>,
     pub roles: Vec<Role>,
     pub group: String,
@@ -79,6 +89,7 @@ impl Status {
         let snapshot = &view.snapshot;
         let node = |(name, node): (&NodeName, &hivemesh_registry::Stored<hivemesh_registry::Node>)| Node {
             name: name.clone(),
+            version: node.version.as_deref().unwrap_or(FIRST_VERSION).to_owned(),
             address: node.address.clone(),
             roles: node.roles.iter().copied().collect(),
             group: node.group.clone(),
@@ -92,6 +103,7 @@ impl Status {
                 Link::Opening => Some("it has not been reached yet".to_owned()),
                 Link::Lost(why) => Some(why.clone()),
             },
+            write_error: None,
             order: view.plan.order.to_vec(),
             addons: view.plan.order.iter().map(|id| Addon::new(view, id)).collect(),
             nodes: snapshot.nodes.iter().map(node).collect(),
@@ -126,13 +138,18 @@ impl Addon {
                 output: Vec::new(),
             }
         });
+        let record = &view.snapshot.records[id];
+        let mut problems: Vec<_> = view.catalog.problems_of(id).map(String::from).collect();
+        if !record.is_understood() {
+            problems.push(NOT_UNDERSTOOD.to_owned());
+        }
         Self {
-            identity: view.snapshot.records[id].identity.clone(),
+            identity: record.identity.clone(),
             state: status.state(),
             cause: status.cause().cloned(),
             instances: instances.collect(),
             reason,
-            problems: view.catalog.problems_of(id).map(String::from).collect(),
+            problems,
         }
     }
 }

@@ -67,12 +67,11 @@ impl Definition {
             Some(schema) => Mirrored::all_in(schema).map_err(|error| reject(error.to_string()))?,
             None => Vec::new(),
         };
-        let mut hasher = DefaultHasher::new();
-        text.hash(&mut hasher);
+
         Ok(Self {
             mirrored,
             name: name.unwrap_or_default(),
-            fingerprint: hasher.finish(),
+            fingerprint: Self::fingerprint_of(&text),
             repeatable: !is_tool || mcp::is_repeatable(&members),
             legacy_text: if is_tool { for_legacy(members) } else { None },
             text,
@@ -80,6 +79,12 @@ impl Definition {
             checker,
             validator: OnceLock::new(),
         })
+    }
+
+    pub fn fingerprint_of(text: &Json) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        text.hash(&mut hasher);
+        hasher.finish()
     }
 
     pub fn text_for(&self, revision: Revision) -> &Json {

@@ -8,7 +8,7 @@ use hivemesh_addon_sdk::{Error, Json, Object, Result};
 use super::Entry;
 use super::publisher::Places;
 use crate::mcp::{List, Revision};
-use crate::persistent::PersistentMap;
+use hivemesh_registry::PersistentMap;
 
 const PAGE_SIZE: usize = 2000;
 
@@ -16,6 +16,8 @@ pub struct Table {
     list: List,
     by_name: PersistentMap<Arc<str>, Arc<Entry>>,
     places: Arc<Places>,
+    /// The sum of the listed definitions' fingerprints.
+    fingerprint: u64,
     /// Sorted when it is first needed. Calls never need it.
     in_order: OnceLock<Vec<Arc<Entry>>>,
     /// For legacy and for modern clients.
@@ -32,11 +34,16 @@ struct Position<'a> {
 
 impl Table {
     pub(super) fn empty(list: List) -> Self {
-        Self::new(list, PersistentMap::default(), Arc::default())
+        Self::new(list, PersistentMap::default(), Arc::default(), 0)
     }
 
-    fn new(list: List, by_name: PersistentMap<Arc<str>, Arc<Entry>>, places: Arc<Places>) -> Self {
-        Self { list, by_name, places, in_order: OnceLock::new(), first_page: Default::default() }
+    fn new(
+        list: List,
+        by_name: PersistentMap<Arc<str>, Arc<Entry>>,
+        places: Arc<Places>,
+        fingerprint: u64,
+    ) -> Self {
+        Self { list, by_name, places, fingerprint, in_order: OnceLock::new(), first_page: Default::default() }
     }
 
     /// This table with `entries` in the place of whatever it had for `names`.
@@ -46,14 +53,25 @@ impl Table {
         entries: Vec<Entry>,
         places: Arc<Places>,
     ) -> Self {
+        let fingerprint_of = |entry: &Entry| entry.listing().map_or(0, |definition| definition.fingerprint);
         let mut by_name = self.by_name.clone();
+        let mut fingerprint = self.fingerprint;
         for name in names {
-            by_name.remove_mut(name);
+            if let Some(old) = self.get(name) {
+                fingerprint = fingerprint.wrapping_sub(fingerprint_of(old));
+                by_name.remove_mut(name);
+            }
         }
         for entry in entries {
+            fingerprint = fingerprint.wrapping_add(fingerprint_of(&entry));
             by_name.insert_mut(entry.name.clone(), Arc::new(entry));
         }
-        Self::new(self.list, by_name, places)
+        Self::new(self.list, by_name, places, fingerprint)
+    }
+
+    /// Changes when the set of listed definitions does.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {

@@ -136,10 +136,10 @@ proptest! {
         let mut veteran = VersionCache::default();
         let mut in_use = Vec::new();
         let order = Plan::new(&mesh).order;
-        for key in mesh.instances.keys().cloned().collect::<Vec<_>>() {
+        for key in crate::plan::tests::instance_keys(&mesh) {
             let blob = Blob::new(&Definitions::tools(names_of(&key.0).iter().map(|name| tool(name, key.0.as_str()))));
             edit(&mut mesh, &key, |it| it.published = Some(Published { appeared: Stamp(1), digest: blob.digest.clone() }));
-            mesh.definitions.insert(blob.digest.clone(), Arc::new(blob));
+            mesh.definitions.insert_mut(blob.digest.clone(), Arc::new(blob));
             in_use = publishers(&mut veteran, &mesh);
         }
         let [old, new] = [veteran, VersionCache::default()].map(|mut cache| Catalog::new(publishers(&mut cache, &mesh)));

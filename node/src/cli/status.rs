@@ -47,7 +47,7 @@ impl Show {
         } else {
             print::raw(tables(&status));
         }
-        if self.wait.is_some() && waiting_message(&status).is_some() {
+        if has_registry_trouble(&status) || (self.wait.is_some() && waiting_message(&status).is_some()) {
             return Ok(ExitCode::from(exit_code::NOT_READY));
         }
         Ok(ExitCode::SUCCESS)
@@ -102,9 +102,13 @@ impl Show {
     }
 }
 
+fn has_registry_trouble(status: &Status) -> bool {
+    status.registry_error.is_some() || status.write_error.is_some()
+}
+
 /// What is not ready yet, if anything.
 fn waiting_message(status: &Status) -> Option<String> {
-    if status.registry_error.is_some() || status.nodes.is_empty() {
+    if has_registry_trouble(status) || status.nodes.is_empty() {
         return Some("waiting for the registry".to_owned());
     }
     let late: Vec<_> = status
@@ -127,6 +131,9 @@ fn tables(status: &Status) -> String {
         lines
             .push(print::plain(&format!("The registry is away, so this is the state as last seen: {why}\n")));
     }
+    if let Some(why) = &status.write_error {
+        lines.push(print::plain(&format!("The registry cannot be written: {why}\n")));
+    }
     if status.addons.is_empty() {
         lines.push("There are no addons.".to_owned());
     } else {
@@ -140,7 +147,7 @@ fn tables(status: &Status) -> String {
     }
     lines.push(String::new());
     let rows = status.nodes.iter().map(|node| node_row(node, status));
-    lines.push(table::render(["NODE", "ROLES", "ADDRESS", "GROUP", "NOTE"], rows));
+    lines.push(table::render(["NODE", "VERSION", "ROLES", "ADDRESS", "GROUP", "NOTE"], rows));
     lines.join("\n")
 }
 
@@ -161,7 +168,7 @@ fn addon_row(addon: &Addon) -> [String; 5] {
     ]
 }
 
-fn node_row(node: &Node, status: &Status) -> [String; 5] {
+fn node_row(node: &Node, status: &Status) -> [String; 6] {
     let roles = node.roles.iter().map(|role| format!("{role:?}").to_lowercase());
     let mut notes = Vec::new();
     if status.coordinator.as_ref() == Some(&node.name) {
@@ -175,6 +182,7 @@ fn node_row(node: &Node, status: &Status) -> [String; 5] {
     }
     [
         node.name.to_string(),
+        node.version.clone(),
         joined(roles),
         node.address.clone().unwrap_or_default(),
         node.group.clone(),

@@ -19,8 +19,10 @@ pub fn keep(
     }
     let mut merged = Arc::unwrap_or_clone(fresh);
     merged.nodes.extend(lapsed.iter().map(|name| (name.clone(), before.nodes[name].clone())));
-    for (key, instance) in before.instances.iter().filter(|((_, node), _)| lapsed.contains(node)) {
-        merged.instances.entry(key.clone()).or_insert_with(|| instance.clone());
+    for (addon, node, instance) in before.instances.iter() {
+        if lapsed.contains(node) && merged.instances.get(addon, node).is_none() {
+            merged.instances.insert(addon.clone(), node.clone(), instance.clone());
+        }
     }
     (Arc::new(merged), lapsed)
 }

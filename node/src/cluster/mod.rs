@@ -1,5 +1,6 @@
 //! This node's current picture of the mesh, and its peers.
 
+mod foreign;
 mod lapsed;
 mod peer;
 mod peers;
@@ -16,7 +17,7 @@ use hivemesh_registry::{NodeName, Snapshot};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-pub use self::peer::{Dialing, Peer};
+pub use self::peer::{Dialing, Peer, Ping};
 pub use self::peers::Peers;
 pub use self::route::{InFlight, Replica, Route};
 pub use self::view::View;

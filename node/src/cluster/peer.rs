@@ -1,6 +1,7 @@
 //! One run of another node: the way to it, and whether it answers.
 
 use std::cell::RefCell;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
@@ -51,6 +52,23 @@ struct Connection {
     channel: Channel,
 }
 
+#[derive(PartialEq, Eq)]
+pub enum Ping {
+    Answered,
+    /// Nothing listens at its address, or another run of a node does.
+    Gone,
+    Unanswered,
+}
+
+fn is_connection_refused(status: &tonic::Status) -> bool {
+    let mut causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.any(|cause| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    })
+}
+
 impl Peer {
     pub fn new(name: NodeName, boot: Stamp, address: &str, dialing: Dialing) -> Result<Self> {
         Ok(Self {
@@ -94,11 +112,19 @@ impl Peer {
         !self.answers() || self.refuses.load(Relaxed)
     }
 
+    pub async fn ping(&self) -> Ping {
+        match timeout(REQUEST_TIMEOUT, self.client().ping(PingRequest {})).await {
+            Ok(Ok(pong)) if pong.get_ref().boot == self.boot.0 => Ping::Answered,
+            Ok(Ok(_)) => Ping::Gone,
+            Ok(Err(status)) if is_connection_refused(&status) => Ping::Gone,
+            _ => Ping::Unanswered,
+        }
+    }
+
     /// Keeps [`Peer::answers`] current, and signals each change.
     pub async fn monitor(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
-            let pong = timeout(REQUEST_TIMEOUT, self.client().ping(PingRequest {})).await;
-            let answers = matches!(pong, Ok(Ok(pong)) if pong.get_ref().boot == self.boot.0);
+            let answers = self.ping().await == Ping::Answered;
             if answers && self.refuses.swap(false, Relaxed) {
                 changed.notify_one();
             }

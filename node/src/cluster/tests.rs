@@ -4,9 +4,7 @@ use hivemesh_addon_sdk::{
     AddonId, Command, Definitions, Extension, Identity, Json, SchemaExtension, Value, json,
 };
 use hivemesh_registry::store::{Batch, Change, Revision};
-use hivemesh_registry::{
-    Blob, Grant, Instance, InstanceState, Link, Node, Published, Record, Role, Stamp, Unreadable,
-};
+use hivemesh_registry::{Blob, Grant, Instance, InstanceState, Link, Node, Published, Record, Role, Stamp};
 use proptest::prelude::*;
 
 use super::*;
@@ -62,24 +60,16 @@ pub fn node() -> Node {
         boot: Stamp(1),
         address: Some("127.0.0.1:1".to_owned()),
         roles: [Role::Host, Role::Coordinator].into(),
-        group: String::new(),
-        draining: false,
-        unreadable: Unreadable::default(),
-        protected: [].into(),
+        ..Node::default()
     }
 }
 
 /// It publishes `definitions`.
 pub fn instance(state: InstanceState, definitions: &Definitions) -> Instance {
     Instance {
-        boot: Stamp(1),
-        generation: Stamp(1),
-        version: None,
-        dependencies: Vec::new(),
-        cap: None,
         timeout_ms: 60_000,
-        state,
         published: Some(Published { appeared: Stamp(1), digest: Blob::new(definitions).digest }),
+        ..Instance::new(Stamp(1), Stamp(1), state)
     }
 }
 
@@ -200,7 +190,8 @@ fn describe_catalog(catalog: &Catalog) -> Value {
         |list| catalog.table(list).entries().iter().map(|entry| describe_entry(entry)).collect::<Vec<_>>();
     let problems =
         catalog.publishers.iter().map(|publisher| catalog.problems_of(&publisher.id).collect::<Vec<_>>());
-    json!({"tables": List::ALL.map(table), "problems": problems.collect::<Vec<_>>(), "values": catalog.extensions.values})
+    let fingerprints = List::ALL.map(|list| catalog.table(list).fingerprint());
+    json!({"fingerprints": fingerprints, "tables": List::ALL.map(table), "problems": problems.collect::<Vec<_>>(), "values": catalog.extensions.values})
 }
 
 fn catalog_from_scratch(snapshot: &Snapshot, plan: &Plan) -> Catalog {

@@ -9,8 +9,8 @@ use hivemesh_registry::{NodeName, Role, Snapshot};
 use super::Peer;
 use super::route::Route;
 use crate::catalog::Catalog;
-use crate::persistent::PersistentMap;
 use crate::plan::Plan;
+use hivemesh_registry::PersistentMap;
 
 pub struct View {
     /// Counts up with each view.

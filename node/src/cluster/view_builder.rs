@@ -8,6 +8,7 @@ use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Delta, NodeName, Snapshot};
 use tokio::time::Instant;
 
+use super::foreign::ForeignAddons;
 use super::route::Route;
 use super::{Peers, View, lapsed};
 use crate::catalog::{Catalog, Publisher, VersionCache};
@@ -25,6 +26,8 @@ pub struct ViewBuilder {
     publishers: HashMap<AddonId, Arc<Publisher>>,
     /// Nodes whose leases have run out, but which still answer.
     lapsed: BTreeSet<NodeName>,
+    /// Set on an embedded registry.
+    foreign: Option<ForeignAddons>,
     /// Addons that name definitions which are not in the registry yet.
     awaiting_definitions: HashSet<AddonId>,
     /// Addons that neither serve nor are about to.
@@ -43,11 +46,17 @@ impl ViewBuilder {
             versions: VersionCache::default(),
             publishers: HashMap::new(),
             lapsed: BTreeSet::new(),
+            foreign: None,
             awaiting_definitions: HashSet::new(),
             down: HashSet::new(),
             down_timers: GracePeriod::new(LISTED_WHILE_DOWN),
             unlisted: HashSet::new(),
         }
+    }
+
+    /// For a node that is alone, and may share its registry with nodes that have other PATHs.
+    pub fn hiding_foreign_addons(self) -> Self {
+        Self { foreign: Some(ForeignAddons::default()), ..self }
     }
 
     /// When a view is due even if nothing else changes.
@@ -57,12 +66,16 @@ impl ViewBuilder {
 
     /// `before` is the last view that this builder has made, or the empty one.
     pub fn next_view(&mut self, before: &View, registry: Arc<Snapshot>) -> View {
-        let (snapshot, delta) = self.with_lapsed_nodes(before, registry);
+        let (mut snapshot, delta) = self.with_lapsed_nodes(before, registry);
+        if let Some(foreign) = &mut self.foreign {
+            snapshot = foreign.hide(snapshot, &delta, &self.peers.own_name);
+        }
+
         self.peers.update(&snapshot);
 
         let mut changed = self.planner.update(&snapshot, &delta);
         self.update_unlisted(&mut changed);
-        if matches!(delta, Delta::Partial { definitions: true, .. }) {
+        if matches!(&delta, Delta::Partial { definitions, .. } if !definitions.is_empty()) {
             changed.extend(self.awaiting_definitions.iter().cloned());
         }
         let plan = self.planner.plan().clone();

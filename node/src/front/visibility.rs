@@ -1,11 +1,9 @@
 //! What one caller may see of the catalog.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use hivemesh_addon_sdk::{AddonId, Json, Object, Result};
 
 use crate::access::Caller;
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::{Catalog, Definition, Entry};
 use crate::mcp::{List, Revision};
 
 /// Rules know a command as `TOOL/COMMAND` and as `TOOL`, of the addon that contributes it.
@@ -48,22 +46,24 @@ pub fn page(
 
 /// A fingerprint of each list, which changes exactly when the caller's view of that list does.
 pub fn fingerprints(caller: &Caller, catalog: &Catalog) -> [u64; 4] {
+    if !caller.is_restricted() {
+        return List::ALL.map(|list| catalog.table(list).fingerprint());
+    }
     List::ALL.map(|list| {
-        let mut hasher = DefaultHasher::new();
+        let mut sum = 0_u64;
         for entry in catalog.table(list).entries() {
-            match (&entry.composite, entry.listing()) {
-                (Some(_), _) => {
-                    if let Some(text) = visible_definition(caller, entry, Revision::MODERN) {
-                        text.hash(&mut hasher);
-                    }
-                }
+            let fingerprint = match (&entry.composite, entry.listing()) {
+                (Some(_), _) => visible_definition(caller, entry, Revision::MODERN)
+                    .as_ref()
+                    .map_or(0, Definition::fingerprint_of),
                 (None, Some(definition)) if caller.may(&entry.owner, &[&entry.name]) => {
-                    hasher.write_u64(definition.fingerprint)
+                    definition.fingerprint
                 }
-                _ => {}
-            }
+                _ => 0,
+            };
+            sum = sum.wrapping_add(fingerprint);
         }
-        hasher.finish()
+        sum
     })
 }
 

@@ -49,7 +49,12 @@ impl Member {
         }
     }
 
-    pub fn set_offering(&mut self, offering: &Offering) {
+    /// Returns whether it differs from the last.
+    pub fn set_offering(&mut self, offering: &Offering) -> bool {
+        if self.offering == *offering {
+            return false;
+        }
+
         if self.offering.identity != offering.identity || self.offering.manifest != offering.manifest {
             self.generation = Stamp::now();
         }
@@ -57,6 +62,11 @@ impl Member {
             self.cap = manifest.instances;
         }
         self.offering.clone_from(offering);
+        true
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.assigned.is_none()
     }
 
     pub fn stop(&mut self) {
@@ -122,6 +132,7 @@ impl Member {
             timeout_ms: manifest.map_or(0, |manifest| manifest.limits.timeout.as_millis() as u64),
             state: self.status.state.clone(),
             published: self.published.clone(),
+            identity: None,
         };
         Offer {
             identity,

@@ -23,6 +23,7 @@ mod runner;
 mod state;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod versions;
 
 use std::collections::HashMap;

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use actix::Recipient;
 use hivemesh_addon_sdk::{Health, Notice};
+use hivemesh_registry::{Blob, Digest};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
 use super::messages::{RunChange, RunChanged};
 use super::run::RunId;
+use super::throttle::Throttle;
 use crate::backend::Silence;
 use crate::wait::backoff;
 
@@ -21,6 +23,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Monitor {
     pub run: RunId,
     pub gate: Arc<Gate>,
+    /// Of the definitions that the run has started with.
+    pub first_digest: Digest,
     pub actor: Recipient<RunChanged>,
 }
 
@@ -79,18 +83,32 @@ impl Monitor {
 
     /// The last good definitions stay published for as long as new ones cannot be had.
     async fn refresh_definitions(&self, changed: &Notify) -> Infallible {
+        let mut throttle = Throttle::new();
+        let mut published = self.first_digest.clone();
         loop {
             changed.notified().await;
-            // A server that does one thing at a time lists nothing during a long call. Health checks find a hung one.
-            for failures in 1.. {
-                let listing = timeout(self.gate.limits.start_timeout, self.gate.runner.definitions());
-                if let Ok(Ok(definitions)) = listing.await {
-                    self.tell(RunChange::Definitions(definitions));
-                    break;
-                }
-                sleep(backoff(failures)).await;
+            let definitions = self.list().await;
+            let mut pause = MIN_INTERVAL;
+            if definitions.digest != published {
+                published = definitions.digest.clone();
+                pause = pause.max(throttle.pause_after(definitions.size()));
+                self.tell(RunChange::Definitions(definitions));
             }
-            sleep(MIN_INTERVAL).await;
+            sleep(pause).await;
+        }
+    }
+
+    /// A server that does one thing at a time lists nothing during a long call. Health checks find a hung one.
+    async fn list(&self) -> Arc<Blob> {
+        let mut failures = 0;
+        loop {
+            if let Ok(Ok(definitions)) =
+                timeout(self.gate.limits.start_timeout, self.gate.runner.definitions()).await
+            {
+                return definitions;
+            }
+            failures += 1;
+            sleep(backoff(failures)).await;
         }
     }
 }

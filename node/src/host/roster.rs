@@ -1,6 +1,7 @@
 //! Keeps one actor for each addon that the node offers, and keeps the node's presence in step with them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::AddonId;
@@ -13,7 +14,7 @@ use super::messages::Report;
 use super::{Host, Settings};
 use crate::discovery::{Inventory, Offering};
 
-/// The most reports that are taken in before the presence is updated.
+/// The most reports that are taken in at once.
 const MAX_REPORTS: usize = 4096;
 
 pub struct Roster {
@@ -24,10 +25,10 @@ pub struct Roster {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     /// The one that the actors' assignments follow.
     snapshot: Arc<Snapshot>,
-    presence: watch::Sender<Presence>,
-    members: BTreeMap<AddonId, Member>,
-    /// The order in which new addons are to be written.
-    offer_order: Vec<AddonId>,
+    presence: Arc<Presence>,
+    members: HashMap<AddonId, Member>,
+    /// Addons that were offered again while their instances were stopping.
+    returned: HashSet<AddonId>,
     report_sender: mpsc::UnboundedSender<Report>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
@@ -39,7 +40,7 @@ impl Roster {
         settings: Settings,
         inventory: watch::Receiver<Inventory>,
         mut snapshots: watch::Receiver<Arc<Snapshot>>,
-        presence: watch::Sender<Presence>,
+        presence: Arc<Presence>,
     ) -> Self {
         let (report_sender, reports) = mpsc::unbounded_channel();
         let snapshot = snapshots.borrow_and_update().clone();
@@ -51,13 +52,13 @@ impl Roster {
             snapshots,
             snapshot,
             presence,
-            members: BTreeMap::new(),
-            offer_order: Vec::new(),
+            members: HashMap::new(),
+            returned: HashSet::new(),
             report_sender,
             reports,
         };
         roster.match_offerings();
-        roster.announce();
+
         roster
     }
 
@@ -70,20 +71,17 @@ impl Roster {
                 order = &mut stop => return self.stop_all(order).await,
                 Ok(()) = self.inventory.changed() => self.match_offerings(),
                 Ok(()) = self.joined.changed() => self.match_offerings(),
-                Ok(()) = self.snapshots.changed() => {
-                    self.on_snapshot();
-                    continue;
-                }
+                                Ok(()) = self.snapshots.changed() => self.on_snapshot(),
                 _ = self.reports.recv_many(&mut reports, MAX_REPORTS) => {
                     let members = self.members.len();
                     self.on_reports(&mut reports);
-                    // Its manifest may have come back while an instance was stopping.
-                    if self.members.len() != members {
+                    if self.returned.iter().any(|id| !self.members.contains_key(id)) {
                         self.match_offerings();
+                    } else if self.members.len() != members {
+                        self.publish_instances();
                     }
                 }
             }
-            self.announce();
         }
     }
 
@@ -96,7 +94,6 @@ impl Roster {
                 member.stop();
                 self.reports.recv_many(&mut reports, MAX_REPORTS).await;
                 self.on_reports(&mut reports);
-                self.announce();
             }
         }
     }
@@ -106,34 +103,50 @@ impl Roster {
         let inventory = self.inventory.borrow_and_update().clone();
         let joined = self.joined.borrow_and_update().clone();
         let mut offered = HashSet::new();
-        self.offer_order.clear();
+        let mut has_new_members = false;
+        self.returned.clear();
         for offering in inventory.offerings.iter().chain(&joined) {
             let id = &offering.identity.id;
             if !offered.insert(id) {
                 continue;
             }
-            self.offer_order.push(id.clone());
-            match self.members.get_mut(id) {
-                Some(member) => member.set_offering(offering),
-                None => {
-                    let member =
-                        Member::new(offering.clone(), self.settings.clone(), self.report_sender.clone());
-                    self.members.insert(id.clone(), member);
+            let member = match self.members.entry(id.clone()) {
+                Entry::Vacant(entry) => {
+                    has_new_members = true;
+                    entry.insert(Member::new(
+                        offering.clone(),
+                        self.settings.clone(),
+                        self.report_sender.clone(),
+                    ))
                 }
-            }
+                Entry::Occupied(entry) if entry.get().is_stopping() => {
+                    self.returned.insert(id.clone());
+                    continue;
+                }
+                Entry::Occupied(mut entry) => {
+                    if !entry.get_mut().set_offering(offering) {
+                        continue;
+                    }
+                    entry.into_mut()
+                }
+            };
+            member.reconcile(&self.presence.name, &self.snapshot);
+            self.presence.offer(member.offer(self.presence.boot));
         }
-        for (id, member) in &mut self.members {
-            if !offered.contains(id) {
-                self.offer_order.push(id.clone());
-                // Its names are about to go, so no answer can reach a parked call.
-                member.instance.forget_parked_calls();
-                member.stop();
-            }
+        for (_, member) in self.members.iter_mut().filter(|(id, _)| !offered.contains(id)) {
+            // Its names are about to go, so no answer can reach a parked call.
+            member.instance.forget_parked_calls();
+            member.stop();
         }
+        if has_new_members {
+            self.publish_instances();
+        }
+        self.presence.update_node(|node| node.unreadable.clone_from(&inventory.unreadable));
+    }
+
+    fn publish_instances(&self) {
         let instances = self.members.iter().map(|(id, member)| (id.clone(), member.instance.clone()));
         self.host.instances.store(Arc::new(instances.collect()));
-        self.presence.send_modify(|presence| presence.node.unreadable = inventory.unreadable.clone());
-        self.reconcile(&Delta::Everything);
     }
 
     fn on_snapshot(&mut self) {
@@ -144,17 +157,17 @@ impl Roster {
     }
 
     fn reconcile(&mut self, delta: &Delta) {
-        let node = self.presence.borrow().name.clone();
+        let node = &self.presence.name;
         match delta {
             Delta::Everything => {
                 for member in self.members.values_mut() {
-                    member.reconcile(&node, &self.snapshot);
+                    member.reconcile(node, &self.snapshot);
                 }
             }
             Delta::Partial { addons, .. } => {
                 for id in addons {
                     if let Some(member) = self.members.get_mut(id) {
-                        member.reconcile(&node, &self.snapshot);
+                        member.reconcile(node, &self.snapshot);
                     }
                 }
             }
@@ -168,21 +181,16 @@ impl Roster {
                 Report::Status(id, status) => {
                     if let Some(member) = self.members.get_mut(&id) {
                         member.on_status(status, &snapshot);
+                        self.presence.offer(member.offer(self.presence.boot));
                     }
                 }
                 Report::Stopped(id) => {
                     tracing::info!("{id} has stopped");
                     self.members.remove(&id);
+                    self.presence.withdraw(&id);
                     *self.host.last_removal.lock() = Some(Instant::now());
                 }
             }
         }
-    }
-
-    fn announce(&self) {
-        self.presence.send_modify(|presence| {
-            let members = self.offer_order.iter().filter_map(|id| self.members.get(id));
-            presence.offers = members.map(|member| member.offer(presence.node.boot)).collect();
-        });
     }
 }

@@ -94,7 +94,8 @@ impl Run {
     /// Starts a monitor, which tells `actor` of each change.
     pub fn new(id: RunId, addon: ReadyAddon, actor: Recipient<RunChanged>) -> Self {
         let gate = Arc::new(addon.gate);
-        let monitor = Monitor { run: id, gate: gate.clone(), actor };
+        let monitor =
+            Monitor { run: id, gate: gate.clone(), first_digest: addon.definitions.digest.clone(), actor };
         Self {
             id,
             gate,

@@ -4,7 +4,7 @@ use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Instance, InstanceState, Role, Snapshot};
 
 use super::{AddonStatus, Graph, serves};
-use crate::persistent::PersistentMap;
+use hivemesh_registry::PersistentMap;
 
 pub struct Assessment<'a> {
     pub snapshot: &'a Snapshot,

@@ -22,7 +22,7 @@ use self::placement::Placement;
 pub use self::planner::Planner;
 pub use self::status::{AddonStatus, State};
 pub use self::sweep::is_departing;
-use crate::persistent::PersistentMap;
+use hivemesh_registry::PersistentMap;
 
 /// Cloning one is cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Plan {
     pub fn new(snapshot: &Snapshot) -> Self {
         let graph = Graph::new(snapshot);
         let order = graph.load_order();
-        let mut placement = Placement::new(snapshot, snapshot.instances.keys().map(|(id, _)| id));
+        let mut placement = Placement::new(snapshot, snapshot.instances.addons());
         let mut plan = Self { order: order.clone(), ..Self::default() };
         for id in order.iter() {
             let status = Assessment { snapshot, graph: &graph, statuses: &plan.statuses, addon: id }.status();
@@ -48,12 +48,16 @@ impl Plan {
         plan
     }
 
-    fn set_grant(&mut self, addon: &AddonId, grant: Grant) {
+    /// Returns whether it has changed.
+    fn set_grant(&mut self, addon: &AddonId, grant: Grant) -> bool {
         if grant == Grant::default() {
-            self.grants.remove_mut(addon);
-        } else if self.grants.get(addon) != Some(&grant) {
+            return self.grants.remove_mut(addon);
+        }
+        let has_changed = self.grants.get(addon) != Some(&grant);
+        if has_changed {
             self.grants.insert_mut(addon.clone(), grant);
         }
+        has_changed
     }
 
     /// `addon`, then each dependency that explains the one before. The last is the root cause.

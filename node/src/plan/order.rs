@@ -26,12 +26,11 @@ pub struct Graph {
 impl Graph {
     pub fn new(snapshot: &Snapshot) -> Self {
         let mut graph = DiGraph::new();
-        let nodes: HashMap<_, _> = snapshot
-            .records
-            .iter()
-            .map(|(id, record)| (id.clone(), graph.add_node(record.clone())))
-            .collect();
-        for (id, record) in &snapshot.records {
+        let mut records: Vec<_> = snapshot.records.iter().collect();
+        records.sort_unstable_by_key(|(id, _)| *id);
+        let nodes: HashMap<_, _> =
+            records.iter().map(|&(id, record)| (id.clone(), graph.add_node(record.clone()))).collect();
+        for (id, record) in records {
             for dependency in record.identity.dependencies.iter().filter_map(|id| nodes.get(id)) {
                 graph.update_edge(nodes[id], *dependency, ());
             }

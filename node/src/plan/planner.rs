@@ -29,13 +29,13 @@ impl Planner {
     }
 
     /// `delta` leads to `snapshot` from the one of the last update.
-    /// Returns the addons that have changed in `snapshot`, or whose status has.
+    /// Returns the addons that have changed in `snapshot`, or whose status or grant has.
     pub fn update(&mut self, snapshot: &Snapshot, delta: &Delta) -> BTreeSet<AddonId> {
         let mut changed = match delta {
             Delta::Partial { addons, .. } => addons.clone(),
             Delta::Everything => {
                 let known = self.plan.order.iter().chain(self.dependencies.keys());
-                let current = snapshot.records.keys().chain(snapshot.instances.keys().map(|(id, _)| id));
+                let current = snapshot.records.keys().chain(snapshot.instances.addons());
                 known.chain(current).cloned().collect()
             }
         };
@@ -52,7 +52,7 @@ impl Planner {
             let dependents = changed.iter().flat_map(|addon| self.dependents_of(addon));
             changed.iter().chain(dependents).filter_map(|addon| self.graph.place(addon)).collect()
         };
-        self.update_grants(snapshot, &affected, load_has_changed);
+        self.update_grants(snapshot, &affected, load_has_changed, &mut changed);
         self.update_statuses(snapshot, affected, &mut changed);
         changed
     }
@@ -92,7 +92,13 @@ impl Planner {
     }
 
     /// `affected` are places in load order. Capped addons share the nodes, so if one is affected, all are.
-    fn update_grants(&mut self, snapshot: &Snapshot, affected: &BTreeSet<usize>, load_has_changed: bool) {
+    fn update_grants(
+        &mut self,
+        snapshot: &Snapshot,
+        affected: &BTreeSet<usize>,
+        load_has_changed: bool,
+        changed: &mut BTreeSet<AddonId>,
+    ) {
         let order = self.plan.order.clone();
         let mut places = affected.clone();
         let has_capped =
@@ -101,7 +107,10 @@ impl Planner {
         places.extend(capped.iter().filter_map(|addon| self.graph.place(addon)));
         let mut placement = Placement::new(snapshot, capped.into_iter());
         for place in places {
-            self.plan.set_grant(&order[place], placement.grant(&order[place]));
+            let addon = &order[place];
+            if self.plan.set_grant(addon, placement.grant(addon)) {
+                changed.insert(addon.clone());
+            }
         }
     }
 

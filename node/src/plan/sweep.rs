@@ -1,15 +1,24 @@
 //! What the registry no longer needs: records whose manifests are gone, and definitions that nothing names.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
+use std::time::Duration;
 
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Digest, InstanceState, Role, Snapshot};
 
-/// Addons that no node offers, while a node of a group that did offer them runs without their manifest.
-pub fn abandoned(snapshot: &Snapshot) -> impl Iterator<Item = &AddonId> {
+/// A backup that is older than this may bring back an addon that has been removed.
+const REMOVAL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Whether no node offers `addon`, while a node of a group that did offer it runs without its manifest.
+pub fn is_abandoned(snapshot: &Snapshot, addon: &AddonId) -> bool {
     // Any instance counts: a node with many writes them in several steps, and only then its own entry.
-    let offered: BTreeSet<_> = snapshot.instances.keys().map(|(id, _)| id).collect();
-    snapshot.records.keys().filter(move |id| !offered.contains(id) && has_host_in_its_group(snapshot, id))
+    snapshot.records.contains_key(addon)
+        && snapshot.instances.of(addon).next().is_none()
+        && has_host_in_its_group(snapshot, addon)
+}
+
+pub fn expired_removals(snapshot: &Snapshot) -> impl Iterator<Item = &AddonId> {
+    snapshot.removals.iter().filter(|(_, stamp)| stamp.age() > REMOVAL_LIFETIME).map(|(addon, _)| addon)
 }
 
 /// Whether `addon` will be abandoned as soon as its last instances have stopped.
@@ -30,7 +39,7 @@ fn has_host_in_its_group(snapshot: &Snapshot, addon: &AddonId) -> bool {
 pub fn unused(snapshot: &Snapshot) -> impl Iterator<Item = &Digest> {
     let recorded = snapshot.records.values().filter_map(|record| record.definitions.as_ref());
     let served =
-        snapshot.instances.values().filter_map(|instance| Some(&instance.published.as_ref()?.digest));
-    let used: BTreeSet<_> = recorded.chain(served).collect();
+        snapshot.instances.iter().filter_map(|(_, _, instance)| Some(&instance.published.as_ref()?.digest));
+    let used: HashSet<_> = recorded.chain(served).collect();
     snapshot.definitions.keys().filter(move |digest| !used.contains(digest))
 }

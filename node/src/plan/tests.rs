@@ -10,7 +10,6 @@ use hivemesh_registry::{
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::sweep::abandoned;
 use super::*;
 
 pub fn id(name: impl ToString) -> AddonId {
@@ -18,16 +17,21 @@ pub fn id(name: impl ToString) -> AddonId {
 }
 
 fn node() -> Node {
-    let (roles, unreadable) = ([Role::Host, Role::Coordinator].into(), Unreadable::default());
     Node {
         boot: Stamp(1),
-        address: None,
-        roles,
+        roles: [Role::Host, Role::Coordinator].into(),
         group: "g".into(),
-        draining: false,
-        unreadable,
-        protected: [].into(),
+        ..Node::default()
     }
+}
+
+fn abandoned(mesh: &Snapshot) -> impl Iterator<Item = &AddonId> {
+    mesh.records.keys().filter(|addon| sweep::is_abandoned(mesh, addon))
+}
+
+/// The addon and node of each instance, in order.
+pub fn instance_keys(mesh: &Snapshot) -> BTreeSet<(AddonId, NodeName)> {
+    mesh.instances.iter().map(|(addon, node, _)| (addon.clone(), node.clone())).collect()
 }
 
 /// Registers `addon` if it is new, and has `host` offer it.
@@ -35,26 +39,20 @@ pub fn offer(mesh: &mut Snapshot, addon: &str, dependencies: &[impl ToString], h
     let dependencies: Vec<_> = dependencies.iter().map(|it| id(it.to_string())).collect();
     let identity = Identity { dependencies: dependencies.clone(), ..Identity::native(addon) };
     let origins = vec![Origin { group: "g".into(), file: format!("{addon}.toml") }];
-    let record = Record { origins, ..Record::new(identity, Stamp(mesh.records.len() as u64)) };
-    mesh.records.entry(id(addon)).or_insert(record.into());
+    let record = Record { origins, ..Record::new(identity, Stamp(mesh.records.size() as u64)) };
+    if !mesh.records.contains_key(addon) {
+        mesh.records.insert_mut(id(addon), record.into());
+    }
     mesh.nodes.insert(host.into(), node().into());
-    let instance = Instance {
-        boot: Stamp(1),
-        generation: Stamp(1),
-        version: None,
-        dependencies,
-        cap: cap.and_then(NonZeroU32::new),
-        timeout_ms: 1,
-        state: InstanceState::Waiting,
-        published: None,
-    };
-    mesh.instances.insert((id(addon), host.into()), instance.into());
+    let waiting = Instance::new(Stamp(1), Stamp(1), InstanceState::Waiting);
+    let instance = Instance { dependencies, cap: cap.and_then(NonZeroU32::new), ..waiting };
+    mesh.instances.insert(id(addon), host.into(), instance.into());
 }
 
-pub fn edit(mesh: &mut Snapshot, key: &(AddonId, NodeName), change: impl FnOnce(&mut Instance)) {
-    let mut instance = Instance::clone(&mesh.instances[key]);
+pub fn edit(mesh: &mut Snapshot, (addon, node): &(AddonId, NodeName), change: impl FnOnce(&mut Instance)) {
+    let mut instance = Instance::clone(mesh.instances.get(addon, node).unwrap());
     change(&mut instance);
-    mesh.instances.insert(key.clone(), instance.into());
+    mesh.instances.insert(addon.clone(), node.clone(), instance.into());
 }
 
 fn set(mesh: &mut Snapshot, addon: &str, host: &str, state: InstanceState) {
@@ -128,7 +126,7 @@ fn capped_addons_are_spread_and_what_runs_is_preferred() {
 fn only_a_settled_host_of_the_group_that_could_read_the_file_witnesses_a_removal() {
     let mut mesh = mesh_of(&[("a", &[])]);
     assert_eq!(abandoned(&mesh).count(), 0);
-    mesh.instances.clear();
+    mesh.instances = Default::default();
     let unreadable = Unreadable { files: ["a.toml".to_owned()].into(), any: false };
     for (witness, removes) in [
         (node(), true),
@@ -176,14 +174,17 @@ pub fn play(sketches: &[Sketch], choices: &[Index]) -> Snapshot {
         let granted = |(id, node): &(AddonId, NodeName)| {
             plan.grants.get(id).is_some_and(|it| it.start.contains(&(node.clone(), Stamp(1))))
         };
-        let can_move = mesh.instances.iter().filter(|(key, it)| !it.state.serves() && granted(key));
+        let instances = instance_keys(&mesh)
+            .into_iter()
+            .map(|key| (key.clone(), mesh.instances.get(&key.0, &key.1).unwrap()));
+        let can_move = instances.filter(|(key, instance)| !instance.state.serves() && granted(key));
         let moves: Vec<_> = can_move.map(|(key, _)| key.clone()).collect();
         if moves.is_empty() && arrivals.is_empty() {
             break;
         }
         let pick = choice.index(moves.len() + arrivals.len());
         if let Some(key) = moves.get(pick) {
-            for dependency in &mesh.instances[key].dependencies {
+            for dependency in &mesh.instances.get(&key.0, &key.1).unwrap().dependencies {
                 assert!(
                     mesh.instances_of(dependency).any(|(_, it)| it.state.serves()),
                     "{key:?} before {dependency}"

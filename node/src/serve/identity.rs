@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hivemesh_registry::store::{Embedded, Etcd, EtcdSettings, Store};
-use hivemesh_registry::{Digest, NodeName, Role};
+use hivemesh_registry::{Digest, Node, NodeName, Presence, Role, Stamp};
 
 use super::Settings;
 use crate::private;
@@ -71,18 +71,35 @@ impl NodeIdentity {
         Ok(folder)
     }
 
+    /// `address` is that of the mesh port.
+    pub fn presence(&self, settings: &Settings, boot: Stamp, address: Option<String>) -> Presence {
+        let protections = settings.security.protect.iter();
+        let node = Node {
+            boot,
+            version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            address,
+            roles: self.roles.clone(),
+            group: self.group.clone(),
+            protected: protections.map(|rule| (rule.name.clone(), rule.addon.clone())).collect(),
+            ..Node::default()
+        };
+        Presence::new(self.name.clone(), node)
+    }
+
     pub fn store(&self, settings: &Settings) -> Result<Arc<dyn Store>> {
         let cluster = &settings.cluster;
         if cluster.etcd.is_empty() {
             return Ok(Arc::new(Embedded::open(&self.state_dir()?)?));
         }
+        for path in [&cluster.etcd_ca, &cluster.etcd_cert, &cluster.etcd_key].into_iter().flatten() {
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        }
         Ok(Arc::new(Etcd::new(EtcdSettings {
             endpoints: cluster.etcd.iter().map(|endpoint| endpoint.trim().to_owned()).collect(),
             cluster: cluster.key_space.clone(),
             user: cluster.etcd_user.clone().zip(cluster.etcd_password.clone()),
-            authority: read_if_given(cluster.etcd_ca.as_deref())?,
-            identity: read_if_given(cluster.etcd_cert.as_deref())?
-                .zip(read_if_given(cluster.etcd_key.as_deref())?),
+            authority: cluster.etcd_ca.clone(),
+            identity: cluster.etcd_cert.clone().zip(cluster.etcd_key.clone()),
         })))
     }
 }
@@ -97,10 +114,4 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 fn host_name() -> String {
     let system = rustix::system::uname();
     system.nodename().to_string_lossy().replace(|character: char| !character.is_ascii_alphanumeric(), "-")
-}
-
-fn read_if_given(path: Option<&Path>) -> Result<Option<Vec<u8>>> {
-    let Some(path) = path else { return Ok(None) };
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(Some(bytes))
 }

@@ -1,6 +1,7 @@
 //! A node's life: it joins the registry, works until it is told to stop, drains, and leaves.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -8,14 +9,14 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_registry::store::Store;
-use hivemesh_registry::{Presence, Registry, Role, Stamp, Unreadable};
+use hivemesh_registry::{Presence, Registry, Role};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::identity::NodeIdentity;
 use super::web::Web;
-use super::{Settings, settle};
+use super::{Settings, name, readiness};
 use crate::backend::{self, NodeSettings, Tickets};
 use crate::catalog::Publisher;
 use crate::cluster::{Dialing, Peers, ViewBuilder};
@@ -33,7 +34,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 pub struct Node {
     pub settings: Settings,
     pub identity: NodeIdentity,
-    pub boot: Stamp,
+    pub presence: Arc<Presence>,
     /// Of the mesh port.
     pub address: Option<String>,
     /// Of the HTTP port.
@@ -57,7 +58,7 @@ impl Node {
             async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         let stdio = stdio.map(FutureExt::shared);
         let registry = tokio::select! {
-            registry = Registry::open(store, self.settings.cluster.lease) => Arc::new(registry?),
+            registry = self.open_registry(store) => Arc::new(registry?),
             () = signalled() => return Ok(()),
             _ = when(stdio.clone()) => return Ok(()),
         };
@@ -68,13 +69,13 @@ impl Node {
         if self.settings.dev.is_some() {
             inventory = discovery::counting_saves(inventory, self.identity.paths.clone());
         }
-        let (presence, wanted) = watch::channel(self.presence());
+
         let roster = Roster::new(
             self.host.clone(),
             self.host_settings(),
             inventory,
             self.router.cluster.snapshots(),
-            presence.clone(),
+            self.presence.clone(),
         );
         let control_plane = self.control_plane(registry.clone()).await?;
         let control_thread = workers::thread("control-plane".to_owned())?.handle();
@@ -86,7 +87,7 @@ impl Node {
         let background = async {
             tokio::join!(
                 follow_files,
-                registry.announce(wanted),
+                registry.announce(&self.presence),
                 front.relay_lists_wanted(),
                 release_memory,
                 self.become_ready()
@@ -103,7 +104,7 @@ impl Node {
         };
         let drain = async {
             stopped.await.ok();
-            presence.send_modify(|presence| presence.node.draining = true);
+            self.presence.update_node(|node| node.draining = true);
             self.drain_clients().await;
             timeout(EXIT_GRACE, OptionFuture::from(stdio.clone())).await.ok();
             let view = self.router.cluster.view();
@@ -132,22 +133,38 @@ impl Node {
         Ok(())
     }
 
+    async fn open_registry(&self, store: Arc<dyn Store>) -> Result<Registry> {
+        let registry = Registry::open(store, self.settings.cluster.lease).await?;
+        if let Err(taken) = name::wait_until_free(&registry, &self.identity.name, self.dialing()).await {
+            registry.close().await;
+            return Err(taken.into());
+        }
+        Ok(registry)
+    }
+
+    fn dialing(&self) -> Dialing {
+        Dialing {
+            certificates: self.certificates.clone(),
+            max_message: self.settings.limits.max_message,
+            results: self.web.front.result_budget.clone(),
+        }
+    }
+
     /// The work whose cost grows with the mesh. It has a thread of its own, so that it never delays the lease or
     /// new connections. It never ends.
     async fn control_plane(&self, registry: Arc<Registry>) -> Result<impl Future<Output = ()> + use<>> {
         let front = self.web.front.clone();
-        let dialing = Dialing {
-            certificates: self.certificates.clone(),
-            max_message: self.settings.limits.max_message,
-            results: front.result_budget.clone(),
-        };
         let built_in = &self.router.built_in;
         let definitions = built_in.definitions().await.map_err(|error| anyhow!("{error}"))?;
-        let peers = Peers::new(self.identity.name.clone(), dialing);
-        let builder = ViewBuilder::new(peers, Publisher::built_in(built_in.identity().id, definitions));
+        let peers = Peers::new(self.identity.name.clone(), self.dialing());
+        let mut builder = ViewBuilder::new(peers, Publisher::built_in(built_in.identity().id, definitions));
+        if self.settings.cluster.etcd.is_empty() {
+            builder = builder.hiding_foreign_addons();
+        }
+
         let build_views = self.router.cluster.clone().follow(builder, registry.snapshots());
         let coordinate = if self.identity.has(Role::Coordinator) {
-            Some(coordinator::run(registry, self.identity.name.clone(), self.boot))
+            Some(coordinator::run(registry, self.identity.name.clone(), self.presence.boot))
         } else {
             None
         };
@@ -163,20 +180,6 @@ impl Node {
         front.exiting.cancel();
         let written = async { tokio::join!(self.clients.close(), OptionFuture::from(stdio)) };
         timeout(EXIT_GRACE, written).await.ok();
-    }
-
-    fn presence(&self) -> Presence {
-        let protections = self.settings.security.protect.iter();
-        let node = hivemesh_registry::Node {
-            boot: self.boot,
-            address: self.address.clone(),
-            roles: self.identity.roles.clone(),
-            group: self.identity.group.clone(),
-            draining: false,
-            unreadable: Unreadable::default(),
-            protected: protections.map(|rule| (rule.name.clone(), rule.addon.clone())).collect(),
-        };
-        Presence { name: self.identity.name.clone(), node, offers: Vec::new() }
     }
 
     fn host_settings(&self) -> host::Settings {
@@ -209,11 +212,14 @@ impl Node {
             "node {name} is starting: http {}, mesh {mesh}",
             self.url.as_deref().unwrap_or("none")
         );
-        settle::wait(&self.router.cluster, self.boot).await;
+        readiness::settled(&self.router.cluster, self.presence.boot).await;
         if self.identity.has(Role::Front) {
             self.web.front.catch_up().await;
         }
         self.web.front.settled.cancel();
+        readiness::ready(&self.router.cluster, self.presence.boot).await;
+        self.web.is_ready.store(true, Relaxed);
+
         if let Some(dev) = &self.settings.dev {
             dev.send_replace(self.url.clone());
         }

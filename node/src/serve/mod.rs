@@ -5,12 +5,16 @@ mod cors;
 mod identity;
 mod lifecycle;
 mod mesh;
+mod name;
 mod ports;
+mod readiness;
+
 mod security;
 mod settings;
-mod settle;
+
 mod web;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -66,6 +70,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let router = Arc::new(Router::new(cluster.clone(), host.clone(), built_in));
     let telemetry = crate::reporting::start(&cluster, &host, settings.slow_call)?;
     let front = Arc::new(Front::new(router.clone(), credentials.access.clone(), limits));
+    let presence = Arc::new(identity.presence(&settings, boot, ports.advertised.clone()));
     let web = Arc::new(Web {
         front: front.clone(),
         is_front: identity.has(Role::Front),
@@ -74,8 +79,10 @@ pub async fn run(settings: Settings) -> Result<()> {
             host: host.clone(),
             front: front.clone(),
             registry: OnceLock::new(),
+            presence: presence.clone(),
         },
         access: credentials.access.clone(),
+        is_ready: AtomicBool::new(false),
         draining: draining.clone(),
         allowed_hosts: security.allowed_hosts.clone(),
         checks_host: settings.listen.is_none_or(|address| address.ip().is_loopback())
@@ -117,7 +124,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let node = Node {
         settings,
         identity,
-        boot,
+        presence,
         address: ports.advertised,
         url,
         workers,

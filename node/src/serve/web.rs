@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::FutureExt;
 use hivemesh_addon_sdk::json;
+use hivemesh_registry::RegisterError;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
@@ -25,6 +27,8 @@ pub struct Web {
     pub is_front: bool,
     pub api: Api,
     pub access: Arc<Access>,
+    /// Set once the node can take the place of another.
+    pub is_ready: AtomicBool,
     /// Cancelled at the first sign of shutdown.
     pub draining: CancellationToken,
     pub allowed_hosts: Vec<String>,
@@ -77,7 +81,7 @@ impl Web {
         let path = request.uri().path();
         match path {
             "/healthz" => return probe(true),
-            "/readyz" => return probe(self.front.settled.is_cancelled() && !self.draining.is_cancelled()),
+            "/readyz" => return probe(self.is_ready()),
             _ => {}
         }
         if let Err(error) = self.check_origin(&request) {
@@ -121,6 +125,12 @@ impl Web {
             return Err(refused(caller.name(), path, StatusCode::FORBIDDEN, why.into()));
         }
         Box::pin(self.api.serve(&caller, request)).await
+    }
+
+    /// A node that has been ready stays so while the registry is away or full, because calls do not need that.
+    fn is_ready(&self) -> bool {
+        let has_lost_its_name = matches!(self.api.presence.failure(), Some(RegisterError::NameTaken(_)));
+        self.is_ready.load(Relaxed) && !self.draining.is_cancelled() && !has_lost_its_name
     }
 
     /// The origin of a page that may use MCP here. With no authentication, any program on this machine can serve a

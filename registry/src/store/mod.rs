@@ -12,8 +12,11 @@ pub use embedded::Embedded;
 pub use etcd::{Etcd, EtcdSettings};
 use futures_util::stream::BoxStream;
 
+/// The value of a key under this never changes, so a store need not fetch one twice.
+pub const IMMUTABLE_PREFIX: &str = "definitions/";
+
 /// Why the store could not do something. A write that failed this way may still have been committed.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     /// Trying again may work.
     #[error("{0}")]
@@ -55,6 +58,11 @@ impl Change {
         Self { key: key.to_string(), entry: None }
     }
 
+    /// In bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.key.len() + self.entry.as_ref().map_or(0, |entry| entry.value.len())
+    }
+
     fn lease(&self) -> Option<LeaseId> {
         self.entry.as_ref()?.lease
     }
@@ -70,6 +78,11 @@ pub struct Guard {
 impl Guard {
     pub fn new(key: impl ToString, value: Option<Arc<str>>) -> Self {
         Self { key: key.to_string(), value }
+    }
+
+    /// In bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, |value| value.len())
     }
 }
 
@@ -117,8 +130,13 @@ pub trait Store: Send + Sync + 'static {
     /// Returns `false` if the lease has already ended.
     async fn renew(&self, lease: LeaseId) -> Result<bool>;
 
-    /// Ends a lease now, and deletes its entries.
+    /// Ends a lease now, unless it has ended, and deletes its entries.
     async fn revoke(&self, lease: LeaseId) -> Result<()>;
+
+    /// Why the store takes no writes from any node, if it says so.
+    async fn alarm(&self) -> Option<String> {
+        None
+    }
 
     /// A keyed value, unless it is absent or has expired.
     async fn get_keyed(&self, key: &str) -> Result<Option<Versioned>>;

@@ -34,7 +34,9 @@ function render() {
   patch(part("link"), state.trouble ? badge("down", "No answer") : state.status && badge("ready", "Live"));
   const away = state.status?.registry_error && `The registry is away: ${state.status.registry_error}`;
   const warning = state.trouble ?? away;
-  const banner = el("p.banner", { hidden: !warning }, warning, state.status && ". This is the mesh as last seen.");
+    const readOnly = state.status?.write_error && `The registry cannot be written: ${state.status.write_error}`;
+  const notice = warning ? [warning, state.status && ". This is the mesh as last seen."] : [readOnly];
+  const banner = el("p.banner", { hidden: !warning && !readOnly }, ...notice);
   if (!state.status) return patch(part("view"), banner, empty("Connecting…"));
 
   const shown = { ...state, item, query: part("search").value.trim().toLowerCase() };

@@ -74,7 +74,7 @@ pub(super) async fn swap(
 
 async fn read(etcd: &Etcd, key: &str) -> Result<Current> {
     let response =
-        etcd.request(REQUEST_TIMEOUT, |mut client| async move { client.get(key, None).await }).await;
+        etcd.data.request(REQUEST_TIMEOUT, |mut client| async move { client.get(key, None).await }).await;
     let response = response.map_err(|error| add_permission_hint(etcd, error))?;
     let Some(pair) = response.kvs().first() else { return Ok(Current::default()) };
     Current::decode(pair).ok_or_else(|| {
@@ -102,7 +102,8 @@ async fn write_if_unchanged(
     let unchanged = Compare::mod_revision(key, CompareOp::Equal, current.mod_revision);
     let txn = Txn::new().when([unchanged]).and_then([operation]);
     // After an error both leases stay, because either may hold the value.
-    let response = etcd.request(REQUEST_TIMEOUT, |mut client| async move { client.txn(txn).await }).await;
+    let response =
+        etcd.data.request(REQUEST_TIMEOUT, |mut client| async move { client.txn(txn).await }).await;
     let response = response.map_err(|error| add_permission_hint(etcd, error))?;
     if response.succeeded() {
         revoke_unused(etcd, current.lease).await;

@@ -1,0 +1,319 @@
+//! Keeps one node's entries equal to its [`Presence`]: its addons' records and definitions, its instances, and the
+//! node itself. Only the addons that have changed, on either side, are compared.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use hivemesh_addon_core::{AddonId, Identity};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::backoff::short_backoff;
+use crate::key::Key;
+use crate::lease::Lease;
+use crate::presence::Wanted;
+use crate::snapshot::encode;
+use crate::store::{self, Change, LeaseId};
+use crate::write::Write;
+use crate::{
+    Delta, Digest, Instance, InstanceState, Offer, Origin, Presence, Published, Record, RegisterError,
+    Registry, Snapshot, Stamp,
+};
+
+/// Groups named after short-lived hosts would otherwise pile up in a record.
+const MAX_ORIGINS: usize = 16;
+
+struct Announcer<'a> {
+    registry: &'a Registry,
+    presence: &'a Presence,
+    /// What the last round has compared with.
+    last_basis: Option<Basis>,
+    /// The addons whose entries may differ from their offers.
+    unverified: HashSet<AddonId>,
+    identities: HashMap<AddonId, StampedIdentity>,
+    /// The file that this node last named in each record. Nodes of one group with different files would otherwise
+    /// take turns for ever.
+    recorded_files: HashMap<AddonId, Option<String>>,
+}
+
+#[derive(Clone)]
+struct Basis {
+    snapshot: Arc<Snapshot>,
+    lease: LeaseId,
+    /// After an outage, a node with a later manifest may not have registered again yet.
+    is_recovering: bool,
+}
+
+struct StampedIdentity {
+    identity: Arc<Identity>,
+    published: Published,
+}
+
+/// The writes of one round. They are committed in the order of these fields.
+#[derive(Default)]
+struct Corrections {
+    durable: Vec<Write>,
+    instances: Vec<InstanceCorrection>,
+    /// The node, and then the withdrawals, so that a draining node is known as such when its instances go.
+    last: Vec<Write>,
+    /// The definitions that `durable` has.
+    digests: HashSet<Digest>,
+    /// The last that was given to a new record.
+    stamp: Option<Stamp>,
+    files: Vec<(AddonId, Option<String>)>,
+}
+
+struct InstanceCorrection {
+    addon: AddonId,
+    instance: Instance,
+    /// Its record or definitions are among the durable writes.
+    needs_durable: bool,
+}
+
+impl Registry {
+    /// Corrects the registry whenever it differs from `presence`. It never returns.
+    pub async fn announce(&self, presence: &Presence) {
+        let mut announcer = Announcer {
+            registry: self,
+            presence,
+            last_basis: None,
+            unverified: HashSet::new(),
+            identities: HashMap::new(),
+            recorded_files: HashMap::new(),
+        };
+        let mut snapshots = self.snapshots();
+        let mut leases = self.lease.clone();
+        let mut failures = 0;
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            let lease = leases.borrow_and_update().clone();
+            let recovery_end = self.recovery_end(&snapshot);
+            match lease {
+                Lease::Held(lease) if snapshot.is_live() => {
+                    match announcer
+                        .correct(Basis { snapshot, lease, is_recovering: recovery_end.is_some() })
+                        .await
+                    {
+                        Ok(true) => {
+                            failures = 0;
+                            presence.set_failure(None);
+                        }
+                        Ok(false) => continue,
+                        Err(error) => {
+                            failures += 1;
+                            presence.set_failure(Some(error));
+                            tokio::select! {
+                                () = sleep(short_backoff(failures)) => continue,
+                                Ok(()) = leases.changed() => continue,
+                            }
+                        }
+                    }
+                }
+                Lease::Refused(error) if snapshot.is_live() => presence.set_failure(Some(error.into())),
+                _ => {}
+            }
+            tokio::select! {
+                () = sleep_until(recovery_end.unwrap_or_else(Instant::now)), if recovery_end.is_some() => {}
+                Ok(()) = snapshots.changed() => {}
+                Ok(()) = leases.changed() => {}
+                () = presence.changed() => {}
+            }
+        }
+    }
+}
+
+impl Announcer<'_> {
+    /// Makes one attempt. Returns `false` if the snapshot was out of date.
+    async fn correct(&mut self, basis: Basis) -> Result<bool, RegisterError> {
+        let Presence { name, boot, .. } = self.presence;
+        if basis.snapshot.nodes.get(name).is_some_and(|other| other.boot > *boot) {
+            return Err(RegisterError::NameTaken(name.clone()));
+        }
+        let corrections = {
+            let mut wanted = self.presence.wanted();
+            self.note_changes(&mut wanted, &basis);
+            self.corrections(&wanted, &basis)
+        };
+        let mut writes = corrections.durable.clone();
+        for InstanceCorrection { addon, instance, .. } in &corrections.instances {
+            writes.extend(self.instance_write(addon, instance, &basis));
+        }
+        writes.extend_from_slice(&corrections.last);
+        if !writes.is_empty() {
+            match self.registry.write(&basis.snapshot, None, writes).await {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(error) => {
+                    if !corrections.durable.is_empty() && matches!(error, store::Error::Unusable(_)) {
+                        self.write_only_leased(corrections, &basis, &error).await;
+                    }
+                    return Err(error.into());
+                }
+            }
+        }
+        self.unverified.clear();
+        self.recorded_files.extend(corrections.files);
+        Ok(true)
+    }
+
+    /// On a full disk, the addons that need no durable write still run, and the others say why they do not.
+    async fn write_only_leased(&self, corrections: Corrections, basis: &Basis, cause: &store::Error) {
+        let mut writes = Vec::new();
+        for InstanceCorrection { addon, mut instance, needs_durable } in corrections.instances {
+            if needs_durable {
+                let stored = basis.snapshot.instances.get(&addon, &self.presence.name);
+                instance.published = stored.and_then(|stored| stored.published.clone());
+                if instance.state.serves() && !stored.is_some_and(|stored| stored.state.serves()) {
+                    instance.state = InstanceState::Down(format!("it cannot be registered: {cause}"));
+                }
+            }
+            writes.extend(self.instance_write(&addon, &instance, basis));
+        }
+        writes.extend(corrections.last);
+        if !writes.is_empty() {
+            self.registry.write(&basis.snapshot, None, writes).await.ok();
+        }
+    }
+
+    fn instance_write(&self, addon: &AddonId, instance: &Instance, basis: &Basis) -> Option<Write> {
+        let name = &self.presence.name;
+        let stored = basis.snapshot.instances.get(addon, name);
+        Write::leased(Key::Instance(addon.clone(), name.clone()), stored, instance, basis.lease)
+    }
+
+    /// Adds the addons that have changed since the last round to `unverified`.
+    fn note_changes(&mut self, wanted: &mut Wanted, basis: &Basis) {
+        let snapshot = &basis.snapshot;
+        let delta = match self.last_basis.replace(basis.clone()) {
+            Some(last) if last.lease == basis.lease && last.is_recovering == basis.is_recovering => {
+                snapshot.delta_since(&last.snapshot)
+            }
+            _ => Delta::Everything,
+        };
+        self.unverified.extend(wanted.changed.drain());
+        let Delta::Partial { addons, definitions } = delta else {
+            self.unverified.extend(wanted.offers.keys().chain(snapshot.instances.addons()).cloned());
+            return;
+        };
+        self.unverified.extend(addons);
+        // The coordinator may have deleted definitions just as an instance took them up again.
+        if definitions.iter().any(|digest| !snapshot.definitions.contains_key(digest)) {
+            for (addon, numbered) in &wanted.offers {
+                if numbered.offer.definitions.as_ref().is_some_and(|blob| definitions.contains(&blob.digest))
+                {
+                    self.unverified.insert(addon.clone());
+                }
+            }
+        }
+    }
+
+    fn corrections(&mut self, wanted: &Wanted, basis: &Basis) -> Corrections {
+        let name = &self.presence.name;
+        let snapshot = &basis.snapshot;
+        let mut corrections = Corrections::default();
+        let node =
+            Write::leased(Key::Node(name.clone()), snapshot.nodes.get(name), &wanted.node, basis.lease);
+        corrections.last.extend(node);
+        let mut offers = Vec::new();
+        for addon in &self.unverified {
+            if let Some(offer) = wanted.offers.get(addon) {
+                offers.push(offer);
+                continue;
+            }
+            self.identities.remove(addon);
+            self.recorded_files.remove(addon);
+            if snapshot.instances.get(addon, name).is_some() {
+                corrections.last.push(Change::delete(Key::Instance(addon.clone(), name.clone())).into());
+            }
+        }
+        offers.sort_unstable_by_key(|numbered| numbered.number);
+        for numbered in offers {
+            self.add_offer(&numbered.offer, &wanted.node.group, basis, &mut corrections);
+        }
+        corrections
+    }
+
+    fn add_offer(&mut self, offer: &Offer, group: &str, basis: &Basis, corrections: &mut Corrections) {
+        let addon = &offer.identity.id;
+        let snapshot = &basis.snapshot;
+        let instance =
+            Instance { identity: Some(self.stamp_identity(offer, snapshot)), ..offer.instance.clone() };
+        let mut needs_durable = false;
+        if let Some(blob) = &offer.definitions {
+            let parts: Vec<_> = Write::blob(blob, snapshot).collect();
+            needs_durable = !parts.is_empty();
+            if needs_durable && corrections.digests.insert(blob.digest.clone()) {
+                corrections.durable.extend(parts);
+            }
+        }
+        let stored = snapshot.records.get(addon);
+        if let Some(mut record) = self.wanted_record(offer, &instance, basis) {
+            if record.registered == Stamp::UNKNOWN {
+                record.registered = corrections.stamp.map_or_else(|| snapshot.next_stamp(), Stamp::next);
+                corrections.stamp = Some(record.registered);
+            }
+            // Fronts decide the same without a new origin.
+            needs_durable |= stored.is_none_or(|stored| stored.identity != record.identity);
+            if let Some(file) = &offer.file {
+                let is_recorded = self.recorded_files.get(addon) == Some(&offer.file);
+                add_origin(
+                    &mut record.origins,
+                    Origin { group: group.to_owned(), file: file.clone() },
+                    is_recorded,
+                );
+            }
+            corrections.files.push((addon.clone(), offer.file.clone()));
+            corrections.durable.extend(Write::record(stored, record));
+        }
+        corrections.instances.push(InstanceCorrection { addon: addon.clone(), instance, needs_durable });
+    }
+
+    fn stamp_identity(&mut self, offer: &Offer, snapshot: &Snapshot) -> Published {
+        let Offer { identity, .. } = offer;
+        if let Some(known) = self.identities.get(&identity.id)
+            && known.identity == *identity
+        {
+            return known.published.clone();
+        }
+        let live = snapshot.instances_of(&identity.id).filter_map(|(_, other)| other.identity.as_ref());
+        let published = Published::among(live, &Digest::of(encode(identity).as_bytes()));
+        let stamped = StampedIdentity { identity: identity.clone(), published: published.clone() };
+        self.identities.insert(identity.id.clone(), stamped);
+        published
+    }
+
+    /// The record with this instance's identity and definitions, where no live instance has later ones.
+    /// `None` for a record that is not understood, and not this instance's to replace.
+    fn wanted_record(&self, offer: &Offer, instance: &Instance, basis: &Basis) -> Option<Record> {
+        let addon = &offer.identity.id;
+        let mut others = basis.snapshot.instances_of(addon).filter(|(node, _)| **node != self.presence.name);
+        let has_latest_identity =
+            !basis.is_recovering && others.clone().all(|(_, other)| other.identity <= instance.identity);
+        let mut record = match basis.snapshot.records.get(addon) {
+            None => Record::new(Identity::clone(&offer.identity), Stamp::UNKNOWN),
+            Some(stored) if has_latest_identity => {
+                Record { identity: Identity::clone(&offer.identity), ..Record::clone(stored) }
+            }
+            Some(stored) if stored.is_understood() => Record::clone(stored),
+            Some(_) => return None,
+        };
+        if let Some(blob) = &offer.definitions
+            && others.all(|(_, other)| other.published <= instance.published)
+        {
+            record.definitions = Some(blob.digest.clone());
+        }
+        Some(record)
+    }
+}
+
+/// If this node has recorded it before, it displaces no other origin.
+fn add_origin(origins: &mut Vec<Origin>, origin: Origin, is_recorded: bool) {
+    let displaces_another =
+        origins.len() >= MAX_ORIGINS || origins.iter().any(|other| other.group == origin.group);
+    if origins.contains(&origin) || (is_recorded && displaces_another) {
+        return;
+    }
+    origins.retain(|other| other.group != origin.group);
+    origins.push(origin);
+    let excess = origins.len().saturating_sub(MAX_ORIGINS);
+    origins.drain(..excess);
+}

@@ -1,0 +1,76 @@
+//! Compares a listing of the store with what a node knew before, and works out what the store has lost.
+//!
+//! Stamps in the data decide, and not the store's revision, which can be higher after a restore than before it.
+//! Any node may repair, in any order: the result is the same.
+
+use std::collections::{BTreeSet, HashSet};
+
+use hivemesh_addon_core::AddonId;
+
+use crate::key::Key;
+use crate::store::Change;
+use crate::write::Write;
+use crate::{Record, Snapshot, Stored};
+
+/// A node of 0.1 changes and removes records with no stamp to say so, which looks like a loss.
+pub(crate) fn all_nodes_date_their_writes(known: &Snapshot) -> bool {
+    known.nodes.values().all(|node| node.version.is_some())
+}
+
+pub(crate) fn has_earlier_run_of_a_node(known: &Snapshot, found: &Snapshot) -> bool {
+    found.nodes.iter().any(|(name, node)| known.nodes.get(name).is_some_and(|ours| node.boot < ours.boot))
+}
+
+/// What to write so that `found` has every change of a record that is `known`. Definitions come first.
+pub(crate) fn lost_writes(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
+    let mut records = Vec::new();
+    let mut digests = BTreeSet::new();
+    for addon in known.records.keys().chain(known.removals.keys()).collect::<HashSet<_>>() {
+        if let Some(write) = lost_write(addon, known, found) {
+            records.push(write);
+            digests.extend(known.records.get(addon).and_then(|record| record.definitions.as_ref()));
+        }
+    }
+    let blobs = digests.into_iter().filter_map(|digest| known.definitions.get(digest));
+    blobs.flat_map(|blob| Write::blob(blob, found)).chain(records).collect()
+}
+
+fn lost_write(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> Option<Write> {
+    let stored = found.records.get(addon);
+    let ours = record_unless_removed(addon, known, found);
+    let theirs = record_unless_removed(addon, found, known);
+    match (ours, theirs) {
+        (Some(ours), Some(theirs)) if ours.is_understood() && theirs.is_understood() => {
+            Write::record(stored, merged(ours, theirs))
+        }
+        (Some(ours), Some(theirs)) if theirs.written >= ours.written || theirs.written.is_none() => None,
+        (Some(ours), _) => {
+            let key = Key::Record(addon.clone());
+            Some(Write::swap(&key, stored, Change::put(&key, ours.text(), None)))
+        }
+        (None, Some(_)) => None,
+        (None, None) => Some(Write::removal(addon, stored?)),
+    }
+}
+
+/// The record in `snapshot`, unless only `other` knows that it has been removed since.
+fn record_unless_removed<'a>(
+    addon: &AddonId,
+    snapshot: &'a Snapshot,
+    other: &Snapshot,
+) -> Option<&'a Stored<Record>> {
+    let record = snapshot.records.get(addon)?;
+    let removal_in = |snapshot: &Snapshot| snapshot.removals.get(addon).map(|stamp| **stamp);
+    if removal_in(other) > removal_in(snapshot).max(Some(record.registered)) { None } else { Some(record) }
+}
+
+/// The earliest registration and the latest promotion win, even if a new node has registered the addon afresh.
+fn merged(ours: &Record, theirs: &Record) -> Record {
+    let (newer, older) = if ours.written > theirs.written { (ours, theirs) } else { (theirs, ours) };
+    Record {
+        registered: ours.registered.min(theirs.registered),
+        promoted: ours.promoted.max(theirs.promoted),
+        definitions: newer.definitions.clone().or_else(|| older.definitions.clone()),
+        ..newer.clone()
+    }
+}
