@@ -73,7 +73,8 @@ impl Child {
         };
         let group = Group::new(scratch)?;
         let (exited, exit) = watch::channel(None);
-        let mut command = clean_command(&program.program);
+        let mut command = clean_command(program.executable());
+        command.arg0(&program.program);
         command.args(&program.args).envs(&program.env).current_dir(&program.cwd);
         command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = group.spawn(&mut command).map_err(cannot_start)?;

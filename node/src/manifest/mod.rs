@@ -152,11 +152,22 @@ impl Program {
 
     /// Whether the program is a file, at its path or in the `PATH` that it would be started with.
     pub fn exists(&self) -> bool {
+        self.candidates().iter().any(|path| path.is_file())
+    }
+
+    /// Where the system would find it. Starting a program by its path saves copying the node's page tables.
+    pub fn executable(&self) -> PathBuf {
+        let is_executable =
+            |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+        self.candidates().into_iter().find(is_executable).unwrap_or_else(|| self.program.clone())
+    }
+
+    fn candidates(&self) -> Vec<PathBuf> {
         let search_path = match self.env.get("PATH") {
             Some(own) => own.into(),
             None => std::env::var_os("PATH").unwrap_or_default(),
         };
-        std::env::split_paths(&search_path).any(|folder| folder.join(&self.program).is_file())
+        std::env::split_paths(&search_path).map(|folder| self.cwd.join(folder).join(&self.program)).collect()
     }
 }
 

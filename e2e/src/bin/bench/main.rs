@@ -28,7 +28,7 @@ struct Flags {
 enum Part {
     /// The call paths, against the other programs
     Calls,
-    /// 1,000 addons on three nodes
+    /// 1,000 and 10,000 addons
     Mesh,
     /// Every other feature, small and large
     Features,
@@ -58,7 +58,7 @@ async fn main() {
         calls::run(&testbed()).await;
     }
     if wants(Part::Mesh) {
-        mesh::run(&testbed()).await;
+        mesh::run(testbed().run_length).await;
     }
     if wants(Part::Features) {
         features::run(&testbed()).await;

@@ -1,4 +1,4 @@
-//! A legacy server in memory, whose behaviour a test sets for each session.
+//! A server in memory, whose behaviour a test sets for each session.
 //!
 //! Its tool `hold` never answers, `ask` answers once its question has a reply, and any other tool answers at once.
 //! A result names the session that gave it.
@@ -19,7 +19,10 @@ use crate::mcp::lines::Line;
 pub enum Behaviour {
     #[default]
     Answers,
+    /// Like `Answers`, and accepts `server/discover`.
+    AnswersAsModern,
     Silent,
+
     Unreachable,
     /// Answers every message with this HTTP status.
     Refuses(u16),
@@ -60,10 +63,14 @@ impl ScriptedServer {
 
     /// Sets the behaviour of every session, future ones included.
     pub fn set(&self, behaviour: Behaviour) {
-        *self.for_new_sessions.lock() = behaviour;
+        self.set_for_new_sessions(behaviour);
         for session in self.sessions.lock().iter() {
             session.set(behaviour);
         }
+    }
+
+    pub fn set_for_new_sessions(&self, behaviour: Behaviour) {
+        *self.for_new_sessions.lock() = behaviour;
     }
 
     /// Sessions are numbered from 0, in the order of the attempts to open them.
@@ -106,6 +113,10 @@ impl ScriptedSession {
         state.received.push(message.clone());
         match &mut state.behaviour {
             Behaviour::Answers | Behaviour::RefusesNext { count: 0, .. } => Ok(self.answer(&message)),
+            Behaviour::AnswersAsModern if message["method"] == "server/discover" => Ok(Some(
+                json!({"jsonrpc": "2.0", "id": message["id"], "result": {"supportedVersions": ["2026-07-28"]}}),
+            )),
+            Behaviour::AnswersAsModern => Ok(self.answer(&message)),
             Behaviour::Silent => Ok(None),
             Behaviour::Unreachable => Err(RequestError::Unreachable("it cannot be reached".to_owned())),
             Behaviour::Refuses(status) => Err(refusal(*status)),

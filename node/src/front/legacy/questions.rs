@@ -7,7 +7,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use futures_util::future::try_join_all;
 use hivemesh_addon_sdk::{Call, ClientId, Error, Json, Object, Result};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, sleep_until};
 
 use crate::front::relay::Relay;
@@ -17,8 +17,8 @@ use crate::private::nonce;
 use crate::router::{Continuation, ended};
 use crate::wait::when;
 
-/// The pause before calling an addon again that has asked nothing, and between checks for a pending question.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause before calling an addon again that has asked nothing.
+const EMPTY_ROUND_PAUSE: Duration = Duration::from_millis(100);
 
 /// A question's id is this many hexadecimal digits, `@` and the name of its front.
 const NONCE_DIGITS: usize = 32;
@@ -29,6 +29,7 @@ const MAX_FAILED_PER_MESSAGE: usize = 1024;
 #[derive(Default)]
 pub struct PendingQuestions {
     senders: DashMap<QuestionKey, oneshot::Sender<Json>>,
+    asked: Notify,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,10 +49,11 @@ impl PendingQuestions {
         self.senders.is_empty()
     }
 
-    /// Returns soon after any question is pending.
+    /// Returns once any question is pending.
     pub async fn wait_for_any(&self) {
-        while self.is_empty() {
-            sleep(POLL_INTERVAL).await;
+        let asked = self.asked.notified();
+        if self.is_empty() {
+            asked.await;
         }
     }
 
@@ -121,7 +123,7 @@ impl Front {
         });
         let all = try_join_all(each.collect::<Vec<_>>());
         if questions.is_empty() {
-            sleep(POLL_INTERVAL).await;
+            sleep(EMPTY_ROUND_PAUSE).await;
         }
         let answers = tokio::select! {
             biased;
@@ -143,6 +145,7 @@ impl Front {
         let (sender, answered) = oneshot::channel();
         let guard = QuestionGuard { questions: &self.questions, key: QuestionKey { client, id }, outbox };
         self.questions.senders.insert(guard.key.clone(), sender);
+        self.questions.asked.notify_waiters();
         let gone = || Error::new("The client has gone without answering a question");
         if self.sessions.has_ended(client) || outbox.is_closed() {
             return Err(gone());

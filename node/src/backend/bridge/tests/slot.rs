@@ -106,3 +106,39 @@ async fn a_session_is_kept_if_it_recovers_while_a_new_one_opens() {
     assert!(fixture.server.session(1).is_closed());
     assert_eq!(fixture.session_of(None).await, Ok(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_is_kept_if_a_new_one_does_not_open_in_time() {
+    let fixture = Fixture::started(http()).await;
+    fixture.server.session(0).set(Behaviour::Refuses(404));
+    fixture.server.set_for_new_sessions(Behaviour::Silent);
+    let started = Instant::now();
+    assert_eq!(fixture.session_of(None).await.unwrap_err().delivery, Delivery::Answered);
+    assert_eq!((started.elapsed(), fixture.server.session_count()), (10 * SECOND, 2));
+    fixture.server.set(Behaviour::Answers);
+    assert_eq!(fixture.session_of(None).await, Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_modern_http_server_has_one_session_for_all_callers_that_no_status_replaces() {
+    let mut fixture = Fixture::new(http());
+    fixture.server.set(Behaviour::AnswersAsModern);
+    fixture.start().await.unwrap();
+    assert_eq!(fixture.server.session(0).count("initialize"), 0);
+    assert_eq!(fixture.session_of(Some("ann")).await, Ok(0));
+
+    fixture.server.session(0).set(Behaviour::Refuses(404));
+    assert_eq!(fixture.session_of(None).await.unwrap_err().delivery, Delivery::Answered);
+    assert!(matches!(fixture.bridge.health().await, Health::Degraded(_)));
+    assert_eq!(fixture.server.session_count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_refuses_both_handshakes_is_tried_with_the_transport_of_2024() {
+    let mut fixture = Fixture::new(http());
+    fixture.server.set(Behaviour::Refuses(405));
+    assert_eq!(fixture.start().await.unwrap_err().message, "the server answered HTTP 405 Method Not Allowed");
+    let handshakes =
+        |number| ["server/discover", "initialize"].map(|method| fixture.server.session(number).count(method));
+    assert_eq!([handshakes(0), handshakes(1)], [[1, 1], [0, 1]]);
+}
