@@ -6,6 +6,7 @@ mod commands;
 mod etcd;
 mod replicas;
 mod shutdown;
+mod upgrade;
 
 use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
