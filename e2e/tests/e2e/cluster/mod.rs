@@ -3,6 +3,7 @@
 mod changes;
 mod chaos;
 mod commands;
+mod embedded;
 mod etcd;
 mod replicas;
 mod shutdown;

@@ -2,19 +2,22 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use super::error::FileError;
-use super::setup::{self, FileId};
+use super::setup::{self, FileId, Opened, Writable};
 use crate::store::{Change, Entry, Result};
 
 pub(super) struct Database {
     path: PathBuf,
-    connection: Connection,
-    file: FileId,
+    /// `None` while the disk is too full to open the file for writing. Each request then opens it anew.
+    writable: Option<Writable>,
     /// The `entries_revision` up to which this process has read or written `entries`.
     seen_revision: i64,
+    was_disk_full: Arc<AtomicBool>,
 }
 
 /// This process's copy of the durable entries.
@@ -24,38 +27,65 @@ pub(super) trait EntryCache {
 }
 
 impl Database {
-    /// `folder` must exist.
-    pub fn open(folder: &Path) -> Result<Self> {
+    /// `folder` must exist. The file is opened when it is first used.
+    pub fn new(folder: &Path) -> Result<Self> {
         // SQLite would read a relative path that starts with `file:` as a URI.
         let path = std::path::absolute(folder.join("registry.db"));
-        Self::open_file(path.map_err(|error| FileError::Io(error).at(folder))?)
+        let path = path.map_err(|error| FileError::Io(error).at(folder))?;
+        Ok(Self { path, writable: None, seen_revision: 0, was_disk_full: Arc::default() })
     }
 
-    fn open_file(path: PathBuf) -> Result<Self> {
-        let (connection, file) = setup::open(&path)?;
-        Ok(Self { path, connection, file, seen_revision: 0 })
+    /// Whether the last attempt to open or write the file found its disk full.
+    pub fn was_disk_full(&self) -> Arc<AtomicBool> {
+        self.was_disk_full.clone()
     }
 
-    /// Writes to a deleted file would be lost. The new database is empty, so the mirror restores its records.
-    fn reopen_if_moved(&mut self) -> Result<()> {
-        if FileId::of(&self.path).ok() != Some(self.file) {
-            *self = Self::open_file(self.path.clone())?;
+    /// Takes the connection, and opens one if there is none. The caller puts a writable one back.
+    fn take_connection(&mut self) -> Result<Opened> {
+        // Writes to a deleted file would be lost. The new database is empty, so the mirror restores its records.
+        let file = FileId::of(&self.path).ok();
+        if let Some(writable) = self.writable.take().filter(|writable| Some(writable.file) == file) {
+            return Ok(Opened::Writable(writable));
         }
-        Ok(())
+        let opened = setup::open(&self.path)?;
+        self.seen_revision = 0;
+        self.was_disk_full.store(matches!(opened, Opened::ReadOnly(_)), Relaxed);
+        Ok(opened)
     }
 
     /// Runs `work` on one consistent view. It does not wait for writers.
     pub fn read<T>(&mut self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
-        self.reopen_if_moved()?;
-        transact(&mut self.connection, TransactionBehavior::Deferred, work)
-            .map_err(|error| error.at(&self.path))
+        let behavior = TransactionBehavior::Deferred;
+        let outcome = match self.take_connection()? {
+            Opened::Writable(writable) => {
+                transact(&mut self.writable.insert(writable).connection, behavior, work)
+            }
+            Opened::ReadOnly(mut read_only) => transact(&mut read_only.connection, behavior, work),
+        };
+        outcome.map_err(|error| error.at(&self.path))
     }
 
     /// Runs `work` while no other process can write. Its changes are on disk when this returns.
     pub fn write<T>(&mut self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
-        self.reopen_if_moved()?;
-        transact(&mut self.connection, TransactionBehavior::Immediate, work)
-            .map_err(|error| error.at(&self.path))
+        self.write_since(|transaction, _| work(transaction))
+    }
+
+    /// Like [`Database::write`]. `work` also gets `seen_revision`, which starts again with each connection.
+    fn write_since<T>(&mut self, work: impl FnOnce(&Transaction, i64) -> rusqlite::Result<T>) -> Result<T> {
+        let connection = match self.take_connection()? {
+            Opened::Writable(writable) => &mut self.writable.insert(writable).connection,
+            Opened::ReadOnly(read_only) => return Err(read_only.cause),
+        };
+        let outcome = transact(connection, TransactionBehavior::Immediate, |transaction| {
+            work(transaction, self.seen_revision)
+        });
+        self.was_disk_full.store(matches!(outcome, Err(FileError::DiskFull(_))), Relaxed);
+        outcome.map_err(|error| error.at(&self.path))
+    }
+
+    /// Fails if the file cannot be written. It changes no entry.
+    pub fn test_write(&mut self) -> Result<()> {
+        self.write(setup::write_format)
     }
 
     /// Fills an empty `cache`.
@@ -72,18 +102,14 @@ impl Database {
         changes: &[Change],
         precondition: impl FnOnce(&C) -> bool,
     ) -> Result<bool> {
-        self.reopen_if_moved()?;
-        let mut revision = self.seen_revision;
-        let outcome = transact(&mut self.connection, TransactionBehavior::Immediate, |transaction| {
-            revision = refresh(transaction, revision, cache)?;
+        let (revision, is_committed) = self.write_since(|transaction, seen_revision| {
+            let revision = refresh(transaction, seen_revision, cache)?;
             if !precondition(cache) {
-                return Ok(false);
+                return Ok((revision, false));
             }
-            revision += 1;
-            store_changes(transaction, revision, changes)?;
-            Ok(true)
-        });
-        let is_committed = outcome.map_err(|error| error.at(&self.path))?;
+            store_changes(transaction, revision + 1, changes)?;
+            Ok((revision + 1, true))
+        })?;
         self.seen_revision = revision;
         Ok(is_committed)
     }

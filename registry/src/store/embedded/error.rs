@@ -1,9 +1,9 @@
 //! What can go wrong with the embedded store's files.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 use crate::store::Error;
 
@@ -16,14 +16,33 @@ pub(super) enum FileError {
     UnknownFormat { found: u32, known: u32 },
     #[error("another process has kept it locked for too long")]
     Busy,
+    /// SQLite gives no cause for most failed writes, so a full disk cannot be told from a faulty one.
+    #[error("its disk is full, or takes no writes: {0}")]
+    DiskFull(String),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+/// What SQLite reports when the database, its `-wal` file or its `-shm` file cannot grow.
+const DISK_FULL_CODES: [i32; 4] =
+    [ffi::SQLITE_FULL, ffi::SQLITE_IOERR_WRITE, ffi::SQLITE_IOERR_SHMOPEN, ffi::SQLITE_IOERR_SHMSIZE];
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::DiskFull(error.to_string()),
+            _ => Self::Io(error),
+        }
+    }
 }
 
 impl From<rusqlite::Error> for FileError {
     fn from(error: rusqlite::Error) -> Self {
+        if error.sqlite_error().is_some_and(|cause| DISK_FULL_CODES.contains(&cause.extended_code.get())) {
+            return Self::DiskFull(error.to_string());
+        }
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy) => Self::Busy,
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
@@ -53,6 +72,7 @@ impl FileError {
             Self::UnknownFormat { .. } => {
                 Error::Unusable(format!("{message}; upgrade hivemesh, or give this node another --state-dir"))
             }
+            Self::DiskFull(_) => Error::Unusable(format!("{message}; free some space there")),
             Self::Busy => Error::Unavailable(message),
             Self::Sqlite(_) | Self::Io(_) => Error::Unusable(message),
         }

@@ -12,7 +12,7 @@ mod state_file;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ pub struct Embedded {
     /// Apart from `state`, so that a renewal never waits for the disk. A lease is removed only with `state` locked.
     leases: Arc<Leases>,
     next_lease: AtomicI64,
+    /// Apart from `database`, so that asking for the alarm does not wait for the disk while all is well.
+    was_disk_full: Arc<AtomicBool>,
 }
 
 type Leases = parking_lot::Mutex<HashMap<LeaseId, Lease>>;
@@ -44,14 +46,16 @@ struct Lease {
 
 impl Embedded {
     /// Opens `registry.db` in `folder`, which must exist. A new database starts with the entries of a `state.json`
-    /// in that folder. This blocks on the disk.
+    /// in that folder. This blocks on the disk. If that is full, the store opens, and durable writes fail until
+    /// there is space.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn open(folder: &Path) -> Result<Self> {
-        let mut database = Database::open(folder)?;
+        let mut database = Database::new(folder)?;
         let mut state = State::new();
         database.load_entries(&mut state)?;
+        let was_disk_full = database.was_disk_full();
         let database = Arc::new(Mutex::new(database));
         tokio::spawn(sweep_keyed_values(Arc::downgrade(&database)));
         Ok(Self {
@@ -59,6 +63,7 @@ impl Embedded {
             database,
             leases: Arc::default(),
             next_lease: AtomicI64::new(1),
+            was_disk_full,
         })
     }
 
@@ -160,6 +165,14 @@ impl Store for Embedded {
         self.leases.lock().remove(&lease);
         state.delete_leased(lease);
         Ok(())
+    }
+
+    async fn alarm(&self) -> Option<String> {
+        if !self.was_disk_full.load(Ordering::Relaxed) {
+            return None;
+        }
+        let outcome = with_database(self.database.clone(), Database::test_write).await;
+        outcome.err().map(|error| error.to_string())
     }
 
     async fn get_keyed(&self, key: &str) -> Result<Option<Versioned>> {

@@ -2,6 +2,9 @@
 //!
 //! A new database is built under another name, with the entries of any `state.json`, and then renamed. So a
 //! `registry.db` is always complete, and the import happens exactly once, wherever a crash interrupts it.
+//!
+//! On a full disk, neither a new database nor the `-shm` file of an existing one can be made. The entries can then
+//! still be read.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -10,7 +13,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Transaction};
 
 use super::error::FileError;
 use super::state_file::{self, StateFile};
@@ -68,26 +71,67 @@ impl FileId {
     }
 }
 
+pub(super) enum Opened {
+    Writable(Writable),
+    /// The disk is full.
+    ReadOnly(ReadOnly),
+}
+
+pub(super) struct Writable {
+    pub connection: Connection,
+    pub file: FileId,
+}
+
+/// Other processes cannot open the database until this is dropped.
+pub(super) struct ReadOnly {
+    pub connection: Connection,
+    /// Why it cannot be written.
+    pub cause: Error,
+    _lock: File,
+}
+
 /// Opens the database at `path`, and first creates it if there is none.
-pub(super) fn open(path: &Path) -> Result<(Connection, FileId), Error> {
+pub(super) fn open(path: &Path) -> Result<Opened, Error> {
     // hivemesh 0.1 holds the same lock while it writes `state.json`.
     let lock_path = path.with_file_name("state.lock");
-    let _lock = lock(&lock_path).map_err(|error| FileError::Io(error).at(&lock_path))?;
+    let lock = lock(&lock_path).map_err(|error| FileError::Io(error).at(&lock_path))?;
 
     let state_path = path.with_file_name("state.json");
     let io_error = |error| FileError::Io(error).at(path);
     if !path.try_exists().map_err(io_error)? {
         let state = StateFile::read(&state_path).map_err(|error| error.at(&state_path))?;
-        create(path, state.as_ref()).map_err(|error| error.at(path))?;
+        if let Err(error) = create(path, state.as_ref()) {
+            return read_only_if_disk_is_full(error, path, lock, || create_in_memory(state.as_ref()));
+        }
     }
     let file = FileId::of(path).map_err(io_error)?;
-    let connection = connect(path).map_err(|error| error.at(path))?;
+    let connection = match connect(path) {
+        Ok(connection) => connection,
+        Err(error) => return read_only_if_disk_is_full(error, path, lock, || connect_exclusively(path)),
+    };
     if state_path.exists()
         && let Err(error) = finish_import(&connection, path, &state_path)
     {
         tracing::warn!("{} is no longer used, but cannot be renamed: {error}", state_path.display());
     }
-    Ok((connection, file))
+    Ok(Opened::Writable(Writable { connection, file }))
+}
+
+fn read_only_if_disk_is_full(
+    error: FileError,
+    path: &Path,
+    lock: File,
+    connect: impl FnOnce() -> Result<Connection, FileError>,
+) -> Result<Opened, Error> {
+    if !matches!(error, FileError::DiskFull(_)) {
+        return Err(error.at(path));
+    }
+    let connection = connect().map_err(|error| error.at(path))?;
+    Ok(Opened::ReadOnly(ReadOnly { connection, cause: error.at(path), _lock: lock }))
+}
+
+pub(super) fn write_format(transaction: &Transaction) -> rusqlite::Result<()> {
+    transaction.pragma_update(None, "user_version", FORMAT)
 }
 
 pub(super) fn check_format(connection: &Connection) -> Result<(), FileError> {
@@ -112,7 +156,11 @@ fn create(path: &Path, state: Option<&StateFile>) -> Result<(), FileError> {
     remove_database_files(path)?;
 
     OpenOptions::new().write(true).create_new(true).mode(FILE_MODE).open(&draft)?;
-    fill_draft(&draft, state)?;
+    if let Err(error) = fill_draft(&draft, state) {
+        // It may have taken the last free space.
+        remove_database_files(&draft)?;
+        return Err(error.into());
+    }
     File::open(&draft)?.sync_all()?;
     fs::rename(&draft, path)?;
     if let Some(folder) = path.parent() {
@@ -138,9 +186,20 @@ fn fill_draft(draft: &Path, state: Option<&StateFile>) -> rusqlite::Result<()> {
     let mut connection = open_existing(draft)?;
     // An unfinished draft is thrown away, so it needs no journal on disk.
     connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF;")?;
+    fill(&mut connection, state)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL")
+}
+
+fn create_in_memory(state: Option<&StateFile>) -> Result<Connection, FileError> {
+    let mut connection = Connection::open_in_memory()?;
+    fill(&mut connection, state)?;
+    Ok(connection)
+}
+
+fn fill(connection: &mut Connection, state: Option<&StateFile>) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-    transaction.pragma_update(None, "user_version", FORMAT)?;
+    write_format(&transaction)?;
     transaction.execute_batch(SCHEMA)?;
     transaction.execute("INSERT INTO meta VALUES (1, 0, ?1)", [state.map(|state| state.digest.as_str())])?;
     if let Some(state) = state {
@@ -149,16 +208,27 @@ fn fill_draft(draft: &Path, state: Option<&StateFile>) -> rusqlite::Result<()> {
             insert.execute([key, value])?;
         }
     }
-    transaction.commit()?;
-    connection.execute_batch("PRAGMA journal_mode = WAL")
+    transaction.commit()
 }
 
 fn open_existing(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)
 }
 
-/// Writes nothing to a file that is damaged or has another format.
 fn connect(path: &Path) -> Result<Connection, FileError> {
+    let connection = open_checked(path, "NORMAL")?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    connection.execute_batch(CONNECTION_SETTINGS)?;
+    Ok(connection)
+}
+
+/// In this mode SQLite keeps the index of the log in memory, and needs no `-shm` file.
+fn connect_exclusively(path: &Path) -> Result<Connection, FileError> {
+    open_checked(path, "EXCLUSIVE")
+}
+
+/// Writes nothing to the database, which may be damaged or have another format.
+fn open_checked(path: &Path, locking_mode: &str) -> Result<Connection, FileError> {
     // SQLite would take an empty file for a new database, and delete its log.
     if fs::metadata(path)?.len() == 0 {
         return Err(FileError::Damaged("the file is empty".to_owned()));
@@ -166,6 +236,7 @@ fn connect(path: &Path) -> Result<Connection, FileError> {
     let connection = open_existing(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.pragma_update(None, "locking_mode", locking_mode)?;
 
     let application: i32 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
     if application != APPLICATION_ID {
@@ -176,9 +247,6 @@ fn connect(path: &Path) -> Result<Connection, FileError> {
     if verdict != "ok" {
         return Err(FileError::Damaged(verdict.replace('\n', " ")));
     }
-
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection.execute_batch(CONNECTION_SETTINGS)?;
     Ok(connection)
 }
 
