@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hivemesh_registry::{NodeName, Registry, Snapshot};
+use hivemesh_registry::{Node, NodeName, Registry, Snapshot};
 use tokio::time::timeout;
 
 use crate::cluster::{Dialing, Peer, Ping};
+
+/// How long a node that has just been told to stop may take to say so in the registry.
+const DRAIN_NOTICE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("a node named {0} is running: give each its own --name")]
@@ -19,25 +22,33 @@ pub async fn wait_until_free(
     name: &NodeName,
     dialing: Dialing,
 ) -> Result<(), NameTaken> {
-    let Some(other) = registry.snapshot().nodes.get(name).cloned() else { return Ok(()) };
-    let peer =
-        other.address.as_ref().and_then(|address| Peer::new(name.clone(), other.boot, address, dialing).ok());
-    let ping = match peer {
-        Some(peer) => peer.ping().await,
-        None => Ping::Unanswered,
-    };
-    let limit = match ping {
-        Ping::Gone => return Ok(()),
-        _ if other.draining => Duration::MAX,
-        Ping::Answered => return Err(NameTaken(name.clone())),
-        // etcd starts every lease again when it elects a leader.
-        Ping::Unanswered => 3 * registry.lease_ttl(),
-    };
-    tracing::info!("waiting for the earlier node named {name} to leave the registry");
-    let has_left =
-        |snapshot: &Arc<Snapshot>| snapshot.nodes.get(name).is_none_or(|node| node.boot != other.boot);
-    match timeout(limit, registry.snapshots().wait_for(has_left)).await {
-        Ok(_) => Ok(()),
-        Err(_) => Err(NameTaken(name.clone())),
+    // During a wait, the other node may start to drain, or a third may take the name.
+    while let Some(other) = registry.snapshot().nodes.get(name).cloned() {
+        let limit = match ping(name, &other, dialing.clone()).await {
+            Ping::Gone => break,
+            _ if other.draining => Duration::MAX,
+            Ping::Answered => DRAIN_NOTICE_TIMEOUT,
+            // etcd starts every lease again when it elects a leader.
+            Ping::Unanswered => 3 * registry.lease_ttl(),
+        };
+        tracing::info!("waiting for the earlier node named {name} to leave the registry");
+        let has_changed = |snapshot: &Arc<Snapshot>| {
+            snapshot
+                .nodes
+                .get(name)
+                .is_none_or(|node| node.boot != other.boot || node.draining != other.draining)
+        };
+        if timeout(limit, registry.snapshots().wait_for(has_changed)).await.is_err() {
+            return Err(NameTaken(name.clone()));
+        }
+    }
+    Ok(())
+}
+
+async fn ping(name: &NodeName, node: &Node, dialing: Dialing) -> Ping {
+    let Some(address) = &node.address else { return Ping::Unanswered };
+    match Peer::new(name.clone(), node.boot, address, dialing) {
+        Ok(peer) => peer.ping().await,
+        Err(_) => Ping::Unanswered,
     }
 }
