@@ -5,6 +5,7 @@ mod chaos;
 mod commands;
 mod embedded;
 mod etcd;
+mod identity;
 mod replicas;
 mod shutdown;
 mod upgrade;
