@@ -9,6 +9,7 @@ mod identity;
 mod replicas;
 mod shutdown;
 mod upgrade;
+mod write_volume;
 
 use hivemesh_e2e::harness::*;
 use serde_json::{Value, json};
