@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
 
 pub fn pack(binary: &str) -> Result<()> {
     licenses::check()?;
-    let name = format!("hivemesh-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
+    let name = format!("hivemesh-{}-{ARCH}-{OS}", node_version()?);
     let folder = Path::new("target/dist").join(&name);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
@@ -40,4 +40,22 @@ pub fn pack(binary: &str) -> Result<()> {
     shell::run(Command::new("tar").args(flags).args([&archive, &name]))?;
     println!("{archive}");
     Ok(fs::remove_dir_all(folder)?)
+}
+
+/// The node's crate has a version of its own, apart from the workspace's.
+fn node_version() -> Result<String> {
+    let output = cargo("pkgid --locked --package hivemesh").output()?;
+    ensure!(output.status.success(), "`cargo pkgid` failed");
+    let (_, version) =
+        str::from_utf8(&output.stdout)?.rsplit_once('@').context("`cargo pkgid` gave no version")?;
+    Ok(version.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_archive_has_the_version_of_the_node() {
+        let line = format!("\nversion = \"{}\"\n", super::node_version().unwrap());
+        assert!(include_str!("../../node/Cargo.toml").contains(&line), "{line}");
+    }
 }
