@@ -1,4 +1,4 @@
-# From the top of a checkout: docker build -f deploy/Dockerfile -t hivemesh:0.1.0 .
+# From the top of a checkout: docker build -f deploy/Dockerfile -t hivemesh:0.2.0 .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src

@@ -27,6 +27,9 @@ x-node: &node
     HIVEMESH_DRAIN_DELAY: 3s
     OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4317
     OTEL_EXPORTER_OTLP_PROTOCOL: grpc
+    # Jaeger takes only traces.
+    OTEL_METRICS_EXPORTER: none
+    OTEL_LOGS_EXPORTER: none
   networks: [default, registry]
   tmpfs: [/tmp, "/var/lib/hivemesh:exec,uid=65532,gid=65532"]
   volumes:
@@ -55,7 +58,7 @@ services:
       - --listen-client-urls=http://0.0.0.0:2379
       - --advertise-client-urls=http://etcd:2379
       - --listen-peer-urls=http://127.0.0.1:2380
-      - --auto-compaction-retention=1h
+      - --auto-compaction-retention=5m
     networks: [registry]
     volumes: ["etcd:/var/lib/etcd"]
 

@@ -1,5 +1,5 @@
 apiVersion: v2
 name: hivemesh
 description: A distributed addon mesh for the Model Context Protocol
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

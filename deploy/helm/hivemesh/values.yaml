@@ -68,7 +68,7 @@ drain:
   delaySeconds: 5
   timeoutSeconds: 30
 
-# Where traces go, over OTLP/HTTP.
+# Where traces, metrics and logs go, over OTLP/HTTP.
 otlpEndpoint: ""
 
 networkPolicy:

@@ -43,7 +43,7 @@ spec:
           args:
             - --name=$(POD_NAME)
             - --data-dir=/var/lib/etcd/data
-            - --auto-compaction-retention=1h
+            - --auto-compaction-retention=5m
             - --initial-cluster={{ join "," $peers }}
             - --initial-advertise-peer-urls=https://{{ $own }}:2380
             - --advertise-client-urls=https://{{ $own }}:2379

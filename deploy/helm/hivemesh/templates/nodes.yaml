@@ -23,6 +23,7 @@ spec:
   {{- if not $own.autoscaling.enabled }}
   replicas: {{ $own.replicas }}
   {{- end }}
+  # An old pod stops only once a new one is ready. A new host is ready once it serves what the old ones do.
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
@@ -95,6 +96,13 @@ spec:
             httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
             periodSeconds: 2
             timeoutSeconds: 2
+          # Only readiness uses /readyz. It may stay 503 for long, for causes that a restart does not cure.
+          # A node answers nothing while it first reads its manifests and unpacks its archives.
+          startupProbe:
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
           livenessProbe:
             httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
