@@ -9,7 +9,7 @@ use prost::Message;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::receiver::{PROTOCOLS, Receiver, Security};
+use super::receiver::{PROTOCOLS, Receiver, Security, TLS_VARIABLES};
 use super::sample;
 use crate::traces::{Collector, attribute};
 
@@ -188,6 +188,38 @@ async fn a_grpc_collector_that_is_unavailable_twice_gets_every_span() {
 #[tokio::test]
 async fn a_grpc_collector_behind_tls_that_is_unavailable_twice_gets_every_span() {
     every_span_arrives_after_two_failures("grpc", Security::MutualTls).await;
+}
+
+async fn renewed_certificates_are_used_and_invalid_ones_are_not(protocol: &str) {
+    let world = World::default();
+    let receiver = Receiver::start(&world, protocol, Security::MutualTls).await;
+    let variables =
+        [ONLY_SAMPLED_CALLS, ("OTEL_BSP_SCHEDULE_DELAY", "50"), ("OTEL_EXPORTER_OTLP_TIMEOUT", "2000")];
+    let node = node(&world, receiver.export(serve(&world)), &variables).await;
+    let export_until_logged = async |text: &str| {
+        eventually(text, async || {
+            make_sampled_calls(&node, 1).await;
+            such_that(node.log(), |log| log.contains(text))
+        })
+        .await;
+        receiver.state().spans.clear();
+        make_sampled_calls(&node, 1).await;
+        wait_for_spans(&receiver, 2).await;
+    };
+    world.write(TLS_VARIABLES[0], "not a certificate");
+    export_until_logged("exporting traces with the last good certificates").await;
+    receiver.renew_certificates(&world);
+    export_until_logged("exporting traces with the renewed certificates").await;
+}
+
+#[tokio::test]
+async fn the_http_exporter_uses_renewed_certificates_with_no_restart() {
+    renewed_certificates_are_used_and_invalid_ones_are_not("http/protobuf").await;
+}
+
+#[tokio::test]
+async fn the_grpc_exporter_uses_renewed_certificates_with_no_restart() {
+    renewed_certificates_are_used_and_invalid_ones_are_not("grpc").await;
 }
 
 #[tokio::test]

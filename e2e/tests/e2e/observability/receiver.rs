@@ -29,10 +29,18 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding;
 
 pub const PROTOCOLS: [&str; 2] = ["http/protobuf", "grpc"];
+
+/// Each is also the name of the file that it gives.
+pub const TLS_VARIABLES: [&str; 3] = [
+    "OTEL_EXPORTER_OTLP_CERTIFICATE",
+    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE",
+    "OTEL_EXPORTER_OTLP_CLIENT_KEY",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Security {
@@ -50,11 +58,15 @@ pub struct State {
     pub spans: Vec<Span>,
     /// The content encoding of each request.
     pub encodings: Vec<Option<String>>,
+    acceptor: Option<TlsAcceptor>,
+    /// Closes the connections that are open.
+    disconnect: CancellationToken,
 }
 
 #[derive(Clone)]
 pub struct Receiver {
     state: Arc<Mutex<State>>,
+    host: String,
     variables: Vec<(&'static str, String)>,
 }
 
@@ -65,6 +77,7 @@ impl Receiver {
         let scheme = if security == Security::Clear { "http" } else { "https" };
         let mut receiver = Self {
             state: Arc::default(),
+            host: address.ip().to_string(),
             variables: vec![
                 ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{scheme}://{address}")),
                 ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol.to_owned()),
@@ -72,11 +85,13 @@ impl Receiver {
                 ("OTEL_LOGS_EXPORTER", "none".to_owned()),
             ],
         };
-        let acceptor = match security {
-            Security::Clear => None,
-            Security::MutualTls => Some(receiver.set_up_tls(world, address.ip().to_string())),
-        };
-        tokio::spawn(receiver.clone().accept(listener, acceptor));
+        if security == Security::MutualTls {
+            receiver.renew_certificates(world);
+            receiver
+                .variables
+                .extend(TLS_VARIABLES.map(|name| (name, world.path(name).display().to_string())));
+        }
+        tokio::spawn(receiver.clone().accept(listener));
         receiver
     }
 
@@ -90,16 +105,13 @@ impl Receiver {
         serve
     }
 
-    /// Makes a self-signed certificate for each side, which the other side trusts.
-    fn set_up_tls(&mut self, world: &World, host: String) -> TlsAcceptor {
-        let server = rcgen::generate_simple_self_signed([host]).unwrap();
+    /// Makes a self-signed certificate for each side, which is all that the other side trusts from now on.
+    pub fn renew_certificates(&self, world: &World) {
+        let server = rcgen::generate_simple_self_signed([self.host.clone()]).unwrap();
         let client = rcgen::generate_simple_self_signed(["node".to_owned()]).unwrap();
-        for (variable, pem) in [
-            ("OTEL_EXPORTER_OTLP_CERTIFICATE", server.cert.pem()),
-            ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", client.cert.pem()),
-            ("OTEL_EXPORTER_OTLP_CLIENT_KEY", client.signing_key.serialize_pem()),
-        ] {
-            self.variables.push((variable, world.write(variable, pem).display().to_string()));
+        let contents = [server.cert.pem(), client.cert.pem(), client.signing_key.serialize_pem()];
+        for (file, pem) in TLS_VARIABLES.into_iter().zip(contents) {
+            world.write(file, pem);
         }
         let mut clients = RootCertStore::empty();
         clients.add(client.cert.der().clone()).unwrap();
@@ -113,12 +125,14 @@ impl Receiver {
             .with_single_cert(vec![server.cert.der().clone()], key)
             .unwrap();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        TlsAcceptor::from(Arc::new(config))
+        let mut state = self.state();
+        state.acceptor = Some(TlsAcceptor::from(Arc::new(config)));
+        std::mem::take(&mut state.disconnect).cancel();
     }
 
-    async fn accept(self, listener: TcpListener, acceptor: Option<TlsAcceptor>) {
+    async fn accept(self, listener: TcpListener) {
         while let Ok((stream, _)) = listener.accept().await {
-            let Some(acceptor) = &acceptor else {
+            let Some(acceptor) = self.state().acceptor.clone() else {
                 tokio::spawn(self.clone().serve(stream));
                 continue;
             };
@@ -129,8 +143,10 @@ impl Receiver {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let disconnect = self.state().disconnect.clone();
         let service = service_fn(move |request| self.clone().answer(request));
-        auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await.ok();
+        let server = auto::Builder::new(TokioExecutor::new());
+        disconnect.run_until_cancelled(server.serve_connection(TokioIo::new(stream), service)).await;
     }
 
     async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {

@@ -2,7 +2,6 @@
 //!
 //! The connection is made here because the crate reads none of the certificate variables.
 
-use std::io;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
@@ -17,6 +16,7 @@ use tonic::transport::{self, ClientTlsConfig, Endpoint};
 
 use super::http_client::HttpClient;
 use super::signal::Signal;
+use super::tls_files::{TlsFileError, TlsFiles};
 use crate::telemetry::{HttpClientFactory, variables};
 
 const DEFAULT_TIMEOUT: Duration = opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
@@ -26,12 +26,16 @@ const DEFAULT_TIMEOUT: Duration = opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT
 enum ConfigError {
     #[error("{variable} must be a URL, such as {example}")]
     Endpoint { variable: String, example: &'static str },
-    #[error("cannot read the file in {variable}: {cause}")]
-    ReadFile { variable: String, cause: io::Error },
+    #[error(transparent)]
+    TlsFile(#[from] TlsFileError),
+    #[error("the file of trusted certificates holds none")]
+    NoAuthority,
     #[error("cannot set up the gRPC client: {}", root_cause(.0))]
     GrpcClient(#[from] transport::Error),
     #[error("cannot set up the HTTP client: {}", root_cause(.0))]
     HttpClient(#[from] reqwest::Error),
+    #[error(transparent)]
+    Exporter(#[from] ExporterBuildError),
 }
 
 pub fn root_cause(mut error: &dyn std::error::Error) -> String {
@@ -43,10 +47,18 @@ pub fn root_cause(mut error: &dyn std::error::Error) -> String {
 
 pub struct Collector {
     pub signal: Signal,
+    destination: Destination,
+    tls: TlsFiles,
+    /// Made from the last usable contents of `tls`.
     transport: Transport,
     /// For one batch, with its retries.
     timeout: Duration,
     is_failing: bool,
+}
+
+enum Destination {
+    Grpc(Url),
+    Http { url: Url, http_client: HttpClientFactory },
 }
 
 enum Transport {
@@ -87,16 +99,42 @@ impl Collector {
         if !signal.is_exported() {
             return None;
         }
-        let transport = match Transport::from_variables(signal, http_client) {
-            Ok(transport) => transport,
-            Err(error) => {
-                tracing::warn!("not exporting {signal}: {error}");
-                return None;
-            }
-        };
+        Self::new(signal, http_client)
+            .inspect_err(|error| tracing::warn!("not exporting {signal}: {error}"))
+            .ok()
+    }
+
+    fn new(signal: Signal, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
+        let destination = Destination::from_variables(signal, http_client)?;
+        let tls = TlsFiles::open(signal)?;
+        let transport = Transport::new(&destination, &tls)?;
         check_exporter_variables(signal);
         let timeout = signal.read("TIMEOUT", variables::milliseconds).unwrap_or(DEFAULT_TIMEOUT);
-        Some(Self { signal, transport, timeout, is_failing: false })
+        Ok(Self { signal, destination, tls, transport, timeout, is_failing: false })
+    }
+
+    /// If the certificate files have changed, replaces `exporter` with one from `build` that uses them. While they
+    /// are unusable, the last good ones stay in use.
+    pub fn reload_certificates<E>(
+        &mut self,
+        exporter: &mut E,
+        build: impl Fn(&Self) -> Result<E, ExporterBuildError>,
+    ) {
+        if !self.tls.refresh() {
+            return;
+        }
+        let signal = self.signal;
+        let renewed = Transport::new(&self.destination, &self.tls).and_then(|transport| {
+            self.transport = transport;
+            Ok(build(self)?)
+        });
+        match renewed {
+            Ok(renewed) => {
+                *exporter = renewed;
+                tracing::info!("exporting {signal} with the renewed certificates");
+            }
+            Err(error) => tracing::warn!("exporting {signal} with the last good certificates: {error}"),
+        }
     }
 
     pub fn span_exporter(&self) -> Result<SpanExporter, ExporterBuildError> {
@@ -157,25 +195,39 @@ fn check_exporter_variables(signal: Signal) {
     }
 }
 
-impl Transport {
+impl Destination {
     fn from_variables(signal: Signal, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
         let protocol = signal.read("PROTOCOL", |name| variables::choice(name, &["http/protobuf", "grpc"]));
-        let tls = TlsFiles::read(signal)?;
         if protocol == Some("grpc") {
-            Self::grpc(&grpc_url(signal)?, tls)
+            Ok(Self::Grpc(grpc_url(signal)?))
         } else {
-            Self::http(http_url(signal)?, tls, http_client)
+            Ok(Self::Http { url: http_url(signal)?, http_client })
+        }
+    }
+}
+
+impl Transport {
+    fn new(destination: &Destination, tls: &TlsFiles) -> Result<Self, ConfigError> {
+        // Both clients would take such a file, and then trust no collector.
+        if let Some(pem) = tls.authority()
+            && !reqwest::Certificate::from_pem_bundle(pem).is_ok_and(|certificates| !certificates.is_empty())
+        {
+            return Err(ConfigError::NoAuthority);
+        }
+        match destination {
+            Destination::Grpc(url) => Self::grpc(url, tls),
+            Destination::Http { url, http_client } => Self::http(url.clone(), tls, *http_client),
         }
     }
 
-    fn grpc(url: &Url, tls: TlsFiles) -> Result<Self, ConfigError> {
+    fn grpc(url: &Url, tls: &TlsFiles) -> Result<Self, ConfigError> {
         let mut endpoint = Endpoint::from_shared(url.origin().ascii_serialization())?;
         if url.scheme() == "https" {
-            let mut config = match tls.authority {
+            let mut config = match tls.authority() {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(transport::Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
-            if let (Some(certificate), Some(key)) = (tls.client_certificate, tls.client_key) {
+            if let Some((certificate, key)) = tls.identity() {
                 config = config.identity(transport::Identity::from_pem(certificate, key));
             }
             endpoint = endpoint.tls_config(config)?;
@@ -183,41 +235,16 @@ impl Transport {
         Ok(Self::Grpc(Box::new(endpoint)))
     }
 
-    fn http(url: Url, tls: TlsFiles, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
+    fn http(url: Url, tls: &TlsFiles, http_client: HttpClientFactory) -> Result<Self, ConfigError> {
         // A redirect would take the headers to another host.
         let mut builder = http_client(&url).redirect(reqwest::redirect::Policy::none());
-        if let Some(pem) = tls.authority {
-            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
+        if let Some(pem) = tls.authority() {
+            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem)?);
         }
-        if let (Some(certificate), Some(key)) = (tls.client_certificate, tls.client_key) {
+        if let Some((certificate, key)) = tls.identity() {
             builder = builder.identity(reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'))?);
         }
         Ok(Self::Http { client: HttpClient::new(builder.build()?), url })
-    }
-}
-
-/// The contents of the PEM files that the variables name.
-struct TlsFiles {
-    authority: Option<Vec<u8>>,
-    client_certificate: Option<Vec<u8>>,
-    client_key: Option<Vec<u8>>,
-}
-
-impl TlsFiles {
-    fn read(signal: Signal) -> Result<Self, ConfigError> {
-        let read = |setting| {
-            let variable = signal.variable(setting);
-            let Some(path) = variables::text(&variable) else { return Ok(None) };
-            match std::fs::read(path) {
-                Ok(pem) => Ok(Some(pem)),
-                Err(cause) => Err(ConfigError::ReadFile { variable, cause }),
-            }
-        };
-        Ok(Self {
-            authority: read("CERTIFICATE")?,
-            client_certificate: read("CLIENT_CERTIFICATE")?,
-            client_key: read("CLIENT_KEY")?,
-        })
     }
 }
 

@@ -11,6 +11,7 @@ mod metrics;
 mod queue;
 mod rejections;
 mod signal;
+mod tls_files;
 
 use std::io;
 use std::time::Duration;
@@ -155,9 +156,14 @@ impl Export {
     }
 
     async fn traces(&self, mut collector: Collector) -> Result<(), ExporterBuildError> {
-        let mut exporter = collector.span_exporter()?;
-        exporter.set_resource(&self.resource);
+        let build = |collector: &Collector| {
+            let mut exporter = collector.span_exporter()?;
+            exporter.set_resource(&self.resource);
+            Ok(exporter)
+        };
+        let mut exporter = build(&collector)?;
         let send = async |batch: Vec<SampledSpan>| {
+            collector.reload_certificates(&mut exporter, build);
             let clock = Clock::read();
             let spans = batch.into_iter().map(|span| convert::span_data(span, &self.scope, clock));
             collector.deliver(exporter.export(spans.collect())).await
@@ -167,11 +173,16 @@ impl Export {
     }
 
     async fn logs(&self, mut collector: Collector) -> Result<(), ExporterBuildError> {
-        let mut exporter = collector.log_exporter()?;
-        exporter.set_resource(&self.resource);
+        let build = |collector: &Collector| {
+            let mut exporter = collector.log_exporter()?;
+            exporter.set_resource(&self.resource);
+            Ok(exporter)
+        };
+        let mut exporter = build(&collector)?;
         // Only a logger can make the SDK's log records.
         let logger = SdkLoggerProvider::builder().build().logger_with_scope(self.scope.clone());
         let send = async |batch: Vec<LogEntry>| {
+            collector.reload_certificates(&mut exporter, build);
             let records: Vec<_> =
                 batch.into_iter().map(|entry| convert::log_record(entry, &logger)).collect();
             let scoped: Vec<_> = records.iter().map(|record| (record, &self.scope)).collect();
@@ -182,7 +193,7 @@ impl Export {
     }
 
     async fn metrics(&self, mut collector: Collector) -> Result<(), ExporterBuildError> {
-        let exporter = collector.metric_exporter()?;
+        let mut exporter = collector.metric_exporter()?;
         let interval =
             variables::milliseconds("OTEL_METRIC_EXPORT_INTERVAL").unwrap_or(DEFAULT_METRIC_INTERVAL);
         let layout = HistogramLayout::from_variables();
@@ -193,6 +204,7 @@ impl Export {
         loop {
             let is_last = self.stop.run_until_cancelled(tokio::time::sleep(interval)).await.is_none();
             bridge.update(super::metrics::read_all()).await;
+            collector.reload_certificates(&mut exporter, Collector::metric_exporter);
             collector.deliver(async { exporter.export(&bridge.collect()?).await }).await;
             if is_last {
                 return Ok(());
