@@ -56,8 +56,7 @@ struct Changes {
 
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
-        let scan = discovery::scan(&self.paths, backend::flaw);
-        let inventory = &scan.inventory;
+        let inventory = discovery::scan(&self.paths, backend::flaw);
         let local: Vec<_> =
             inventory.offerings.iter().map(|offering| Identity::clone(&offering.identity)).collect();
         let mut in_mesh = Vec::new();
@@ -74,7 +73,7 @@ impl Check {
 
         let mut problems = inventory.problems.clone();
         problems.extend(
-            local.iter().flat_map(|identity| unmet_dependencies(identity, &snapshot, &graph, inventory)),
+            local.iter().flat_map(|identity| unmet_dependencies(identity, &snapshot, &graph, &inventory)),
         );
         for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
             problems.extend(backend::flaws_in_files(manifest).into_iter().map(|flaw| Problem {

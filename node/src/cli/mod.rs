@@ -69,7 +69,7 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<ExitCode> {
         if let Self::Serve(settings) | Self::Dev(settings) = &self {
-            let node = ThisNode { state_dir: settings.state_dir.clone(), listen: settings.listen };
+            let node = ThisNode { listen: settings.listen };
             node.install(&settings.paths)?;
         }
         match self {

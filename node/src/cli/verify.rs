@@ -53,8 +53,7 @@ struct AddonVerifier<'a> {
 
 impl Verify {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let scan = discovery::scan(std::slice::from_ref(&self.path), backend::flaw);
-        let inventory = &scan.inventory;
+        let inventory = discovery::scan(std::slice::from_ref(&self.path), backend::flaw);
         let mut results = Vec::new();
         for problem in inventory.problems.iter().filter(|problem| problem.is_error()) {
             results.push(CheckResult {

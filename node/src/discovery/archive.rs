@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use hivemesh_registry::Digest;
 use zip::ZipArchive;
 
+use super::archive_folder::ArchiveFolder;
 use super::locate;
+use crate::manifest::UnpackedFolder;
 use crate::private;
 use crate::text_file::MAX_FILE_SIZE;
 
@@ -55,7 +57,7 @@ impl Archive {
     }
 
     /// Unpacks atomically into a folder in `parent` that is named for the archive's content, and returns it.
-    pub fn unpack(&mut self, parent: &Path) -> Result<PathBuf> {
+    pub fn unpack(&mut self, parent: &ArchiveFolder) -> Result<UnpackedFolder> {
         let mut listing = String::new();
         let mut total = 0u64;
         for index in 0..self.zip.len() {
@@ -66,21 +68,9 @@ impl Archive {
             total = total.saturating_add(entry.size());
         }
         ensure!(total <= MAX_UNPACKED_SIZE, "it unpacks to more than {} GiB", MAX_UNPACKED_SIZE >> 30);
-        let folder = parent.join(Digest::of(listing.as_bytes()).as_str());
-        if !folder.is_dir() {
-            private::create_folder(parent)?;
-            let draft = tempfile::tempdir_in(parent)?;
-            for index in 0..self.zip.len() {
-                self.write(index, draft.path())?;
-            }
-            // Another node that shares the state folder may have been quicker.
-            if let Err(error) = fs::rename(draft.path(), &folder)
-                && !folder.is_dir()
-            {
-                return Err(error.into());
-            }
-        }
-        Ok(folder)
+        parent.get_or_add(&Digest::of(listing.as_bytes()), |draft| {
+            (0..self.zip.len()).try_for_each(|index| self.write(index, draft))
+        })
     }
 
     fn write(&mut self, index: usize, root: &Path) -> Result<()> {

@@ -3,8 +3,10 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::manifest::UnpackedFolder;
 use crate::text_file::read_text;
 
 /// The coarsest resolution of file times. Two writes within it can leave the same metadata.
@@ -30,8 +32,8 @@ enum Input {
         path: PathBuf,
         is_file: bool,
     },
-    /// A folder that must still exist.
-    Folder(PathBuf),
+    /// It must still exist. Holding it also spares an archive with an invalid manifest being unpacked by each scan.
+    Unpacked(Arc<UnpackedFolder>),
     /// Something that cannot be compared, such as a failed read. It always counts as changed.
     Unknown,
 }
@@ -89,8 +91,8 @@ impl Inputs {
         });
     }
 
-    pub fn add_folder(&mut self, path: &Path) {
-        self.recorded.push(Input::Folder(path.to_owned()));
+    pub fn add_unpacked(&mut self, folder: Arc<UnpackedFolder>) {
+        self.recorded.push(Input::Unpacked(folder));
     }
 
     /// Makes the file be parsed again by the next scan.
@@ -103,7 +105,7 @@ impl Inputs {
             Input::Text { path, text } => read_text(path).is_ok_and(|current| current == *text),
             Input::Archive { path, stamp } => FileStamp::of(path).as_ref() == Some(stamp),
             Input::IsFile { path, is_file } => path.is_file() == *is_file,
-            Input::Folder(path) => path.is_dir(),
+            Input::Unpacked(folder) => folder.path().is_dir(),
             Input::Unknown => false,
         })
     }

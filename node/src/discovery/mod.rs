@@ -5,6 +5,7 @@
 //! ```
 
 mod archive;
+mod archive_folder;
 mod edn;
 mod folder_watcher;
 mod inputs;
@@ -58,13 +59,6 @@ pub struct Inventory {
     locations: HashMap<AddonId, ManifestLocation>,
 }
 
-/// The inventory of one scan.
-pub struct Scan {
-    pub inventory: Inventory,
-    /// Outside a node, archives stay unpacked only for as long as it lives.
-    _scanner: scan::Scanner,
-}
-
 /// Where an addon's manifest is, and the line of each of its keys.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct ManifestLocation {
@@ -87,9 +81,9 @@ impl Inventory {
 }
 
 /// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
-pub fn scan(paths: &[PathBuf], backend_check: BackendCheck) -> Scan {
-    let mut scanner = scan::Scanner::new(paths.to_vec(), backend_check);
-    Scan { inventory: scanner.scan(&HashMap::new()), _scanner: scanner }
+/// An archive's files are in a temporary folder for as long as its manifests live.
+pub fn scan(paths: &[PathBuf], backend_check: BackendCheck) -> Inventory {
+    scan::Scanner::new(paths.to_vec(), None, backend_check).scan(&HashMap::new())
 }
 
 /// Publishes `inventory`, and wakes the receivers only if it differs from the last one.

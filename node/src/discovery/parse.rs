@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hivemesh_addon_sdk::Identity;
-use tempfile::TempDir;
 
 use super::archive::{Archive, ArchivedManifest};
+use super::archive_folder::ArchiveFolder;
 use super::inputs::Inputs;
 use super::locate::{Format, ManifestFile};
 use super::redact::PrivateText;
-use super::{ManifestLocation, Problem, edn, server_list, this_node};
-use crate::manifest::{self, Document, Manifest, Reading, Severity};
+use super::{ManifestLocation, Problem, edn, server_list};
+use crate::manifest::{self, Document, Manifest, Reading, Severity, UnpackedFolder};
 use crate::text_file::decode;
 
 /// The keys that can name a file beside the manifest.
@@ -23,8 +23,6 @@ const KEYS_NAMING_FILES: &[&str] = &["command", "tools", "openapi", "descriptor-
 pub struct ParsedFile {
     pub items: Vec<ParsedItem>,
     pub inputs: Inputs,
-    /// Where an archive was unpacked, if this process is not a node. It is deleted on drop.
-    scratch: Option<TempDir>,
 }
 
 /// One manifest of a file, or one entry of a server list.
@@ -72,14 +70,15 @@ impl Origin {
     }
 }
 
-pub fn parse(file: &ManifestFile) -> ParsedFile {
+/// Without `archives`, an archive is unpacked into a temporary folder that lasts as long as its manifests.
+pub fn parse(file: &ManifestFile, archives: Option<&ArchiveFolder>) -> ParsedFile {
     let format = Format::of(&file.path).unwrap_or(Format::Toml);
     let origin = Origin { path: file.path.clone(), in_archive: None };
-    let mut parser = FileParser { file, format, origin, parsed: ParsedFile::default() };
+    let mut parser = FileParser { file, format, origin, unpacked: None, parsed: ParsedFile::default() };
     let outcome = match format {
         Format::Toml | Format::Edn => parser.single_manifest(),
         Format::ServerList => parser.server_list(),
-        Format::Archive => parser.archive(),
+        Format::Archive => parser.archive(archives),
     };
     let mut parsed = parser.parsed;
     if let Err(error) = outcome {
@@ -115,6 +114,7 @@ struct FileParser<'a> {
     format: Format,
     /// Of the manifest that is being parsed.
     origin: Origin,
+    unpacked: Option<Arc<UnpackedFolder>>,
     parsed: ParsedFile,
 }
 
@@ -146,13 +146,13 @@ impl FileParser<'_> {
         Ok(())
     }
 
-    fn archive(&mut self) -> Result<()> {
+    fn archive(&mut self, archives: Option<&ArchiveFolder>) -> Result<()> {
         self.parsed.inputs.add_archive(&self.file.path);
         let mut archive = Archive::open(&self.file.path)?;
         let manifests = archive.manifests()?;
         let documents: Vec<_> = manifests.iter().map(parse_archived).collect();
         let needs_files = documents.iter().flatten().any(names_files);
-        let root = if needs_files { self.unpack(&mut archive)? } else { self.file.folder.clone() };
+        let root = if needs_files { self.unpack(&mut archive, archives)? } else { self.file.folder.clone() };
         for (archived, document) in manifests.into_iter().zip(documents) {
             let path = root.join(&archived.path);
             self.origin.in_archive = Some(archived.path);
@@ -164,14 +164,16 @@ impl FileParser<'_> {
         Ok(())
     }
 
-    fn unpack(&mut self, archive: &mut Archive) -> Result<PathBuf> {
-        let parent = match this_node::archive_folder()? {
-            Some(folder) => folder,
-            None => self.parsed.scratch.insert(tempfile::tempdir()?).path().to_owned(),
-        };
-        let folder = archive.unpack(&parent)?;
-        self.parsed.inputs.add_folder(&folder);
-        Ok(folder)
+    fn unpack(&mut self, archive: &mut Archive, archives: Option<&ArchiveFolder>) -> Result<PathBuf> {
+        let folder = Arc::new(match archives {
+            Some(archives) => archive.unpack(archives)?,
+            None => {
+                let temporary = tempfile::tempdir()?;
+                archive.unpack(&ArchiveFolder::in_state_dir(temporary.path()))?.owning(temporary)
+            }
+        });
+        self.parsed.inputs.add_unpacked(folder.clone());
+        Ok(self.unpacked.insert(folder).path().to_owned())
     }
 
     fn add_unreadable(&mut self, problems: Vec<manifest::Problem>) {
@@ -190,9 +192,10 @@ impl FileParser<'_> {
             return;
         };
         let is_from_list = self.format == Format::ServerList;
+        let unpacked = self.unpacked.clone();
         self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
             identity: Arc::new(identity),
-            manifest: manifest.map(|manifest| Arc::new(Manifest { is_from_list, ..manifest })),
+            manifest: manifest.map(|manifest| Arc::new(Manifest { is_from_list, unpacked, ..manifest })),
             problems,
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use hivemesh_addon_sdk::AddonId;
 
+use super::archive_folder::ArchiveFolder;
 use super::locate::{self, ManifestFile};
 use super::parse::{ParsedAddon, ParsedFile, ParsedItem, parse};
 use super::{BackendCheck, Inventory, ManifestLocation, Offering, Problem};
@@ -12,6 +13,7 @@ use crate::manifest::{self, Severity};
 
 pub struct Scanner {
     paths: Vec<PathBuf>,
+    archives: Option<ArchiveFolder>,
     backend_check: BackendCheck,
     /// The files that the last scan found.
     cache: HashMap<ManifestFile, ParsedFile>,
@@ -26,8 +28,8 @@ struct Candidate {
 }
 
 impl Scanner {
-    pub fn new(paths: Vec<PathBuf>, backend_check: BackendCheck) -> Self {
-        Self { paths, backend_check, cache: HashMap::new() }
+    pub fn new(paths: Vec<PathBuf>, archives: Option<ArchiveFolder>, backend_check: BackendCheck) -> Self {
+        Self { paths, archives, backend_check, cache: HashMap::new() }
     }
 
     /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first.
@@ -43,7 +45,7 @@ impl Scanner {
                 }
                 let parsed = match old_cache.remove(&file) {
                     Some(cached) if cached.inputs.are_unchanged() => cached,
-                    _ => parse(&file),
+                    _ => parse(&file, self.archives.as_ref()),
                 };
                 for item in &parsed.items {
                     match item {

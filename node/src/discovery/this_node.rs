@@ -1,4 +1,4 @@
-//! What reading files needs to know of the node that reads them: where archives go, and how to recognise itself.
+//! What reading files needs to know of the node that reads them: how to recognise itself.
 
 use std::env;
 use std::net::SocketAddr;
@@ -10,7 +10,6 @@ use hivemesh_registry::Digest;
 use reqwest::Url;
 
 use crate::net::http_client::is_loopback;
-use crate::private;
 
 /// The variable that holds a digest of each server list whose entries have led to this process.
 pub const PARENT_LISTS: &str = "HIVEMESH_LISTS_ABOVE";
@@ -19,7 +18,6 @@ pub const PARENT_LISTS: &str = "HIVEMESH_LISTS_ABOVE";
 static THIS: OnceLock<ThisNode> = OnceLock::new();
 
 pub struct ThisNode {
-    pub state_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
 }
 
@@ -46,16 +44,6 @@ fn path_digest(list: &Path) -> Digest {
 /// The value of [`PARENT_LISTS`] for the servers of `list`.
 pub fn parent_lists_with(list: &Path) -> String {
     format!("{}{}", env::var(PARENT_LISTS).unwrap_or_default(), path_digest(list))
-}
-
-/// Where archives are unpacked, if this process is a node.
-pub fn archive_folder() -> Result<Option<PathBuf>> {
-    let Some(node) = THIS.get() else { return Ok(None) };
-    let state_dir = match &node.state_dir {
-        Some(folder) => folder.clone(),
-        None => private::state_home()?,
-    };
-    Ok(Some(std::path::absolute(state_dir.join("archives"))?))
 }
 
 /// Whether a command, or a URL, plainly leads to hivemesh.

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::archive_folder::ArchiveFolder;
 use super::folder_watcher::FolderWatcher;
 use super::scan::Scanner;
 use super::{BackendCheck, Inventory, Offering, Problem, publish};
@@ -21,9 +22,11 @@ const REMOVAL_GRACE: Duration = Duration::from_secs(2);
 /// Lets a burst of writes end before anything is read.
 const DEBOUNCE: Duration = Duration::from_millis(15);
 
-/// The paths' inventory now, and a task that keeps it current.
+/// The paths' inventory now, and a task that keeps it current and deletes the archives that fall out of use.
+/// Without `state_dir`, archives are unpacked into temporary folders.
 pub fn watch(
     paths: Vec<PathBuf>,
+    state_dir: Option<PathBuf>,
     backend_check: BackendCheck,
 ) -> (watch::Receiver<Inventory>, impl Future<Output = ()>) {
     let mut watcher = InventoryWatcher {
@@ -32,9 +35,15 @@ pub fn watch(
         startup_grace_until: Some(Instant::now() + REMOVAL_GRACE),
         inventory: watch::Sender::default(),
     };
-    let mut scanner = Scanner::new(paths, backend_check);
+    let archives = state_dir.as_deref().map(ArchiveFolder::in_state_dir);
+    let mut scanner = Scanner::new(paths, archives.clone(), backend_check);
     watcher.update(scanner.scan(&HashMap::new()));
-    (watcher.inventory.subscribe(), watcher.run(scanner))
+    let inventory = watcher.inventory.subscribe();
+    // The first scan has locked the folders that are still needed.
+    let task = async move {
+        tokio::join!(watcher.run(scanner), when(archives.map(ArchiveFolder::keep_clean)));
+    };
+    (inventory, task)
 }
 
 struct InventoryWatcher {

@@ -51,6 +51,7 @@ pub struct ReadyAddon {
     gate: Gate,
     definitions: Arc<Blob>,
     notices: mpsc::UnboundedReceiver<Notice>,
+    manifest: Arc<Manifest>,
 }
 
 pub async fn start(
@@ -72,7 +73,8 @@ pub async fn start(
         let runner = Runner::start(thread, backend.build, host.with_mesh(mesh.clone())).await?;
         let definitions = runner.definitions().await?;
         let results = settings.results.account(Holder::Addon(id.clone()));
-        Ok(ReadyAddon { gate: Gate::new(&manifest, runner, mesh, secrets, results), definitions, notices })
+        let gate = Gate::new(&manifest, runner, mesh, secrets, results);
+        Ok(ReadyAddon { gate, definitions, notices, manifest: manifest.clone() })
     };
     match timeout(manifest.limits.start_timeout, initialize).await {
         Ok(outcome) => outcome.map_err(StartError::Addon),
@@ -88,6 +90,8 @@ pub struct Run {
     pub degraded: Option<String>,
     started: Instant,
     _monitor: AbortOnDropHandle<()>,
+    /// Keeps an archive's files on disk until the run has drained.
+    _manifest: Arc<Manifest>,
 }
 
 impl Run {
@@ -103,6 +107,7 @@ impl Run {
             degraded: None,
             started: Instant::now(),
             _monitor: AbortOnDropHandle::new(tokio::spawn(monitor.watch(addon.notices))),
+            _manifest: addon.manifest,
         }
     }
 

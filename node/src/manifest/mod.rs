@@ -10,11 +10,13 @@ mod read;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod unpacked;
 mod value;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use document::Document;
@@ -25,6 +27,7 @@ use hivemesh_addon_sdk::{Identity, Json};
 pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 pub use secrets::Secrets;
+pub use unpacked::UnpackedFolder;
 
 /// An addon's manifest, with variables expanded. Only `identity` and `instances` may leave the node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +48,8 @@ pub struct Manifest {
     pub expanded: Vec<String>,
     /// It was made from an entry of a client's server list.
     pub is_from_list: bool,
+    /// The folder with its files, if it came in an archive.
+    pub unpacked: Option<Arc<UnpackedFolder>>,
 }
 
 impl Manifest {
@@ -59,6 +64,7 @@ impl Manifest {
             config: Json::EMPTY_OBJECT,
             expanded: Vec::new(),
             is_from_list: false,
+            unpacked: None,
         }
     }
 }

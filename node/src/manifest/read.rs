@@ -88,6 +88,7 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
         expanded: std::mem::take(&mut fields.expanded),
         source: source?,
         is_from_list: false,
+        unpacked: None,
     })
 }
 

@@ -61,12 +61,17 @@ impl NodeIdentity {
         self.roles.contains(&role)
     }
 
+    /// Where the state folder is, whether or not it exists.
+    pub fn state_path(&self) -> Result<PathBuf> {
+        match &self.state_dir {
+            Some(folder) => Ok(folder.clone()),
+            None => Ok(private::state_home()?.join(&self.paths_digest)),
+        }
+    }
+
     /// Created on first use, so that a node that keeps no files needs no writable folder.
     pub fn state_dir(&self) -> Result<PathBuf> {
-        let folder = match &self.state_dir {
-            Some(folder) => folder.clone(),
-            None => private::state_home()?.join(&self.paths_digest),
-        };
+        let folder = self.state_path()?;
         private::create_folder(&folder).context("give the node a folder of its own with --state-dir")?;
         Ok(folder)
     }

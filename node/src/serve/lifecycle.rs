@@ -64,8 +64,9 @@ impl Node {
         };
         self.web.api.registry.get_or_init(|| registry.clone());
 
+        let state_dir = self.identity.state_path().ok();
         let (mut inventory, follow_files) =
-            discovery::watch(self.identity.paths.clone(), crate::backend::flaw);
+            discovery::watch(self.identity.paths.clone(), state_dir, crate::backend::flaw);
         if self.settings.dev.is_some() {
             inventory = discovery::counting_saves(inventory, self.identity.paths.clone());
         }

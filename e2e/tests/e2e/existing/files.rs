@@ -102,6 +102,51 @@ async fn a_program_in_an_archive_runs_from_the_state_folder_and_check_leaves_not
     assert!(std::fs::read_to_string(world.path("ran-in")).unwrap().contains("/state/archives/"));
 }
 
+/// Puts an archive in the folder `node`, whose tool `version` prints a file of the archive.
+async fn pack(world: &World, node: &str, version: &str, more_keys: &str) {
+    let tool = "[[tools]]\nname = 'version'\nrun = ['cat', 'version']";
+    world.write("app/addon.toml", format!("id = 'packed'\ntype = 'external'\n{more_keys}\n{tool}"));
+    world.write("app/version", version);
+    run(world.command("python3", &["-m", "zipfile", "-c", "app.zip", "app"]), "").await.text();
+    world.write(format!("{node}/app.zip"), std::fs::read(world.path("app.zip")).unwrap());
+}
+
+/// Waits until these are the versions that are unpacked in all of the default state folders.
+async fn wait_for_unpacked(world: &World, expected: &[&str]) {
+    eventually(&format!("only {expected:?} are unpacked"), async || {
+        let list = "cat .local/state/hivemesh/*/archives/*/app/version | fold -w1 | sort";
+        let versions = run(world.command("sh", &["-c", list]), "").await.stdout;
+        such_that(versions, |versions| versions.lines().eq(expected.iter().copied()))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_deletes_the_unpacked_archives_that_it_no_longer_uses_and_none_of_other_paths() {
+    let world = World::default();
+    let serve = |name: &str| world.node_from(name, world.command(binary("hivemesh"), &["serve"]));
+    pack(&world, "other", "0", "").await;
+    let mut other = serve("other");
+    other.sees("packed", "ready").await;
+    other.stop().await;
+
+    pack(&world, "node", "1", "").await;
+    let mut node = serve("node");
+    node.sees("packed", "ready").await;
+    for version in ["2", "3"] {
+        pack(&world, "node", version, "timeout = 'never'").await;
+        wait_for_unpacked(&world, &["0", "1", version]).await;
+    }
+    assert_eq!(node.mcp().call("version", json!({})).await.unwrap()["content"][0]["text"], "1");
+    pack(&world, "node", "4", "").await;
+    wait_for_unpacked(&world, &["0", "4"]).await;
+
+    node.stop().await;
+    pack(&world, "node", "5", "").await;
+    node.start_again();
+    wait_for_unpacked(&world, &["0", "5"]).await;
+}
+
 #[tokio::test]
 async fn check_reads_an_api_document_inside_an_archive() {
     let world = World::default();

@@ -6,6 +6,7 @@ use zip::write::SimpleFileOptions;
 
 use super::*;
 use crate::discovery::archive::Archive;
+use crate::discovery::archive_folder::ArchiveFolder;
 
 pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
@@ -53,6 +54,57 @@ fn an_archive_past_a_limit_or_with_a_way_out_is_refused() {
     }
 }
 
+fn names_in(folder: &Path) -> Vec<String> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+/// Tries for a while, because a child that another test is starting has a copy of each lock until it runs its program.
+fn assert_cleanup_leaves(state_dir: &Path, expected: &[&str]) {
+    for _ in 0..500 {
+        ArchiveFolder::in_state_dir(state_dir).delete_unused().unwrap();
+        if names_in(&state_dir.join("archives")) == expected {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert_eq!(names_in(&state_dir.join("archives")), expected);
+}
+
+#[test]
+fn an_unpacked_folder_stays_until_the_last_manifest_of_any_node_is_dropped() {
+    let root = tempfile::tempdir().unwrap();
+    write(root.path(), "a.zip", zip(&[("addon.toml", &manifest("a"))]));
+    let archives = ArchiveFolder::in_state_dir(root.path());
+    let manifest_of_a_node = || {
+        let mut scanner = Scanner::new(vec![root.path().join("a.zip")], Some(archives.clone()), |_| None);
+        scanner.scan(&Default::default()).offerings.remove(0).manifest.unwrap()
+    };
+    let first = manifest_of_a_node();
+    let second = manifest_of_a_node();
+    assert_eq!(first, second);
+    let file = first.unpacked.as_ref().unwrap().path().join("addon.toml");
+    for manifest in [first, second] {
+        archives.delete_unused().unwrap();
+        assert!(file.exists());
+        drop(manifest);
+    }
+    assert_cleanup_leaves(root.path(), &[]);
+}
+
+#[test]
+fn a_draft_is_deleted_unless_it_is_being_filled_and_a_users_folder_stays() {
+    let root = tempfile::tempdir().unwrap();
+    write(root.path(), "archives/.tmpAbC123/half", "");
+    write(root.path(), "archives/photos/1.jpg", "");
+    let archives = ArchiveFolder::in_state_dir(root.path());
+    let unpacked = archives.get_or_add(&hivemesh_registry::Digest::of(b""), |draft| {
+        archives.delete_unused()?;
+        Ok(fs::write(draft.join("file"), "")?)
+    });
+    assert!(unpacked.unwrap().path().join("file").exists());
+    assert_cleanup_leaves(root.path(), &["photos"]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(128))]
 
@@ -60,11 +112,11 @@ proptest! {
     fn whatever_its_name_a_file_is_unpacked_inside_or_not_at_all(name in r"((\.\.|\.|a|)[/\\]){0,3}b") {
         let root = tempfile::tempdir().unwrap();
         write(root.path(), "a.zip", zip(&[(&name, "content")]));
-        let parent = root.path().join("1/2/3");
+        let parent = ArchiveFolder::in_state_dir(&root.path().join("1/2/3"));
         match Archive::open(&root.path().join("a.zip")).unwrap().unpack(&parent) {
             Ok(folder) => {
-                let path = folder.join(name.replace('\\', "/")).canonicalize().unwrap();
-                prop_assert!(path.starts_with(folder.canonicalize().unwrap()));
+                let path = folder.path().join(name.replace('\\', "/")).canonicalize().unwrap();
+                prop_assert!(path.starts_with(folder.path().canonicalize().unwrap()));
                 prop_assert_eq!(fs::read_to_string(path).unwrap(), "content");
             }
             Err(_) => prop_assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1),

@@ -26,7 +26,8 @@ fn a_change_to_one_file_parses_only_that_file_again() {
     write(root.path(), "mcp.json", r#"{"servers": {"d": {"command": "sh"}}}"#);
     // An archive is cached only once its file times can be trusted.
     std::thread::sleep(Duration::from_millis(2100));
-    let mut scanner = Scanner::new(vec![root.path().to_owned(), root.path().join("mcp.json")], |_| None);
+    let mut scanner =
+        Scanner::new(vec![root.path().to_owned(), root.path().join("mcp.json")], None, |_| None);
     let first = rescan(&mut scanner);
     assert_eq!(ids(&first), ["a", "b", "c", "d"]);
 
@@ -42,7 +43,7 @@ fn a_change_to_one_file_parses_only_that_file_again() {
 fn a_server_list_is_parsed_again_when_its_env_file_appears_or_changes() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "mcp.json", r#"{"servers": {"a": {"command": "sh", "envFile": ".env"}}}"#);
-    let mut scanner = Scanner::new(vec![root.path().join("mcp.json")], |_| None);
+    let mut scanner = Scanner::new(vec![root.path().join("mcp.json")], None, |_| None);
     assert_only_problem(&rescan(&mut scanner), "`envFile` that cannot be read");
     for value in ["1", "2"] {
         write(root.path(), ".env", format!("A={value}"));
@@ -54,7 +55,7 @@ fn a_server_list_is_parsed_again_when_its_env_file_appears_or_changes() {
 fn a_program_that_is_installed_later_is_found_without_parsing_again() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "a.toml", manifest("a").replace("sh", "./server"));
-    let mut scanner = Scanner::new(vec![root.path().to_owned()], |_| None);
+    let mut scanner = Scanner::new(vec![root.path().to_owned()], None, |_| None);
     let before = rescan(&mut scanner);
     assert_only_problem(&before, "the program `server` cannot be found");
     write(root.path(), "server", "");
@@ -68,6 +69,6 @@ fn a_flaw_from_the_callers_check_is_reported_at_its_key() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "a.toml", manifest("a"));
     let check: BackendCheck = |_| Some(Flaw::error("command", "it is refused", "ask"));
-    let inventory = crate::discovery::scan(&[root.path().to_owned()], check).inventory;
+    let inventory = crate::discovery::scan(&[root.path().to_owned()], check);
     assert_eq!(inventory.offerings[0].manifest, Err("a.toml:3: it is refused (ask)".to_owned()));
 }

@@ -10,7 +10,7 @@ use super::scan::Scanner;
 use super::*;
 
 fn scan(paths: &[PathBuf]) -> Inventory {
-    super::scan(paths, |_| None).inventory
+    super::scan(paths, |_| None)
 }
 
 fn write(root: &Path, name: &str, content: impl AsRef<[u8]>) {
@@ -53,7 +53,7 @@ fn a_copy_does_not_take_the_id_of_the_file_that_has_it() {
     write(root.path(), "b.toml", manifest("b"));
     let before = scan(&paths);
     write(root.path(), "a.toml", manifest("b"));
-    let after = Scanner::new(paths.to_vec(), |_| None).scan(&before.locations);
+    let after = Scanner::new(paths.to_vec(), None, |_| None).scan(&before.locations);
     assert!(after.offerings == before.offerings && after.problems[0].file.ends_with("a.toml"), "{after:?}");
 }
 
