@@ -22,15 +22,14 @@ mod dashboard;
 mod discovery;
 mod front;
 mod host;
-
 mod json_scan;
 mod limits;
 mod manifest;
 mod mcp;
 mod memory;
 mod net;
+mod open_writers;
 mod pattern;
-
 mod plan;
 mod private;
 mod reporting;

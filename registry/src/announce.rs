@@ -12,11 +12,11 @@ use crate::key::Key;
 use crate::lease::Lease;
 use crate::presence::Wanted;
 use crate::snapshot::encode;
-use crate::store::{self, Change, LeaseId};
+use crate::store::{self, Change, Guard, LeaseId};
 use crate::write::Write;
 use crate::{
     Delta, Digest, Instance, InstanceState, Offer, Origin, Presence, Published, Record, RegisterError,
-    Registry, Snapshot, Stamp,
+    Registry, Snapshot, Stamp, Stored,
 };
 
 /// Groups named after short-lived hosts would otherwise pile up in a record.
@@ -139,7 +139,7 @@ impl Announcer<'_> {
         }
         writes.extend_from_slice(&corrections.last);
         if !writes.is_empty() {
-            match self.registry.write(&basis.snapshot, None, writes).await {
+            match self.write(&basis, writes).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 Err(error) => {
@@ -153,6 +153,13 @@ impl Announcer<'_> {
         self.unverified.clear();
         self.recorded_files.extend(corrections.files);
         Ok(true)
+    }
+
+    /// Nothing is written if a later node has taken this one's name since the snapshot.
+    async fn write(&self, basis: &Basis, writes: Vec<Write>) -> store::Result<bool> {
+        let name = &self.presence.name;
+        let fence = Guard::new(Key::Node(name.clone()), basis.snapshot.nodes.get(name).map(Stored::text));
+        self.registry.write(&basis.snapshot, Some(fence), writes).await
     }
 
     /// On a full disk, the addons that need no durable write still run, and the others say why they do not.
@@ -170,7 +177,7 @@ impl Announcer<'_> {
         }
         writes.extend(corrections.last);
         if !writes.is_empty() {
-            self.registry.write(&basis.snapshot, None, writes).await.ok();
+            self.write(basis, writes).await.ok();
         }
     }
 

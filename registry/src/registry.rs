@@ -77,6 +77,7 @@ impl Registry {
         {
             tracing::warn!("cannot give up the lease, so it will run out by itself: {error}");
         }
+        self.store.close().await;
     }
 
     /// Why the store takes no writes, if it says so.

@@ -21,6 +21,7 @@ use policy::{Policy, Principal};
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
 
+use crate::open_writers::OpenWriters;
 use crate::telemetry::audit;
 use crate::text_file::{MAX_FILE_SIZE, decode, read_bytes};
 
@@ -147,9 +148,19 @@ impl Access {
     }
 
     async fn apply_edits(self: Arc<Self>, mut file: FollowedFiles) {
+        let watched = OpenWriters::of_file(file.path()).inspect_err(|error| {
+            tracing::warn!(
+                "replace {} only by renaming, since it cannot be watched: {error}",
+                file.path().display()
+            );
+        });
         let mut last_error = None;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
+            if let Ok((writers, _)) = &watched {
+                writers.wait_until_closed().await;
+            }
+
             let error = self.reload(&mut file).err().map(|error| format!("{error:#}"));
             if error != last_error
                 && let Some(error) = &error

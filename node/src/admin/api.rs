@@ -201,5 +201,5 @@ fn record(operator: &Caller, action: &str, addon: &AddonId) {
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Refusal {
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the registry is away: {why}"))
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the registry cannot be written: {why}"))
 }

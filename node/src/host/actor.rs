@@ -75,7 +75,8 @@ impl Handler<Started> for InstanceActor {
     type Result = ();
 
     fn handle(&mut self, started: Started, context: &mut Context<Self>) {
-        self.transition("a start has ended", |actor, state| actor.on_started(state, started, context));
+        let cause = if started.outcome.is_ok() { "a start has succeeded" } else { "a start has failed" };
+        self.transition(cause, |actor, state| actor.on_started(state, started, context));
         self.advance(context);
     }
 }

@@ -24,6 +24,8 @@ pub struct Member {
     assigned: Option<Assign>,
     status: Status,
     published: Option<Published>,
+    /// Its manifest came back while it was stopping, so another instance follows.
+    pub has_successor: bool,
 }
 
 impl Member {
@@ -46,6 +48,7 @@ impl Member {
             assigned: Some(assignment),
             status: Status::default(),
             published: None,
+            has_successor: false,
         }
     }
 
@@ -123,6 +126,8 @@ impl Member {
             Some(manifest) if manifest.identity != **on_disk => Arc::new(manifest.identity.clone()),
             _ => on_disk.clone(),
         };
+        // The addon keeps its names, and calls wait for the successor.
+        let state = if self.has_successor { InstanceState::Starting } else { self.status.state.clone() };
         let instance = hivemesh_registry::Instance {
             boot,
             generation: self.generation,
@@ -130,7 +135,7 @@ impl Member {
             dependencies: on_disk.dependencies.clone(),
             cap: self.cap,
             timeout_ms: manifest.map_or(0, |manifest| manifest.limits.timeout.as_millis() as u64),
-            state: self.status.state.clone(),
+            state,
             published: self.published.clone(),
             identity: None,
         };

@@ -27,8 +27,7 @@ pub struct Roster {
     snapshot: Arc<Snapshot>,
     presence: Arc<Presence>,
     members: HashMap<AddonId, Member>,
-    /// Addons that were offered again while their instances were stopping.
-    returned: HashSet<AddonId>,
+
     report_sender: mpsc::UnboundedSender<Report>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
@@ -53,7 +52,7 @@ impl Roster {
             snapshot,
             presence,
             members: HashMap::new(),
-            returned: HashSet::new(),
+
             report_sender,
             reports,
         };
@@ -71,11 +70,10 @@ impl Roster {
                 order = &mut stop => return self.stop_all(order).await,
                 Ok(()) = self.inventory.changed() => self.match_offerings(),
                 Ok(()) = self.joined.changed() => self.match_offerings(),
-                                Ok(()) = self.snapshots.changed() => self.on_snapshot(),
+                                                Ok(()) = self.snapshots.changed() => self.on_snapshot(),
                 _ = self.reports.recv_many(&mut reports, MAX_REPORTS) => {
                     let members = self.members.len();
-                    self.on_reports(&mut reports);
-                    if self.returned.iter().any(|id| !self.members.contains_key(id)) {
+                                        if self.on_reports(&mut reports) {
                         self.match_offerings();
                     } else if self.members.len() != members {
                         self.publish_instances();
@@ -91,6 +89,7 @@ impl Roster {
         let mut reports = Vec::new();
         for id in all.iter().chain(&load_order).rev() {
             while let Some(member) = self.members.get_mut(id) {
+                member.has_successor = false;
                 member.stop();
                 self.reports.recv_many(&mut reports, MAX_REPORTS).await;
                 self.on_reports(&mut reports);
@@ -104,7 +103,7 @@ impl Roster {
         let joined = self.joined.borrow_and_update().clone();
         let mut offered = HashSet::new();
         let mut has_new_members = false;
-        self.returned.clear();
+
         for offering in inventory.offerings.iter().chain(&joined) {
             let id = &offering.identity.id;
             if !offered.insert(id) {
@@ -119,9 +118,9 @@ impl Roster {
                         self.report_sender.clone(),
                     ))
                 }
-                Entry::Occupied(entry) if entry.get().is_stopping() => {
-                    self.returned.insert(id.clone());
-                    continue;
+                Entry::Occupied(mut entry) if entry.get().is_stopping() => {
+                    entry.get_mut().has_successor = true;
+                    entry.into_mut()
                 }
                 Entry::Occupied(mut entry) => {
                     if !entry.get_mut().set_offering(offering) {
@@ -137,6 +136,9 @@ impl Roster {
             // Its names are about to go, so no answer can reach a parked call.
             member.instance.forget_parked_calls();
             member.stop();
+            if std::mem::take(&mut member.has_successor) {
+                self.presence.offer(member.offer(self.presence.boot));
+            }
         }
         if has_new_members {
             self.publish_instances();
@@ -174,7 +176,10 @@ impl Roster {
         }
     }
 
-    fn on_reports(&mut self, reports: &mut Vec<Report>) {
+    /// Returns whether an instance has stopped whose successor can now start.
+    fn on_reports(&mut self, reports: &mut Vec<Report>) -> bool {
+        let mut is_successor_due = false;
+
         let snapshot = self.snapshots.borrow().clone();
         for report in reports.drain(..) {
             match report {
@@ -186,11 +191,12 @@ impl Roster {
                 }
                 Report::Stopped(id) => {
                     tracing::info!("{id} has stopped");
-                    self.members.remove(&id);
+                    is_successor_due |= self.members.remove(&id).is_some_and(|member| member.has_successor);
                     self.presence.withdraw(&id);
                     *self.host.last_removal.lock() = Some(Instant::now());
                 }
             }
         }
+        is_successor_due
     }
 }

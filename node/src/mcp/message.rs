@@ -84,7 +84,10 @@ impl Message {
             (None, id @ Some(_), Some(result), None) => {
                 Ok(Self::Response { id, outcome: Ok(result.within(text)) })
             }
-            (None, id, ..) => Err(invalid(id, "it has no `method`, `result` or `error`")),
+            (None, None, Some(_), None) => Err(invalid(None, "it has a `result` and no `id`")),
+            (None, id, ..) => {
+                Err(invalid(id, "it has no `method`, and no object as its `result` or `error`"))
+            }
         }
     }
 

@@ -8,7 +8,11 @@ use parking_lot::Mutex;
 
 /// An empty variable counts as not set.
 pub fn text(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?;
+    let Ok(value) = std::env::var_os(name)?.into_string() else {
+        warn(format!("ignoring {name}: it is not UTF-8"));
+        return None;
+    };
+
     let value = value.trim();
     if value.is_empty() { None } else { Some(value.to_owned()) }
 }

@@ -138,6 +138,9 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
+    /// Leaves the store's files complete, before the process ends.
+    async fn close(&self) {}
+
     /// A keyed value, unless it is absent or has expired.
     async fn get_keyed(&self, key: &str) -> Result<Option<Versioned>>;
 

@@ -47,6 +47,24 @@ async fn an_edit_is_ready_before_the_old_instance_drains() {
 }
 
 #[tokio::test]
+async fn a_manifest_that_comes_back_while_its_addon_drains_has_its_names_at_once() {
+    let world = World::default();
+    let node = serving(&world, web("v1")).await;
+    let mcp = node.mcp();
+    let delete_and_restore = async {
+        world.notes("call v1 slow").await;
+        fs::remove_file(world.path("a/web.toml")).unwrap();
+        eventually("the tool is gone", async || such_that(mcp.who("get").await, Result::is_err)).await.ok();
+        world.give("a", web("v2"));
+        node.sees("web", "starting").await;
+        assert!(!lifecycle(&world).contains(&"stop v1".to_owned()));
+        assert_eq!(mcp.who("get").await.unwrap(), "v2");
+    };
+    let (slow, ()) = tokio::join!(mcp.call("get", json!({"ms": 7000, "token": "slow"})), delete_and_restore);
+    assert_eq!(slow.unwrap()["label"], "v1");
+}
+
+#[tokio::test]
 async fn under_a_cap_the_old_instance_stops_first_and_comes_back_if_the_edit_fails() {
     let world = World::default();
     let node = serving(&world, web("v1").with("instances", 1)).await;

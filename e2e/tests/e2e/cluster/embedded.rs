@@ -1,8 +1,9 @@
-//! A node on the embedded registry whose disk is full. A file size limit of 0 makes every write to a file fail.
+//! A node on the embedded registry whose disk is full or read-only. A file size limit of 0 makes every write to a file fail.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, getuid, prlimit};
 
 use super::*;
 
@@ -124,4 +125,37 @@ async fn calls_go_on_when_the_disk_fills_and_a_refused_promotion_changes_nothing
 
     limit_file_size(&node, Some(0));
     assert_catches_up(&world, node, &ORDER).await;
+}
+
+#[tokio::test]
+async fn after_a_stop_the_database_is_whole_without_its_log() {
+    let world = World::default();
+    node_with_history(&world).await.stop().await;
+    assert!(!world.path("state/registry.db-wal").exists());
+    assert_eq!(start(&world, "unlimited").ready().await.report("status").await["order"], json!(ORDER));
+}
+
+#[tokio::test]
+async fn a_node_on_a_read_only_database_serves_and_writes_again_once_it_can() {
+    let world = World::default();
+    node_with_history(&world).await.stop().await;
+    let set_mode = |mode| {
+        for file in fs::read_dir(world.path("state")).unwrap().map(|entry| entry.unwrap().path()) {
+            if !file.ends_with("state.lock") {
+                fs::set_permissions(file, fs::Permissions::from_mode(mode)).unwrap();
+            }
+        }
+    };
+    set_mode(0o400);
+    world.give("node", probe("added", &["added"]));
+    // Root would write to the file whatever its mode.
+    let dropped = if getuid().is_root() { "--bounding-set=-dac_override" } else { "--no-new-privs" };
+    let mut command = world.command("setpriv", &[dropped]);
+    command.arg(binary("fixture")).args(["serve", "--state-dir=state", "--group=shop"]);
+    let node = world.node_from("node", command);
+    wait_for_answer_from(node.ready().await, "search", "m").await;
+    let names_it = |output: &Output| output.stdout.contains("registry.db: it is read-only");
+    eventually("status names the cause", async || such_that(status(&world, &node).await, names_it)).await;
+    set_mode(0o600);
+    wait_for_answer_from(&node, "added", "added").await;
 }

@@ -1,5 +1,9 @@
 //! What each caller may see and do.
 
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::*;
@@ -172,6 +176,25 @@ async fn edits_apply_to_open_streams_and_an_invalid_one_keeps_the_old_rules() {
     keys.write(&world, "");
     stream.text().await.unwrap();
     assert_eq!(bob.prepare("tools/list", json!({})).send().await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn an_access_file_is_not_read_while_its_writer_has_it_open() {
+    let world = World::default();
+    let rule = "[[deny]]\ncaller = \"key:bob\"\n";
+    let keys = Keys::new(&world, rule).await;
+    world.give("a", Probe::linked("probe", &["tool"]));
+    let node = world.node("a", GUARDED);
+    let (_, bob) = keys.clients(node.ready().await);
+
+    let mut file = File::create(world.path("access.toml")).unwrap();
+    file.write_all(keys.entries.as_bytes()).unwrap();
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert!(bob.who("tool").await.is_err());
+    write!(file, "\n# complete\n{rule}").unwrap();
+    drop(file);
+    node.logs("is reloaded").await;
+    assert!(bob.who("tool").await.is_err());
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use crate::mcp::ClientKey;
 
 /// How long after a cancellation a server's message is still attributed to that call.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
+const MAX_REMEMBERED_UNANSWERED: usize = 256;
 
 pub enum Inbound {
     Response(Result<Object, RequestError>),
@@ -86,6 +87,8 @@ enum Served {
 pub struct Pending {
     requests: BTreeMap<u64, Request>,
     cancelled: VecDeque<Cancelled>,
+    /// The last requests that were cancelled or timed out, and that the server may still answer.
+    unanswered: VecDeque<u64>,
     /// Oldest first.
     unmatched: Vec<Unmatched>,
     served: Served,
@@ -123,14 +126,17 @@ impl Pending {
                 request.respond(outcome);
                 self.fail_unmatched();
             }
-            None => self.cancelled.retain(|cancelled| cancelled.id != id),
+            None => {
+                self.cancelled.retain(|cancelled| cancelled.id != id);
+                self.unanswered.retain(|unanswered| *unanswered != id);
+            }
         }
     }
 
     /// Takes an answer that has no id. Its request gets `error` once every other that it could be for is answered.
     pub fn finish_unknown(&mut self, error: RequestError) {
-        // It may be for a cancelled call, and then no open request must fail.
-        if self.may_work_on_cancelled_call() {
+        // It may be for a request that nobody waits for, and then no open one must fail.
+        if !self.unanswered.is_empty() {
             return;
         }
         let newest_id = self.awaiting_answers().next_back();
@@ -164,6 +170,8 @@ impl Pending {
         let Some(request) = self.requests.remove(&id) else { return false };
         if !request.is_subscription {
             self.unmatched.retain(|answer| answer.newest_id < id);
+            self.unanswered.truncate(MAX_REMEMBERED_UNANSWERED - 1);
+            self.unanswered.push_front(id);
         }
         if let Some(audience) = request.audience {
             while self.cancelled.pop_front_if(|cancelled| cancelled.at.elapsed() > CANCEL_GRACE).is_some() {}
@@ -178,11 +186,7 @@ impl Pending {
     }
 
     pub fn may_be_busy(&self) -> bool {
-        self.has_calls() || self.may_work_on_cancelled_call()
-    }
-
-    fn may_work_on_cancelled_call(&self) -> bool {
-        self.busy_until.is_some_and(|until| until > Instant::now())
+        self.has_calls() || self.busy_until.is_some_and(|until| until > Instant::now())
     }
 
     /// The call that a question is about. `origin` is the request on whose stream it came, if the transport knows.
@@ -255,14 +259,19 @@ mod tests {
         assert_eq!(open_ids(&pending), [1, 6]);
     }
 
-    #[test]
-    fn an_answer_with_no_id_fails_no_call_if_it_may_be_for_a_cancelled_one() {
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_with_no_id_fails_no_call_if_it_may_be_for_one_that_was_cancelled_or_timed_out() {
         let mut pending = with_calls(1..=3);
         pending.finish_unknown(RequestError::answered("cut"));
         pending.cancel(1);
         pending.finish(2, Ok(Object::new()));
+        advance(Duration::from_secs(3600)).await;
         pending.finish_unknown(RequestError::answered("cut"));
         assert_eq!(open_ids(&pending), [3]);
+
+        pending.finish(1, Ok(Object::new()));
+        pending.finish_unknown(RequestError::answered("cut"));
+        assert!(open_ids(&pending).is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,6 +9,9 @@ use crate::mcp::Message;
 use crate::mcp::lines::{id_at_ends, member_at_ends};
 
 const MESSAGE_START: &[u8] = br#"{"jsonrpc""#;
+/// The members with which the result of a call starts.
+const RESULT_MEMBERS: [&str; 7] =
+    ["content", "structuredContent", "isError", "contents", "messages", "resultType", "_meta"];
 
 /// Why a message cannot be used. Its text quotes nothing of the message, so it may be logged.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -101,10 +104,23 @@ impl Iterator for Parts {
 fn end_of_first_part(text: &[u8]) -> Option<usize> {
     let start = next_object(text)?;
     let mut values = serde_json::Deserializer::from_slice(&text[start..]).into_iter::<IgnoredAny>();
-    values.next()?.ok()?;
+    if let Err(error) = values.next()? {
+        return end_of_cut_message(text, start, &error);
+    }
     let end = start + values.byte_offset();
     next_object(&text[end..])?;
     Some(end)
+}
+
+/// Where the message at `start` was cut, if its syntax error is the start of another message.
+fn end_of_cut_message(text: &[u8], start: usize, error: &serde_json::Error) -> Option<usize> {
+    if !error.is_syntax() || error.line() != 1 {
+        return None;
+    }
+    let searched = text.len().min(start + error.column() + MESSAGE_START.len());
+    let end = memmem::rfind(&text[..searched], MESSAGE_START).filter(|end| *end > start)?;
+    let may_be_nested = matches!(text[..end].trim_ascii_end().last(), Some(b':' | b'[' | b','));
+    if may_be_nested { None } else { Some(end) }
 }
 
 /// Where an object starts: at the start of `text`, or after other text if it is a message.
@@ -143,6 +159,14 @@ fn starts_like_answer(text: &[u8]) -> bool {
     second_member.starts_with(br#""result":"#) || second_member.starts_with(br#""error":"#)
 }
 
+/// A log line may start with `result` too, so this asks for an id or for the members of an MCP result.
+fn is_broken_answer_without_version(text: &[u8]) -> bool {
+    let start = compact_start(text);
+    let starts_with_member = |name: &&str| start.starts_with(format!(r#"{{"result":{{"{name}":"#).as_bytes());
+    starts_like_answer(text)
+        && (id_at_ends(text, text).is_some() || RESULT_MEMBERS.iter().any(starts_with_member))
+}
+
 impl Received {
     fn read(text: Bytes) -> Self {
         let invalid = match Message::parse(&text) {
@@ -174,7 +198,7 @@ impl Received {
         let json = with_valid_utf8(&text[first_brace..]);
         let object = match Object::from_text(&json) {
             Ok(object) => object,
-            Err(error) if is_alone && starts_like_answer(&json) => {
+            Err(error) if is_alone && is_broken_answer_without_version(&json) => {
                 return Self::broken(&json, &json, Problem::Malformed(error.into()));
             }
             Err(_) => return Self::Text(text),
@@ -243,8 +267,29 @@ mod tests {
     }
 
     #[test]
+    fn a_cut_answer_with_no_line_end_leaves_the_next_whole_and_a_nested_one_is_no_answer() {
+        let parts = |cut: &str| {
+            let line = [cut, r#"{"jsonrpc":"2.0","id":8,"result":{}}"#].concat();
+            Parts::of(line.into()).collect::<Vec<_>>()
+        };
+        let whole = Received::ResponseAfterText { id: Some(Json::of(&8)), outcome: Ok(Object::new()) };
+        for cut in
+            [r#"{"jsonrpc":"2.0","id":7,"result":{"a":"b"#, r#"{"jsonrpc":"2.0","id":7,"result":{"a":1"#]
+        {
+            let [first, second] = &parts(cut)[..] else { panic!("{:?}", parts(cut)) };
+            assert!(matches!(first, Received::BrokenAnswer { id: Some(id), .. } if *id == Json::of(&7)));
+            assert_eq!(*second, whole);
+        }
+        assert_eq!(parts(r#"{"jsonrpc":"2.0","id":7,"result":{"a":"#).len(), 1);
+    }
+
+    #[test]
     fn a_log_line_or_a_broken_request_answers_nothing() {
-        assert!(matches!(read(br#"{"level":"info","id":1}"#), Received::Text(_)));
+        for text in
+            [&br#"{"level":"info","id":1}"#[..], br#"{"result": {"loss": NaN}}"#, br#"{"result": cached"#]
+        {
+            assert!(matches!(read(text), Received::Text(_)));
+        }
         for text in [
             &br#"got {"jsonrpc":"2.0","id":1,"method":"tools/call"}"#[..],
             br#"sending {"jsonrpc":"2.0","id":1,"result":{"cut"#,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use opentelemetry_otlp::{
-    ExporterBuildError, LogExporter, MetricExporter, Protocol, RetryPolicy, SpanExporter, WithExportConfig,
-    WithHttpConfig, WithTonicConfig,
+    Compression, ExporterBuildError, LogExporter, MetricExporter, Protocol, RetryPolicy, SpanExporter,
+    WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use percent_encoding::percent_decode_str;
@@ -53,6 +53,7 @@ pub struct Collector {
     transport: Transport,
     /// For one batch, with its retries.
     timeout: Duration,
+    uses_gzip: bool,
     is_failing: bool,
 }
 
@@ -70,20 +71,24 @@ enum Transport {
 macro_rules! build_exporter {
     ($exporter:ty, $collector:expr) => {
         match &$collector.transport {
-            Transport::Grpc(endpoint) => <$exporter>::builder()
-                .with_tonic()
-                .with_channel(endpoint.connect_lazy())
-                .with_timeout($collector.timeout)
-                .with_retry_policy(retry_until_timeout())
-                .build(),
-            Transport::Http { client, url } => <$exporter>::builder()
-                .with_http()
-                .with_protocol(Protocol::HttpBinary)
-                .with_http_client(client.clone())
-                .with_endpoint(url.as_str())
-                .with_timeout($collector.timeout)
-                .with_retry_policy(retry_until_timeout())
-                .build(),
+            Transport::Grpc(endpoint) => {
+                let mut builder = <$exporter>::builder().with_tonic().with_channel(endpoint.connect_lazy());
+                if $collector.uses_gzip {
+                    builder = builder.with_compression(Compression::Gzip);
+                }
+                builder.with_timeout($collector.timeout).with_retry_policy(retry_until_timeout()).build()
+            }
+            Transport::Http { client, url } => {
+                let mut builder = <$exporter>::builder()
+                    .with_http()
+                    .with_protocol(Protocol::HttpBinary)
+                    .with_http_client(client.clone())
+                    .with_endpoint(url.as_str());
+                if $collector.uses_gzip {
+                    builder = builder.with_compression(Compression::Gzip);
+                }
+                builder.with_timeout($collector.timeout).with_retry_policy(retry_until_timeout()).build()
+            }
         }
     };
 }
@@ -110,7 +115,9 @@ impl Collector {
         let transport = Transport::new(&destination, &tls)?;
         check_exporter_variables(signal);
         let timeout = signal.read("TIMEOUT", variables::milliseconds).unwrap_or(DEFAULT_TIMEOUT);
-        Ok(Self { signal, destination, tls, transport, timeout, is_failing: false })
+        let compression = signal.read("COMPRESSION", |name| variables::choice(name, &["gzip", "none"]));
+        let uses_gzip = compression == Some("gzip");
+        Ok(Self { signal, destination, tls, transport, timeout, uses_gzip, is_failing: false })
     }
 
     /// If the certificate files have changed, replaces `exporter` with one from `build` that uses them. While they
@@ -182,7 +189,6 @@ impl Collector {
 
 /// Warns about unusable values in the variables that the exporters read and apply themselves.
 fn check_exporter_variables(signal: Signal) {
-    signal.read("COMPRESSION", |name| variables::choice(name, &["gzip", "none"]));
     variables::check_pairs(&signal.variable("HEADERS"), |key, value| {
         let value: Vec<u8> = percent_decode_str(value).collect();
         HeaderName::try_from(key).is_ok() && HeaderValue::try_from(value).is_ok()

@@ -17,7 +17,7 @@ pub(super) struct Database {
     writable: Option<Writable>,
     /// The `entries_revision` up to which this process has read or written `entries`.
     seen_revision: i64,
-    was_disk_full: Arc<AtomicBool>,
+    was_unwritable: Arc<AtomicBool>,
 }
 
 /// This process's copy of the durable entries.
@@ -32,12 +32,12 @@ impl Database {
         // SQLite would read a relative path that starts with `file:` as a URI.
         let path = std::path::absolute(folder.join("registry.db"));
         let path = path.map_err(|error| FileError::Io(error).at(folder))?;
-        Ok(Self { path, writable: None, seen_revision: 0, was_disk_full: Arc::default() })
+        Ok(Self { path, writable: None, seen_revision: 0, was_unwritable: Arc::default() })
     }
 
-    /// Whether the last attempt to open or write the file found its disk full.
-    pub fn was_disk_full(&self) -> Arc<AtomicBool> {
-        self.was_disk_full.clone()
+    /// Whether the last attempt to open or write the file found it read-only, or its disk full.
+    pub fn was_unwritable(&self) -> Arc<AtomicBool> {
+        self.was_unwritable.clone()
     }
 
     /// Takes the connection, and opens one if there is none. The caller puts a writable one back.
@@ -49,7 +49,7 @@ impl Database {
         }
         let opened = setup::open(&self.path)?;
         self.seen_revision = 0;
-        self.was_disk_full.store(matches!(opened, Opened::ReadOnly(_)), Relaxed);
+        self.was_unwritable.store(matches!(opened, Opened::ReadOnly(_)), Relaxed);
         Ok(opened)
     }
 
@@ -79,8 +79,19 @@ impl Database {
         let outcome = transact(connection, TransactionBehavior::Immediate, |transaction| {
             work(transaction, self.seen_revision)
         });
-        self.was_disk_full.store(matches!(outcome, Err(FileError::DiskFull(_))), Relaxed);
+        let is_unwritable = matches!(outcome, Err(FileError::DiskFull(_) | FileError::ReadOnly));
+        self.was_unwritable.store(is_unwritable, Relaxed);
+        // A connection to a file that was read-only when it was opened stays so.
+        if matches!(outcome, Err(FileError::ReadOnly)) {
+            self.close();
+        }
+
         outcome.map_err(|error| error.at(&self.path))
+    }
+
+    /// If no other process has the file open, this moves its log into it.
+    pub fn close(&mut self) {
+        self.writable = None;
     }
 
     /// Fails if the file cannot be written. It changes no entry.

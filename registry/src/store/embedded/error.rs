@@ -19,6 +19,8 @@ pub(super) enum FileError {
     /// SQLite gives no cause for most failed writes, so a full disk cannot be told from a faulty one.
     #[error("its disk is full, or takes no writes: {0}")]
     DiskFull(String),
+    #[error("it is read-only")]
+    ReadOnly,
     #[error(transparent)]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
@@ -45,6 +47,8 @@ impl From<rusqlite::Error> for FileError {
         }
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy) => Self::Busy,
+            Some(ErrorCode::ReadOnly) => Self::ReadOnly,
+
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
             _ => Self::Sqlite(error),
         }
@@ -74,7 +78,7 @@ impl FileError {
             }
             Self::DiskFull(_) => Error::Unusable(format!("{message}; free some space there")),
             Self::Busy => Error::Unavailable(message),
-            Self::Sqlite(_) | Self::Io(_) => Error::Unusable(message),
+            Self::ReadOnly | Self::Sqlite(_) | Self::Io(_) => Error::Unusable(message),
         }
     }
 }

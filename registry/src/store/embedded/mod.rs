@@ -34,7 +34,7 @@ pub struct Embedded {
     leases: Arc<Leases>,
     next_lease: AtomicI64,
     /// Apart from `database`, so that asking for the alarm does not wait for the disk while all is well.
-    was_disk_full: Arc<AtomicBool>,
+    was_unwritable: Arc<AtomicBool>,
 }
 
 type Leases = parking_lot::Mutex<HashMap<LeaseId, Lease>>;
@@ -55,7 +55,7 @@ impl Embedded {
         let mut database = Database::new(folder)?;
         let mut state = State::new();
         database.load_entries(&mut state)?;
-        let was_disk_full = database.was_disk_full();
+        let was_unwritable = database.was_unwritable();
         let database = Arc::new(Mutex::new(database));
         tokio::spawn(sweep_keyed_values(Arc::downgrade(&database)));
         Ok(Self {
@@ -63,7 +63,7 @@ impl Embedded {
             database,
             leases: Arc::default(),
             next_lease: AtomicI64::new(1),
-            was_disk_full,
+            was_unwritable,
         })
     }
 
@@ -168,11 +168,19 @@ impl Store for Embedded {
     }
 
     async fn alarm(&self) -> Option<String> {
-        if !self.was_disk_full.load(Ordering::Relaxed) {
+        if !self.was_unwritable.load(Ordering::Relaxed) {
             return None;
         }
         let outcome = with_database(self.database.clone(), Database::test_write).await;
         outcome.err().map(|error| error.to_string())
+    }
+
+    async fn close(&self) {
+        let close = |database: &mut Database| {
+            database.close();
+            Ok(())
+        };
+        with_database(self.database.clone(), close).await.ok();
     }
 
     async fn get_keyed(&self, key: &str) -> Result<Option<Versioned>> {

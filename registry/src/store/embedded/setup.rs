@@ -229,8 +229,8 @@ fn connect_exclusively(path: &Path) -> Result<Connection, FileError> {
 
 /// Writes nothing to the database, which may be damaged or have another format.
 fn open_checked(path: &Path, locking_mode: &str) -> Result<Connection, FileError> {
-    // SQLite would take an empty file for a new database, and delete its log.
-    if fs::metadata(path)?.len() == 0 {
+    // SQLite would take a file of one byte or none for a new database, and delete its log.
+    if fs::metadata(path)?.len() <= 1 {
         return Err(FileError::Damaged("the file is empty".to_owned()));
     }
     let connection = open_existing(path)?;
