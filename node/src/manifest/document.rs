@@ -1,7 +1,8 @@
 //! A manifest's top-level keys with their values and lines, whatever syntax they were written in.
 
+use serde::Deserialize;
 use serde_json::Value;
-use toml::de::DeTable;
+use toml::de::{DeTable, Deserializer};
 
 use super::Problem;
 use crate::text_file::LineIndex;
@@ -41,9 +42,11 @@ impl Document {
             let line = error.span().map_or(1, |span| lines.line_at(span.start));
             Problem::error(line, format!("invalid TOML: {}", error.message()), TOML_HINT)
         };
-        let mut values: toml::Table = text.parse().map_err(invalid)?;
+        let table = DeTable::parse(text).map_err(invalid)?;
+        let keys: Vec<_> = table.get_ref().keys().cloned().collect();
+        let mut values = toml::Table::deserialize(Deserializer::from(table)).map_err(invalid)?;
         let mut document = Self::default();
-        for key in DeTable::parse(text).map_err(invalid)?.get_ref().keys() {
+        for key in keys {
             let value = values.remove(key.get_ref().as_ref()).map_or(Value::Null, to_json);
             document.push(key.get_ref(), lines.line_at(key.span().start), value);
         }
