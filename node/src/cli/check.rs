@@ -71,7 +71,7 @@ impl Check {
         Change::Offer(&[&in_mesh[..], &local].concat()).apply(&mut snapshot);
         let graph = Graph::new(&snapshot);
 
-        let mut problems = inventory.problems.clone();
+        let mut problems: Vec<_> = inventory.problems.iter().map(|problem| Problem::clone(problem)).collect();
         problems.extend(
             local.iter().flat_map(|identity| unmet_dependencies(identity, &snapshot, &graph, &inventory)),
         );

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use hivemesh_registry::Digest;
+
 use crate::manifest::UnpackedFolder;
 use crate::text_file::read_text;
 
@@ -18,10 +20,10 @@ pub struct Inputs {
 }
 
 enum Input {
-    /// A text file is compared by content, which costs far less than parsing it.
+    /// A text file is compared by a digest of its content, which costs far less than parsing it.
     Text {
         path: PathBuf,
-        text: String,
+        digest: Digest,
     },
     /// An archive may be large, so it is compared by metadata.
     Archive {
@@ -71,7 +73,7 @@ impl Inputs {
     pub fn read_text(&mut self, path: &Path) -> io::Result<String> {
         let outcome = read_text(path);
         self.recorded.push(match &outcome {
-            Ok(text) => Input::Text { path: path.to_owned(), text: text.clone() },
+            Ok(text) => Input::Text { path: path.to_owned(), digest: Digest::of(text.as_bytes()) },
             Err(_) => Input::Unknown,
         });
         outcome
@@ -102,7 +104,9 @@ impl Inputs {
 
     pub fn are_unchanged(&self) -> bool {
         self.recorded.iter().all(|input| match input {
-            Input::Text { path, text } => read_text(path).is_ok_and(|current| current == *text),
+            Input::Text { path, digest } => {
+                read_text(path).is_ok_and(|text| Digest::of(text.as_bytes()) == *digest)
+            }
             Input::Archive { path, stamp } => FileStamp::of(path).as_ref() == Some(stamp),
             Input::IsFile { path, is_file } => path.is_file() == *is_file,
             Input::Unpacked(folder) => folder.path().is_dir(),

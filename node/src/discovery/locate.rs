@@ -1,18 +1,21 @@
 //! Which files under a PATH are manifests.
 
+use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Inventory, Problem};
+use super::Problem;
 use crate::manifest::Severity;
 
 pub const PROJECT_FILE: &str = "addon.toml";
 pub const PROJECT_FOLDERS: [&str; 2] = ["META-INF/hive-addons", "resources/META-INF/hive-addons"];
 
 /// A file that may describe addons.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct ManifestFile {
+    /// Which PATH it is under.
+    pub path_index: usize,
     pub path: PathBuf,
     /// `path` with its links resolved.
     pub real_path: PathBuf,
@@ -52,107 +55,161 @@ pub fn is_document(path: &Path) -> bool {
     matches!(Format::of(path), Some(Format::Toml | Format::Edn))
 }
 
-/// The files under one PATH. The folders to watch, and any that cannot be read, are noted in `inventory`.
-pub fn files(path: &Path, inventory: &mut Inventory) -> Vec<ManifestFile> {
-    let mut search = Search { root: path, inventory, files: Vec::new() };
-    search.watch_around(path);
-    match fs::metadata(path) {
-        Ok(metadata) if metadata.is_dir() => {
-            if !search.project(path) {
-                search.folder(path);
-            }
-        }
-        Ok(_) => search.add(path),
-        Err(error) => search.failed(path, &error),
+/// What a search of the PATHs finds beside the files.
+#[derive(Default)]
+pub struct Layout {
+    /// The folders to watch for changes, with their links resolved.
+    pub folders: BTreeSet<PathBuf>,
+    /// The links in the folders that were listed.
+    pub links: HashSet<PathBuf>,
+    /// Of PATHs and folders that cannot be read.
+    pub problems: Vec<Problem>,
+    /// Whether one of those exists, and so may hold manifests.
+    pub is_incomplete: bool,
+}
+
+/// The files under the PATHs, in order. A file that several paths lead to is there once for each.
+pub fn files(paths: &[PathBuf]) -> (Vec<ManifestFile>, Layout) {
+    let mut files = Vec::new();
+    let mut layout = Layout::default();
+    for (path_index, root) in paths.iter().enumerate() {
+        Search { root, path_index, files: &mut files, layout: &mut layout }.run();
     }
-    search.files
+    (files, layout)
+}
+
+/// A file or folder.
+struct Item {
+    path: PathBuf,
+    real_path: PathBuf,
+    is_folder: bool,
+}
+
+impl Item {
+    fn resolve(path: PathBuf) -> Self {
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.clone());
+        Self { is_folder: path.is_dir(), path, real_path }
+    }
 }
 
 struct Search<'a> {
     root: &'a Path,
-    inventory: &'a mut Inventory,
-    files: Vec<ManifestFile>,
+    path_index: usize,
+    files: &'a mut Vec<ManifestFile>,
+    layout: &'a mut Layout,
 }
 
 impl Search<'_> {
+    fn run(&mut self) {
+        // Files and links are replaced more often than written, so their folders are what is watched.
+        self.layout.folders.extend(parent(self.root).canonicalize());
+        if let Err(error) = fs::metadata(self.root) {
+            self.failed(self.root, &error);
+            return;
+        }
+        let root = Item::resolve(self.root.to_owned());
+        self.watch_around(&root);
+        if !root.is_folder {
+            self.add(&root);
+            return;
+        }
+        let items = self.list(&root);
+        if !self.project(&root, &items) {
+            self.folder(&items);
+        }
+    }
+
     /// A server list counts only as a PATH of its own: JSON beside manifests is more often their data.
-    fn folder(&mut self, folder: &Path) {
-        for entry in self.entries(folder) {
-            if entry.is_dir() {
-                self.project(&entry);
-            } else if is_document(&entry) || Format::of(&entry) == Some(Format::Archive) {
-                self.add(&entry);
+    fn folder(&mut self, items: &[Item]) {
+        for item in items {
+            if item.is_folder {
+                let inside = self.list(item);
+                self.project(item, &inside);
+            } else if is_document(&item.path) || Format::of(&item.path) == Some(Format::Archive) {
+                self.add(item);
             }
         }
     }
 
-    /// Adds the manifests of an addon project, if `folder` is one.
-    fn project(&mut self, folder: &Path) -> bool {
-        let is_project_file =
-            |path: &PathBuf| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(PROJECT_FILE));
-        let mut manifests: Vec<_> = self.entries(folder).into_iter().filter(is_project_file).collect();
-        let mut is_project = !manifests.is_empty();
-        for inner in PROJECT_FOLDERS.map(|inner| folder.join(inner)) {
-            if inner.is_dir() {
-                manifests.extend(self.entries(&inner).into_iter().filter(|path| is_document(path)));
+    /// Adds the manifests of an addon project, if `folder`, which holds `items`, is one.
+    fn project(&mut self, folder: &Item, items: &[Item]) -> bool {
+        let mut is_project = false;
+        for item in items {
+            if item.path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(PROJECT_FILE)) {
+                self.add(item);
                 is_project = true;
             }
         }
-        for path in &manifests {
-            self.add(path);
+        for inner in PROJECT_FOLDERS.map(|inner| folder.path.join(inner)) {
+            if inner.is_dir() {
+                for item in self.list(&Item::resolve(inner)).iter().filter(|item| is_document(&item.path)) {
+                    self.add(item);
+                }
+                is_project = true;
+            }
         }
         is_project
     }
 
-    /// Sorted, and without the hidden files that editors and Kubernetes leave.
-    fn entries(&mut self, folder: &Path) -> Vec<PathBuf> {
-        self.watch(folder);
-        let listing =
-            fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = match listing {
-            Ok(paths) => paths,
+    /// Sorted, and without the hidden files that editors and Kubernetes leave. Only links need resolving.
+    fn list(&mut self, folder: &Item) -> Vec<Item> {
+        self.layout.folders.insert(folder.real_path.clone());
+        let mut entries: Vec<_> = match fs::read_dir(&folder.path).and_then(Iterator::collect) {
+            Ok(entries) => entries,
             Err(error) => {
-                self.failed(folder, &error);
+                self.failed(&folder.path, &error);
                 return Vec::new();
             }
         };
-        paths.retain(|path| !is_hidden(path));
-        paths.sort();
-        paths
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        let mut items = Vec::new();
+        for entry in entries {
+            let path = entry.path();
+            if is_hidden(&path) {
+                continue;
+            }
+            let real_path = folder.real_path.join(entry.file_name());
+            match entry.file_type() {
+                Ok(kind) if !kind.is_symlink() => {
+                    items.push(Item { path, real_path, is_folder: kind.is_dir() })
+                }
+                _ => {
+                    self.layout.links.insert(real_path);
+                    items.push(Item::resolve(path));
+                }
+            }
+        }
+        items
     }
 
-    fn add(&mut self, path: &Path) {
-        self.watch_around(path);
-        let name = match path.strip_prefix(self.root) {
+    fn add(&mut self, file: &Item) {
+        self.watch_around(file);
+        let name = match file.path.strip_prefix(self.root) {
             Ok(relative) if !relative.as_os_str().is_empty() => relative.as_os_str(),
-            _ => path.file_name().unwrap_or_default(),
+            _ => file.path.file_name().unwrap_or_default(),
         };
         self.files.push(ManifestFile {
-            path: path.to_owned(),
-            real_path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            path_index: self.path_index,
+            path: file.path.clone(),
+            real_path: file.real_path.clone(),
             name: name.to_string_lossy().into_owned(),
-            folder: parent(path),
+            folder: parent(&file.path),
         });
     }
 
-    /// Files and links are replaced more often than written, so their folders are what is watched.
-    fn watch_around(&mut self, path: &Path) {
-        self.watch(&parent(path));
-        if let Ok(target) = path.canonicalize() {
-            self.watch(&parent(&target));
-        }
-    }
-
-    fn watch(&mut self, folder: &Path) {
-        if let Ok(folder) = folder.canonicalize() {
-            self.inventory.folders.insert(folder);
+    fn watch_around(&mut self, item: &Item) {
+        if let Some(folder) = item.real_path.parent()
+            && !self.layout.folders.contains(folder)
+        {
+            // The path of a broken link is not resolved.
+            self.layout.folders.extend(folder.canonicalize());
         }
     }
 
     fn failed(&mut self, path: &Path, error: &io::Error) {
-        self.inventory.unreadable.any |= error.kind() != ErrorKind::NotFound;
+        self.layout.is_incomplete |= error.kind() != ErrorKind::NotFound;
         let hint = "a PATH is a manifest, a server list, an archive or a folder";
-        self.inventory.problems.push(Problem::new(
+        self.layout.problems.push(Problem::new(
             Severity::Error,
             path,
             format!("cannot be read: {error}"),
@@ -161,7 +218,7 @@ impl Search<'_> {
     }
 }
 
-fn is_hidden(path: &Path) -> bool {
+pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 

@@ -1,15 +1,20 @@
 //! From paths to manifests: finds the files, reads them, and follows their changes.
 //!
 //! ```text
-//! watch -> scan -> locate -> parse (cached by file, until its `inputs` change) -> static checks -> Inventory
+//! folder_watcher -> changes -> watch -> scan -> locate -> parse -> checked_file -> Inventory
 //! ```
+//!
+//! A saved manifest costs only its own file. Any other change has every file found again and compared with its `inputs`.
 
 mod archive;
 mod archive_folder;
+mod changes;
+mod checked_file;
 mod edn;
 mod folder_watcher;
 mod inputs;
 mod locate;
+mod owners;
 mod parse;
 mod problem;
 mod redact;
@@ -21,7 +26,7 @@ mod tests;
 mod this_node;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,43 +52,47 @@ pub struct Offering {
     pub manifest: Result<Arc<Manifest>, String>,
 }
 
-/// What the paths hold.
+/// What the paths hold. Inventories share what has not changed, so cloning and comparing them follow few pointers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     /// In PATH order, and then by id.
     pub offerings: Vec<Offering>,
     pub unreadable: Unreadable,
-    pub problems: Vec<Problem>,
-    /// The folders to watch for changes.
-    folders: BTreeSet<PathBuf>,
-    locations: HashMap<AddonId, ManifestLocation>,
+    pub problems: Vec<Arc<Problem>>,
+    locations: Arc<Locations>,
 }
 
+type Locations = BTreeMap<AddonId, Arc<ManifestLocation>>;
+
 /// Where an addon's manifest is, and the line of each of its keys.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct ManifestLocation {
     path: PathBuf,
-    lines: HashMap<String, usize>,
+    lines: Box<[(String, usize)]>,
 }
 
 impl ManifestLocation {
+    fn line_of(&self, key: &str) -> Option<usize> {
+        self.lines.iter().rfind(|(known, _)| known == key).map(|(_, line)| *line)
+    }
+
     fn problem(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
         let problem = Problem::new(Severity::Error, &self.path, message, hint);
-        Problem { line: self.lines.get(key).copied(), addon: Some(addon.clone()), ..problem }
+        Problem { line: self.line_of(key), addon: Some(addon.clone()), ..problem }
     }
 }
 
 impl Inventory {
     /// An error at a key of an addon's manifest.
     pub fn problem_at(&self, addon: &AddonId, key: &str, message: String, hint: String) -> Problem {
-        self.locations.get(addon).unwrap_or(&ManifestLocation::default()).problem(addon, key, message, hint)
+        self.locations.get(addon).cloned().unwrap_or_default().problem(addon, key, message, hint)
     }
 }
 
 /// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
 /// An archive's files are in a temporary folder for as long as its manifests live.
 pub fn scan(paths: &[PathBuf], backend_check: BackendCheck) -> Inventory {
-    scan::Scanner::new(paths.to_vec(), None, backend_check).scan(&HashMap::new())
+    scan::Scanner::new(paths.to_vec(), None, backend_check).scan(&Locations::new())
 }
 
 /// Publishes `inventory`, and wakes the receivers only if it differs from the last one.

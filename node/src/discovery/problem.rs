@@ -7,7 +7,7 @@ use hivemesh_addon_sdk::AddonId;
 
 use crate::manifest::Severity;
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Problem {
     pub severity: Severity,
     #[serde(serialize_with = "displayed")]

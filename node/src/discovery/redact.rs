@@ -1,5 +1,7 @@
 //! Removes private text from the reason why a manifest is invalid, because that reason is stored in the registry.
 
+use std::fmt::Write;
+
 use hivemesh_addon_sdk::Value;
 
 use crate::manifest::{self, Document};
@@ -34,7 +36,7 @@ impl PrivateText {
     }
 
     fn add_text(&mut self, text: &str) {
-        self.0 += &format!("{text}\n{text:?}\n");
+        writeln!(self.0, "{text}\n{text:?}").expect("writing to a string cannot fail");
     }
 
     /// `message` with `…` for each quotation of private text.

@@ -1,138 +1,136 @@
-//! Builds the inventory of the paths. A file is parsed again only if it, or a file that it reads, has changed.
+//! Builds the inventory of the paths. A file is parsed again only if it, or something that it needs, has changed.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
-
-use hivemesh_addon_sdk::AddonId;
+use std::sync::Arc;
 
 use super::archive_folder::ArchiveFolder;
-use super::locate::{self, ManifestFile};
-use super::parse::{ParsedAddon, ParsedFile, ParsedItem, parse};
-use super::{BackendCheck, Inventory, ManifestLocation, Offering, Problem};
-use crate::manifest::{self, Severity};
+use super::changes::Changes;
+use super::checked_file::CheckedFile;
+use super::locate::{self, Layout, ManifestFile};
+use super::owners::Owners;
+use super::parse::parse;
+use super::{BackendCheck, Inventory, Locations};
 
 pub struct Scanner {
     paths: Vec<PathBuf>,
     archives: Option<ArchiveFolder>,
     backend_check: BackendCheck,
-    /// The files that the last scan found.
-    cache: HashMap<ManifestFile, ParsedFile>,
+    /// `None` before the first scan, and after one that has panicked.
+    last: Option<Scanned>,
 }
 
-/// An addon that is offered unless another file has its id.
-struct Candidate {
-    /// Which PATH it is under.
-    path_index: usize,
-    offering: Offering,
-    location: ManifestLocation,
+/// What a full scan has found, with the files that were saved since.
+struct Scanned {
+    layout: Layout,
+    files: Vec<CheckedFile>,
+    /// Indexes of `files`.
+    by_real_path: HashMap<PathBuf, usize>,
+    owners: Owners,
+    /// Of the owners.
+    locations: Arc<Locations>,
 }
 
 impl Scanner {
     pub fn new(paths: Vec<PathBuf>, archives: Option<ArchiveFolder>, backend_check: BackendCheck) -> Self {
-        Self { paths, archives, backend_check, cache: HashMap::new() }
+        Self { paths, archives, backend_check, last: None }
     }
 
-    /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first.
-    pub(super) fn scan(&mut self, previous: &HashMap<AddonId, ManifestLocation>) -> Inventory {
-        let mut old_cache = std::mem::take(&mut self.cache);
-        let mut inventory = Inventory::default();
-        let mut real_paths = HashSet::new();
-        let mut candidates = Vec::new();
-        for (path_index, path) in self.paths.iter().enumerate() {
-            for file in locate::files(path, &mut inventory) {
-                if !real_paths.insert(file.real_path.clone()) {
-                    continue;
-                }
-                let parsed = match old_cache.remove(&file) {
-                    Some(cached) if cached.inputs.are_unchanged() => cached,
-                    _ => parse(&file, self.archives.as_ref()),
-                };
-                for item in &parsed.items {
-                    match item {
-                        ParsedItem::Addon(addon) => {
-                            let offering = self.offering(addon, &file, &mut inventory.problems);
-                            candidates.push(Candidate {
-                                path_index,
-                                offering,
-                                location: addon.location.clone(),
-                            });
-                        }
-                        ParsedItem::Unreadable(problems) => {
-                            inventory.unreadable.files.insert(file.name.clone());
-                            inventory.problems.extend_from_slice(problems);
-                        }
-                        ParsedItem::Skipped(problems) => inventory.problems.extend_from_slice(problems),
-                    }
-                }
-                self.cache.insert(file, parsed);
+    /// The folders that the last full scan depends on.
+    pub fn folders(&self) -> BTreeSet<PathBuf> {
+        self.last.as_ref().map(|last| last.layout.folders.clone()).unwrap_or_default()
+    }
+
+    /// Finds and reads every file. `previous` says which of two files with one id keeps it.
+    pub(super) fn scan(&mut self, previous: &Locations) -> Inventory {
+        let old_files = self.last.take().into_iter().flat_map(|last| last.files);
+        let mut cache: HashMap<_, _> = old_files.map(|old| (old.file.real_path.clone(), old)).collect();
+        let (found, layout) = locate::files(&self.paths);
+        let mut files = Vec::with_capacity(found.len());
+        let mut by_real_path = HashMap::with_capacity(found.len());
+        for file in found {
+            if by_real_path.contains_key(&file.real_path) {
+                continue;
+            }
+            by_real_path.insert(file.real_path.clone(), files.len());
+            files.push(match cache.remove(&file.real_path) {
+                Some(cached) if cached.file == file && cached.is_current(self.backend_check) => cached,
+                _ => self.read(file),
+            });
+        }
+        let owners = Owners::new(&files, previous);
+        let locations = Arc::new(owners.locations(&files));
+        self.last.insert(Scanned { layout, files, by_real_path, owners, locations }).inventory()
+    }
+
+    /// Reads only the files that were saved. `None` if anything else has changed, which takes a full scan.
+    pub(super) fn scan_saved(&mut self, changes: &Changes, previous: &Locations) -> Option<Inventory> {
+        let saved = self.last.as_ref()?.saved_files(changes)?;
+        let mut scanned = self.last.take()?;
+        let mut has_other_ids = false;
+        let mut has_other_lines = false;
+        for index in saved {
+            let cached = &mut scanned.files[index];
+            if !cached.is_current(self.backend_check) {
+                let checked = self.read(cached.file.clone());
+                has_other_ids |= !checked.ids().eq(cached.ids());
+                has_other_lines |= !checked.locations().eq(cached.locations());
+                *cached = checked;
             }
         }
-        add_offerings(&mut inventory, candidates, previous);
+        if has_other_ids {
+            scanned.owners = Owners::new(&scanned.files, previous);
+        }
+        if has_other_ids || has_other_lines {
+            scanned.locations = Arc::new(scanned.owners.locations(&scanned.files));
+        }
+        Some(self.last.insert(scanned).inventory())
+    }
+
+    fn read(&self, file: ManifestFile) -> CheckedFile {
+        let parsed = parse(&file, self.archives.as_ref());
+        CheckedFile::new(file, parsed, self.backend_check)
+    }
+}
+
+impl Scanned {
+    /// The indexes of the changed files, if each change is to a known file that is still in its place.
+    fn saved_files(&self, changes: &Changes) -> Option<Vec<usize>> {
+        // A scan may have come across a temporary file while it was there.
+        let was_found = |path| self.by_real_path.contains_key(path) || self.layout.links.contains(path);
+        if changes.is_incomplete || changes.temporary.iter().any(was_found) {
+            return None;
+        }
+        let mut saved = Vec::new();
+        for real_path in &changes.paths {
+            let index = *self.by_real_path.get(real_path)?;
+            let path = &self.files[index].file.path;
+            // A broken link counts as a file, but other links may lead through it.
+            let was_link = self.layout.links.contains(real_path);
+            if was_link || !path.is_file() || path.canonicalize().ok()? != *real_path {
+                return None;
+            }
+            saved.push(index);
+        }
+        Some(saved)
+    }
+
+    fn inventory(&self) -> Inventory {
+        let mut inventory = Inventory {
+            offerings: self.owners.offerings(&self.files),
+            problems: self.layout.problems.iter().cloned().map(Arc::new).collect(),
+            locations: self.locations.clone(),
+            ..Inventory::default()
+        };
+        inventory.unreadable.any = self.layout.is_incomplete;
+        for checked in &self.files {
+            inventory.problems.extend_from_slice(&checked.problems);
+            if checked.is_unreadable {
+                inventory.unreadable.files.insert(checked.file.name.clone());
+            }
+        }
+        inventory.problems.extend(self.owners.problems(&self.files));
         inventory.problems.sort_by(|left, right| left.file.cmp(&right.file));
         inventory
     }
-
-    /// Runs the static checks, and adds all of the addon's problems to `reported`.
-    /// The checks are not cached, because a missing program can be installed without any manifest changing.
-    fn offering(&self, addon: &ParsedAddon, file: &ManifestFile, reported: &mut Vec<Problem>) -> Offering {
-        let mut problems = addon.problems.clone();
-        if let Some(manifest) = &addon.manifest
-            && let Some(flaw) = manifest.flaw().or_else(|| (self.backend_check)(manifest))
-        {
-            problems.push(manifest::Problem {
-                severity: flaw.severity,
-                line: addon.location.lines.get(flaw.key).copied().unwrap_or(1),
-                message: flaw.message,
-                hint: flaw.hint,
-            });
-        }
-        let manifest = match problems.iter().find(|problem| problem.severity == Severity::Error) {
-            Some(error) => Err(public_reason(error, addon, file)),
-            None => addon.manifest.clone().ok_or_else(String::new),
-        };
-        for problem in problems {
-            reported.push(Problem { addon: Some(addon.identity.id.clone()), ..addon.origin.locate(problem) });
-        }
-        Offering { identity: addon.identity.clone(), file: Some(file.name.clone()), manifest }
-    }
-}
-
-/// An error as the registry may store it: without the manifest's private text or this node's folders.
-fn public_reason(error: &manifest::Problem, addon: &ParsedAddon, file: &ManifestFile) -> String {
-    let redacted = manifest::Problem {
-        message: addon.private_text.redact(&error.message),
-        hint: addon.private_text.redact(&error.hint),
-        ..*error
-    };
-    Problem { file: file.name.clone().into(), ..addon.origin.locate(redacted) }.to_string()
-}
-
-/// Offers one candidate for each id, and reports the others.
-fn add_offerings(
-    inventory: &mut Inventory,
-    mut candidates: Vec<Candidate>,
-    previous: &HashMap<AddonId, ManifestLocation>,
-) {
-    let is_new = |candidate: &Candidate| {
-        previous.get(&candidate.offering.identity.id).is_none_or(|old| old.path != candidate.location.path)
-    };
-    // The sort is stable: the files that already had their id come first, and the rest keep their order.
-    candidates.sort_by_key(is_new);
-    let mut kept = BTreeMap::new();
-    for Candidate { path_index, offering, location } in candidates {
-        let id = offering.identity.id.clone();
-        if let Some(other) = inventory.locations.get(&id) {
-            let message = format!("the id {id} is already used by {}", other.path.display());
-            inventory.problems.push(location.problem(
-                &id,
-                "id",
-                message,
-                "give each addon its own id".into(),
-            ));
-        } else {
-            inventory.locations.insert(id.clone(), location);
-            kept.insert((path_index, id), offering);
-        }
-    }
-    inventory.offerings = kept.into_values().collect();
 }

@@ -1,7 +1,8 @@
 //! Keeps the inventory current as files change. A manifest that is half written, invalid or briefly missing
 //! does not remove its addon.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::hash::Hash;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +13,16 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::archive_folder::ArchiveFolder;
+use super::changes::Changes;
 use super::folder_watcher::FolderWatcher;
 use super::scan::Scanner;
-use super::{BackendCheck, Inventory, Offering, Problem, publish};
+use super::{BackendCheck, Inventory, Locations, Offering, Problem, locate, publish};
 use crate::wait::{GracePeriod, when};
 
 /// How long a manifest must be missing before its addon is removed.
 const REMOVAL_GRACE: Duration = Duration::from_secs(2);
-/// Lets a burst of writes end before anything is read.
-const DEBOUNCE: Duration = Duration::from_millis(15);
+/// Lets a burst of writes end before anything is read. On Linux, a writer is also awaited until it closes the file.
+const DEBOUNCE: Duration = Duration::from_millis(if cfg!(target_os = "linux") { 5 } else { 15 });
 
 /// The paths' inventory now, and a task that keeps it current and deletes the archives that fall out of use.
 /// Without `state_dir`, archives are unpacked into temporary folders.
@@ -35,9 +37,14 @@ pub fn watch(
         startup_grace_until: Some(Instant::now() + REMOVAL_GRACE),
         inventory: watch::Sender::default(),
     };
+    // The folders are watched before their files are read, so that no second scan is needed for changes in between.
+    let (_, layout) = locate::files(&paths);
+    watcher.folders.set_folders(layout.folders);
+    watcher.folders.take_changes();
     let archives = state_dir.as_deref().map(ArchiveFolder::in_state_dir);
     let mut scanner = Scanner::new(paths, archives.clone(), backend_check);
-    watcher.update(scanner.scan(&HashMap::new()));
+    watcher.update(scanner.scan(&Locations::new()));
+    watcher.folders.set_folders(scanner.folders());
     let inventory = watcher.inventory.subscribe();
     // The first scan has locked the folders that are still needed.
     let task = async move {
@@ -57,34 +64,54 @@ struct InventoryWatcher {
 impl InventoryWatcher {
     async fn run(mut self, scanner: Scanner) {
         let scanner = Arc::new(Mutex::new(scanner));
+        let mut is_published = true;
         loop {
             let deadline = self.startup_grace_until.into_iter().chain(self.missing.next_expiry()).min();
-            tokio::select! {
-                () = self.folders.changed() => sleep(DEBOUNCE).await,
-                () = when(deadline.map(sleep_until)) => {}
+            let is_due = tokio::select! {
+                () = self.folders.changed() => false,
+                () = when(deadline.map(sleep_until)) => true,
+            };
+            self.wait_for_end_of_burst().await;
+            let mut changes = self.folders.take_changes();
+            changes.is_incomplete |= is_due;
+            if is_published && changes == Changes::default() {
+                continue;
             }
-            self.folders.wait_for_writers().await;
             let scanner = scanner.clone();
             let previous = self.inventory.borrow().locations.clone();
-            if let Ok(found) = tokio::task::spawn_blocking(move || scanner.lock().scan(&previous)).await
-                && !self.folders.has_writers()
-            {
+            let scan = tokio::task::spawn_blocking(move || rescan(&mut scanner.lock(), &changes, &previous));
+            let Ok((found, folders)) = scan.await else { continue };
+            // A file that is being written may have been read in part. Its events call for another scan.
+            is_published = !self.folders.has_writers();
+            if is_published {
                 self.update(found);
+            }
+            if let Some(folders) = folders {
+                self.folders.set_folders(folders);
             }
         }
     }
 
+    async fn wait_for_end_of_burst(&self) {
+        // The debounce starts once a file is closed, because a rename may follow.
+        self.folders.wait_for_writers().await;
+        sleep(DEBOUNCE).await;
+        self.folders.wait_for_writers().await;
+    }
+
     fn update(&mut self, mut found: Inventory) {
-        self.folders.set_folders(&found.folders);
-        let before = self.inventory.borrow().clone();
-        for problem in found.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+        let before = self.inventory.borrow();
+        for problem in difference(&found.problems, &before.problems, |problem| problem) {
             if problem.is_error() {
                 tracing::error!("{problem}");
             } else {
                 tracing::warn!("{problem}");
             }
         }
-        self.keep_absent_addons(before.offerings, &mut found);
+        let absent = difference(&before.offerings, &found.offerings, |offering| &offering.identity.id);
+        let absent = absent.cloned().collect();
+        drop(before);
+        self.keep_absent_addons(absent, &mut found);
         match self.startup_grace_until {
             Some(until) if Instant::now() < until => found.unreadable.any = true,
             _ => self.startup_grace_until = None,
@@ -92,16 +119,11 @@ impl InventoryWatcher {
         publish(&self.inventory, found);
     }
 
-    /// Adds to `found` the earlier addons whose file is unreadable, or has not been missing for long.
-    fn keep_absent_addons(&mut self, earlier: Vec<Offering>, found: &mut Inventory) {
-        let present: HashSet<_> =
-            found.offerings.iter().map(|offering| offering.identity.id.clone()).collect();
+    /// Adds to `found` the absent addons whose file is unreadable, or has not been missing for long.
+    fn keep_absent_addons(&mut self, absent: Vec<Offering>, found: &mut Inventory) {
         let mut unreadable = Vec::new();
         let mut missing = Vec::new();
-        for offering in earlier {
-            if present.contains(&offering.identity.id) {
-                continue;
-            }
+        for offering in absent {
             match &offering.file {
                 Some(file) if found.unreadable.files.contains(file) => {
                     let manifest = Err(first_error_in(file, &found.problems));
@@ -119,10 +141,38 @@ impl InventoryWatcher {
     }
 }
 
+/// The inventory after `changes`, and the folders to watch if it took a full scan.
+fn rescan(
+    scanner: &mut Scanner,
+    changes: &Changes,
+    previous: &Locations,
+) -> (Inventory, Option<BTreeSet<PathBuf>>) {
+    if let Some(found) = scanner.scan_saved(changes, previous) {
+        return (found, None);
+    }
+    let found = scanner.scan(previous);
+    (found, Some(scanner.folders()))
+}
+
+/// The `items` whose key none of `others` has. What the two lists start and end with in common is not hashed.
+fn difference<'a, T, K: Eq + Hash + 'a>(
+    mut items: &'a [T],
+    mut others: &'a [T],
+    key: fn(&T) -> &K,
+) -> impl Iterator<Item = &'a T> {
+    let is_same = |(item, other): &(&T, &T)| key(item) == key(other);
+    let start = items.iter().zip(others).take_while(is_same).count();
+    items = &items[start..];
+    others = &others[start..];
+    let end = items.iter().rev().zip(others.iter().rev()).take_while(is_same).count();
+    let other_keys: HashSet<_> = others[..others.len() - end].iter().map(key).collect();
+    items[..items.len() - end].iter().filter(move |item| !other_keys.contains(key(item)))
+}
+
 /// The file's first error, with the file named without its folder.
-fn first_error_in(file: &str, problems: &[Problem]) -> String {
+fn first_error_in(file: &str, problems: &[Arc<Problem>]) -> String {
     match problems.iter().find(|problem| problem.is_error() && problem.file.ends_with(file)) {
-        Some(problem) => Problem { file: file.into(), ..problem.clone() }.to_string(),
+        Some(problem) => Problem { file: file.into(), ..Problem::clone(problem) }.to_string(),
         None => String::new(),
     }
 }

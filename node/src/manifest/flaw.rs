@@ -10,6 +10,7 @@ const NOT_LINKED_HINT: &str = "link its crate into a node, or run it as a proces
     Clojure code cannot run here, so port it, or keep it in hive-mcp and add that as an `mcp-bridge`";
 
 /// Something that keeps a well-formed manifest from running on this node.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Flaw {
     pub severity: Severity,
     /// The manifest's key that the message is about.

@@ -205,7 +205,7 @@ impl Default for Limits {
 }
 
 /// Whether a [`Problem`] stops the addon.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// The addon cannot run.

@@ -5,7 +5,7 @@ use super::server_lists::program;
 use super::*;
 
 fn rescan(scanner: &mut Scanner) -> Inventory {
-    scanner.scan(&HashMap::new())
+    scanner.scan(&Locations::new())
 }
 
 /// The ids whose manifests are not the very same allocation in both inventories.
@@ -52,7 +52,7 @@ fn a_server_list_is_parsed_again_when_its_env_file_appears_or_changes() {
 }
 
 #[test]
-fn a_program_that_is_installed_later_is_found_without_parsing_again() {
+fn a_program_that_is_installed_later_is_found_though_no_manifest_has_changed() {
     let root = tempfile::tempdir().unwrap();
     write(root.path(), "a.toml", manifest("a").replace("sh", "./server"));
     let mut scanner = Scanner::new(vec![root.path().to_owned()], None, |_| None);
@@ -61,7 +61,7 @@ fn a_program_that_is_installed_later_is_found_without_parsing_again() {
     write(root.path(), "server", "");
     let after = rescan(&mut scanner);
     assert_eq!(after.problems, []);
-    assert!(parsed_again(&before, &after).is_empty());
+    assert_eq!(before.offerings, after.offerings);
 }
 
 #[test]

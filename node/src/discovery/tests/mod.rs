@@ -1,6 +1,7 @@
 mod archives;
 mod caching;
 mod edn_manifests;
+mod saved_files;
 mod server_lists;
 
 use std::fs;

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use hivemesh_addon_sdk::json;
 
 use super::*;

@@ -1,0 +1,81 @@
+//! Decides which file offers an id that several files have.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use hivemesh_addon_sdk::AddonId;
+
+use super::checked_file::{CheckedAddon, CheckedFile};
+use super::{Locations, Offering, Problem};
+
+/// Where an addon is in a list of files.
+#[derive(Clone, Copy)]
+struct Position {
+    file: usize,
+    addon: usize,
+}
+
+impl Position {
+    fn addon_in(self, files: &[CheckedFile]) -> &CheckedAddon {
+        &files[self.file].addons[self.addon]
+    }
+}
+
+/// It holds for a list of files for as long as each has the same ids.
+pub struct Owners {
+    by_id: BTreeMap<AddonId, Position>,
+    /// The addons whose id another has.
+    repeated: Vec<Position>,
+}
+
+impl Owners {
+    /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first.
+    pub fn new(files: &[CheckedFile], previous: &Locations) -> Self {
+        let mut candidates = Vec::new();
+        for (file, checked) in files.iter().enumerate() {
+            for (addon, id) in checked.ids().enumerate() {
+                let is_new = previous.get(id).is_none_or(|old| old.path != checked.file.path);
+                candidates.push((is_new, id, Position { file, addon }));
+            }
+        }
+        // The sort is stable: the files that already had their id come first, and the rest keep their order.
+        candidates.sort_by_key(|(is_new, ..)| *is_new);
+        let mut owners = Self { by_id: BTreeMap::new(), repeated: Vec::new() };
+        for (_, id, position) in candidates {
+            match owners.by_id.entry(id.clone()) {
+                Entry::Vacant(entry) => {
+                    entry.insert(position);
+                }
+                Entry::Occupied(_) => owners.repeated.push(position),
+            }
+        }
+        owners.repeated.sort_by_key(|position| (position.file, position.addon));
+        owners
+    }
+
+    /// In PATH order, and then by id.
+    pub fn offerings(&self, files: &[CheckedFile]) -> Vec<Offering> {
+        let mut positions: Vec<_> = self.by_id.values().collect();
+        positions.sort_by_key(|position| files[position.file].file.path_index);
+        positions.into_iter().map(|position| position.addon_in(files).offering.clone()).collect()
+    }
+
+    pub fn locations(&self, files: &[CheckedFile]) -> Locations {
+        self.by_id
+            .iter()
+            .map(|(id, position)| (id.clone(), position.addon_in(files).location.clone()))
+            .collect()
+    }
+
+    /// An error for each addon whose id another has.
+    pub fn problems(&self, files: &[CheckedFile]) -> impl Iterator<Item = Arc<Problem>> {
+        self.repeated.iter().map(move |position| {
+            let addon = position.addon_in(files);
+            let id = &addon.offering.identity.id;
+            let owner = &self.by_id[id].addon_in(files).location.path;
+            let message = format!("the id {id} is already used by {}", owner.display());
+            Arc::new(addon.location.problem(id, "id", message, "give each addon its own id".into()))
+        })
+    }
+}
