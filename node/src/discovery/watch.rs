@@ -82,7 +82,7 @@ impl InventoryWatcher {
             let scan = tokio::task::spawn_blocking(move || rescan(&mut scanner.lock(), &changes, &previous));
             let Ok((found, folders)) = scan.await else { continue };
             // A file that is being written may have been read in part. Its events call for another scan.
-            is_published = !self.folders.has_writers();
+            is_published = !self.folders.writers.any();
             if is_published {
                 self.update(found);
             }
@@ -94,9 +94,9 @@ impl InventoryWatcher {
 
     async fn wait_for_end_of_burst(&self) {
         // The debounce starts once a file is closed, because a rename may follow.
-        self.folders.wait_for_writers().await;
+        self.folders.writers.wait_until_closed().await;
         sleep(DEBOUNCE).await;
-        self.folders.wait_for_writers().await;
+        self.folders.writers.wait_until_closed().await;
     }
 
     fn update(&mut self, mut found: Inventory) {
