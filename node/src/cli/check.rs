@@ -1,5 +1,6 @@
 //! `hivemesh check`: validates manifests, alone or against a running mesh, and starts nothing.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -136,30 +137,26 @@ fn unmet_dependencies(
 
 impl Changes {
     fn new(local: &[Identity], in_mesh: &[Identity], owners: Vec<NewOwner>) -> Self {
-        let only_in = |these: &[Identity], those: &[Identity]| {
-            these
-                .iter()
-                .filter(|identity| those.iter().all(|other| other.id != identity.id))
-                .map(|identity| identity.id.clone())
-                .collect()
-        };
-        let changed = local.iter().filter_map(|new| {
-            let old = in_mesh.iter().find(|old| old.id == new.id && *old != new)?;
-            let old = Json::of(old).object()?;
-            let members = Json::of(new).object()?;
-            let keys = members
-                .iter()
-                .filter(|(key, value)| old.get(key) != Some(value))
-                .map(|(key, _)| key.into_owned());
-            Some((new.id.clone(), keys.collect()))
-        });
-        Self {
-            added: only_in(local, in_mesh),
-            changed: changed.collect(),
-            elsewhere: only_in(in_mesh, local),
-            owners,
+                let local_ids: HashSet<_> = local.iter().map(|identity| &identity.id).collect();
+        let registered: HashMap<_, _> = in_mesh.iter().map(|identity| (&identity.id, identity)).collect();
+        let mut changes = Self { added: Vec::new(), changed: Vec::new(), elsewhere: Vec::new(), owners };
+        for new in local {
+            match registered.get(&new.id) {
+                None => changes.added.push(new.id.clone()),
+                Some(old) if *old != new => changes.changed.push((new.id.clone(), changed_keys(old, new))),
+                Some(_) => {}
+            }
         }
+        let ids_in_mesh = in_mesh.iter().map(|identity| &identity.id);
+        changes.elsewhere = ids_in_mesh.filter(|id| !local_ids.contains(id)).cloned().collect();
+        changes
     }
+}
+
+fn changed_keys(old: &Identity, new: &Identity) -> Vec<String> {
+    let [old, new] = [old, new].map(|identity| Json::of(identity).object().unwrap_or_default());
+    let changed = new.iter().filter(|(key, value)| old.get(key) != Some(value));
+    changed.map(|(key, _)| key.into_owned()).collect()
 }
 
 impl Findings {

@@ -15,8 +15,7 @@ use super::{exit_code, print};
 use crate::backend::{self, Context, Contract, NodeSettings, Output};
 use crate::catalog::Version;
 use crate::discovery;
-use crate::manifest::Manifest;
-use crate::manifest::Secrets;
+use crate::manifest::{Manifest, Secrets};
 
 /// For any step but a start or a call, which have the manifest's own limits.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! Protobuf messages as JSON MessageSchemas, by protobuf's JSON mapping.
+//! Protobuf messages as JSON Schemas, by protobuf's JSON mapping.
 
 use hivemesh_addon_sdk::{Json, Value, json};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
