@@ -24,6 +24,13 @@ impl Probe {
         Self::manifest(id, tools).with("command", json!([binary("fixture"), "addon", "probe"]))
     }
 
+    /// A linked one whose definitions have about this many bytes. The label is in each tool's description.
+    pub fn large(id: &str, bytes: usize) -> Manifest {
+        const LABEL_BYTES: usize = 50_000;
+        let tools: Vec<_> = (0..bytes / LABEL_BYTES).map(|number| format!("{id}_{number}")).collect();
+        Self::linked(id, &[]).config("tools", tools).config("label", "x".repeat(LABEL_BYTES))
+    }
+
     fn manifest(id: &str, tools: &[&str]) -> Manifest {
         Manifest::new(id, "native")
             .config("label", id)

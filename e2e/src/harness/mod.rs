@@ -2,6 +2,7 @@
 
 mod client;
 mod etcd;
+mod link;
 mod manifests;
 mod node;
 mod process;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use client::Mcp;
 pub use etcd::Etcd;
+pub use link::{Link, LinkSettings};
 pub use manifests::{Manifest, Probe};
 pub use node::Node;
 pub use process::{Output, Process, run};
