@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{InstanceState, NodeName, Stamp};
+use hivemesh_registry::{InstanceState, NodeName, Role, Stamp};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, View};
@@ -56,10 +56,23 @@ fn is_registered(view: &View, name: &NodeName, boot: Stamp) -> bool {
 
 fn serves_only_elsewhere(view: &View, name: &NodeName, addon: &AddonId) -> bool {
     let mut instances = view.snapshot.instances_of(addon);
-    let Some((_, own)) = instances.clone().find(|(node, _)| *node == name) else { return false };
-    let stands_by = own.state == InstanceState::Waiting
-        && view.plan.grants.get(addon).is_some_and(|grant| grant.stands_by_on(name));
-    !own.state.serves() && !stands_by && instances.any(|(_, other)| other.state.serves())
+    let is_missing_here = match instances.clone().find(|(node, _)| *node == name) {
+        Some((_, own)) => {
+            let stands_by = own.state == InstanceState::Waiting
+                && view.plan.grants.get(addon).is_some_and(|grant| grant.stands_by_on(name));
+            !own.state.serves() && !stands_by
+        }
+        None => may_have_unreadable_manifest(view, name, addon),
+    };
+    is_missing_here && instances.any(|(_, other)| other.state.serves())
+}
+
+/// A manifest that cannot be read has no id, so it is recognized by the file that its group has recorded.
+fn may_have_unreadable_manifest(view: &View, name: &NodeName, addon: &AddonId) -> bool {
+    let node = &view.snapshot.nodes[name];
+    let Some(record) = view.snapshot.records.get(addon) else { return false };
+    node.roles.contains(&Role::Host)
+        && record.origins.iter().any(|origin| origin.group == node.group && node.unreadable.may_hold(origin))
 }
 
 fn is_settled(view: &View, name: &NodeName, boot: Stamp) -> bool {
