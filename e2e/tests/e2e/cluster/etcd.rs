@@ -1,8 +1,15 @@
 //! What a node needs of etcd, and how it does without.
 
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
 use rustix::process::Signal;
 
 use super::*;
+use crate::protocol::mock;
+
+const USER: &str = "--etcd-user=mesh";
+const PASSWORD: &str = "--etcd-password=mesh-secret";
 
 /// Shows that the node reads and writes the registry.
 async fn add_addon_and_wait(world: &World, name: &str, node: &Node, id: &str) {
@@ -110,22 +117,32 @@ async fn create_certificate(world: &World, name: &str, more: &str) {
     run(world.command("openssl", &words.split_whitespace().collect::<Vec<_>>()), "").await.text();
 }
 
-#[tokio::test]
-async fn tls_checks_both_ends() {
-    let world = World::default();
-    let address = world.address();
+/// Writes a new authority, and certificates from it for a node and for etcd at `address`.
+async fn issue_certificates(world: &World, address: Ipv4Addr) {
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false";
-    create_certificate(&world, "ca", "").await;
-    create_certificate(&world, "other", "").await;
-    create_certificate(&world, "etcd", &format!("{signed} -addext subjectAltName=IP:{address}")).await;
-    create_certificate(&world, "node", signed).await;
-    let _etcd = Etcd::start_with(&world, 1, |plain| {
+    create_certificate(world, "ca", "").await;
+    create_certificate(world, "etcd", &format!("{signed} -addext subjectAltName=IP:{address}")).await;
+    create_certificate(world, "node", signed).await;
+}
+
+/// An etcd that asks for client certificates at `address`.
+async fn etcd_with_tls(world: &World, address: Ipv4Addr) -> Etcd {
+    issue_certificates(world, address).await;
+    Etcd::start_with(world, 1, |plain| {
         format!(
             "--listen-client-urls http://{plain}:2379,https://{address}:2379 --cert-file etcd.pem --key-file etcd.key \
              --client-cert-auth --trusted-ca-file ca.pem"
         )
     })
-    .await;
+    .await
+}
+
+#[tokio::test]
+async fn tls_checks_both_ends() {
+    let world = World::default();
+    let address = world.address();
+    let _etcd = etcd_with_tls(&world, address).await;
+    create_certificate(&world, "other", "").await;
     let url = format!("--etcd=https://{address}:2379");
     let certificate = "--etcd-cert=node.pem";
     let key = "--etcd-key=node.key";
@@ -140,9 +157,27 @@ async fn tls_checks_both_ends() {
 }
 
 #[tokio::test]
-async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node() {
+async fn renewed_certificates_are_used_with_no_restart() {
     let world = World::default();
-    let mut etcd = Etcd::start_with(&world, 1, |_| "--bcrypt-cost 4".to_owned()).await;
+    let address = world.address();
+    let mut etcd = etcd_with_tls(&world, address).await;
+    world.give("a", Probe::linked("web", &["get"]));
+    let url = format!("--etcd=https://{address}:2379");
+    let node = world.node("a", &[&url, "--etcd-ca=ca.pem", "--etcd-cert=node.pem", "--etcd-key=node.key"]);
+    node.sees("web", "ready").await;
+
+    // After its restart, etcd accepts only certificates from the new authority.
+    issue_certificates(&world, address).await;
+    etcd.members[0].start_again();
+    add_addon_and_wait(&world, "a", &node, "after-renewal").await;
+}
+
+async fn etcd_with_quick_logins(world: &World) -> Etcd {
+    Etcd::start_with(world, 1, |_| "--bcrypt-cost 4".to_owned()).await
+}
+
+/// Lets in only root, and [`USER`] to the keys of the default cluster.
+async fn enable_authentication(world: &World, etcd: &Etcd) {
     for words in [
         "user add root:root-secret",
         "user grant-role root root",
@@ -152,15 +187,20 @@ async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node(
         "user grant-role mesh mesh",
         "auth enable",
     ] {
-        etcd.control(&world, words).await.text();
+        etcd.control(world, words).await.text();
     }
+}
+
+#[tokio::test]
+async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node() {
+    let world = World::default();
+    let mut etcd = etcd_with_quick_logins(&world).await;
+    enable_authentication(&world, &etcd).await;
     let url = etcd.flag();
-    let user = "--etcd-user=mesh";
-    let password = "--etcd-password=mesh-secret";
     let refusals = [
         (vec![&*url], "user name is empty"),
-        (vec![&url, user, "--etcd-password=wrong"], "authentication failed"),
-        (vec![&url, user, password, "--cluster=other"], "permission denied"),
+        (vec![&url, USER, "--etcd-password=wrong"], "authentication failed"),
+        (vec![&url, USER, PASSWORD, "--cluster=other"], "permission denied"),
     ];
     for (flags, cause) in refusals {
         let mut refused = world.node("refused", &flags);
@@ -169,7 +209,7 @@ async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node(
     }
 
     world.give("a", Probe::linked("web", &["get"]));
-    let node = world.node("a", &[&url, user, password]);
+    let node = world.node("a", &[&url, USER, PASSWORD]);
     wait_for_answer_from(&node, "get", "web").await;
     // Each of these makes the node's token worthless.
     etcd.members[0].start_again();
@@ -177,4 +217,99 @@ async fn a_password_opens_the_cluster_s_own_keys_and_a_wrong_one_stops_the_node(
     etcd.control(&world, "--user=root:root-secret role add another").await.text();
     add_addon_and_wait(&world, "a", &node, "after-change").await;
     assert!(!node.log().contains("mesh-secret"));
+}
+
+#[tokio::test]
+async fn a_node_with_a_password_works_before_and_after_authentication_is_turned_on() {
+    let world = World::default();
+    let etcd = etcd_with_quick_logins(&world).await;
+    world.give("a", Probe::linked("web", &["get"]));
+    let node = world.node("a", &[&etcd.flag(), USER, PASSWORD]);
+    node.sees("web", "ready").await;
+
+    enable_authentication(&world, &etcd).await;
+    under_load(&node, "get", add_addon_and_wait(&world, "a", &node, "after")).await;
+}
+
+#[tokio::test]
+async fn a_login_may_take_longer_than_the_timeout_of_a_lease_renewal() {
+    let world = World::default();
+    let etcd = etcd_with_quick_logins(&world).await;
+    enable_authentication(&world, &etcd).await;
+    let delay = Some(("mesh-secret", Duration::from_millis(1300)));
+    let link = Link::to(&world, &etcd, LinkSettings { delay, ..LinkSettings::default() }).await;
+    world.give("a", Probe::linked("web", &["get"]));
+    let node = world.node("a", &[&link.flag(), USER, PASSWORD]);
+    node.sees("web", "ready").await;
+
+    link.disconnect();
+    let renewals = etcd.requests("LeaseKeepAlive").await;
+    add_addon_and_wait(&world, "a", &node, "after").await;
+    eventually("the lease is renewed", async || {
+        such_that(etcd.requests("LeaseKeepAlive").await, |count| *count > renewals + 1)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_on_a_slow_link_reads_and_writes_large_definitions_and_gets_back_after_a_cut() {
+    let world = World::default();
+    world.give("a", Probe::large("near", 6_000_000));
+    let (etcd, [a]) = mesh(&world, ["a"]).await;
+    a.sees("near", "ready").await;
+    let settings = LinkSettings { bytes_per_second: Some(1_000_000), ..LinkSettings::default() };
+    let link = Link::to(&world, &etcd, settings).await;
+    world.give("b", Probe::large("far", 2_000_000));
+    let b = world.node("b", &[&link.flag()]);
+    b.sees("near", "ready").await;
+    a.sees("far", "ready").await;
+
+    link.cut();
+    etcd.revoke(&world, "b").await;
+    b.logs("the registry is away").await;
+    link.heal();
+    add_addon_and_wait(&world, "b", &a, "after").await;
+}
+
+#[tokio::test]
+async fn definitions_are_not_downloaded_again_after_a_broken_watch() {
+    const BYTES: usize = 2_000_000;
+    let world = World::default();
+    world.give("a", Probe::large("large", BYTES));
+    let (etcd, [a]) = mesh(&world, ["a"]).await;
+    a.sees("large", "ready").await;
+    let link = Link::to(&world, &etcd, LinkSettings::default()).await;
+    let front = world.node("front", &[&link.flag()]);
+    front.ready().await.sees("large", "ready").await;
+    let before = link.downloaded();
+    assert!(before > BYTES, "{before}");
+
+    link.disconnect();
+    add_addon_and_wait(&world, "a", &front, "after").await;
+    let again = link.downloaded() - before;
+    assert!(again < BYTES / 10, "{again}");
+}
+
+#[tokio::test]
+async fn a_list_that_changes_often_is_stored_less_often_and_ends_up_current() {
+    const CHANGES: u64 = 100;
+    let world = World::default();
+    let large =
+        json!({"name": "large", "description": "x".repeat(95_000), "inputSchema": {"type": "object"}});
+    world.give("a", mock::stdio("mock", &[]).with("env", json!({"TOOLS": large.to_string()})));
+    let (etcd, [a]) = mesh(&world, ["a"]).await;
+    a.sees("mock", "ready").await;
+    let mcp = a.mcp();
+    for number in 1..=CHANGES {
+        mcp.call("change", json!({"add": [format!("added_{number}")]})).await.unwrap();
+        // Changes that come at once would be merged even with no limit.
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+
+    let last = format!("added_{CHANGES}");
+    eventually("the last change is listed", async || such_that(mcp.tools().await, |all| all.contains(&last)))
+        .await;
+    let record = etcd.control(&world, "get /hivemesh/default/addons/mock -w json").await.json();
+    let writes = record["kvs"][0]["version"].as_u64().unwrap();
+    assert!(writes < CHANGES / 2, "{writes}");
 }
