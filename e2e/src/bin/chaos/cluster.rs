@@ -13,10 +13,13 @@ use std::time::Duration;
 use hivemesh_e2e::harness::*;
 use serde_json::Value;
 
+use crate::addons::{pair, with_journal};
 use crate::network::Partition;
 
 pub const FRONTS: [&str; 2] = ["f0", "f1"];
 pub const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
+/// Hosts that some rows add.
+pub const EXTRA_HOSTS: [&str; 2] = ["old", "new"];
 /// The nodes' default.
 pub const LEASE: Duration = Duration::from_secs(5);
 pub const TAKEOVER_LIMIT: Duration = LEASE.saturating_add(Duration::from_secs(2));
@@ -27,23 +30,15 @@ pub struct Cluster {
     pub world: World,
 }
 
-/// Each host has a journal of its own, which shows where a call ran.
-fn with_journal(probe: Manifest, host: &str) -> Manifest {
-    probe.config("journal", format!("{{world}}/{host}.journal"))
-}
-
-pub fn pair(host: &str) -> Manifest {
-    with_journal(Probe::process("pair", &["write", "covered"]).config("idempotent", ["read"]), host)
-}
-
 impl Cluster {
     pub async fn start() -> Self {
-        Self::start_in(World::default(), None).await
+        let world = World::default();
+        let etcd = Etcd::start(&world, 3).await;
+        Self::start_in(world, etcd, None).await
     }
 
     /// With a `partition`, `h0` runs there.
-    pub async fn start_in(world: World, partition: Option<&Partition>) -> Self {
-        let etcd = Etcd::start(&world, 3).await;
+    pub async fn start_in(world: World, etcd: Etcd, partition: Option<&Partition>) -> Self {
         for (first, second) in [("h0", "h1"), ("h1", "h2")] {
             world.give(first, pair(first));
             world
@@ -78,6 +73,41 @@ impl Cluster {
         self.nodes.get_mut(name).unwrap()
     }
 
+    /// Starts one of [`EXTRA_HOSTS`], which reaches etcd by `etcd_flag`.
+    pub fn add_host(&mut self, name: &'static str, etcd_flag: &str) {
+        let host = self.world.node(name, &[etcd_flag, "--roles=host", "--group=extra"]);
+        self.nodes.insert(name, host);
+    }
+
+    /// Stops a host for good.
+    pub async fn remove_host(&mut self, name: &str) {
+        assert!(self.nodes.remove(name).unwrap().stop().await.success());
+    }
+
+    /// Gives `h0` a new addon, and waits until it is ready. It starts only when the coordinator is at work, so that
+    /// one's decisions are all in by then.
+    pub async fn wait_for_coordinator(&self) {
+        let marker = format!("marker-{}", fastrand::u32(..));
+        self.world.give("h0", Probe::linked(&marker, &[]));
+        self.wait_for_instances(&marker, 1).await;
+    }
+
+    /// Waits until each front sees `count` ready instances of the addon.
+    pub async fn wait_for_instances(&self, addon: &str, count: usize) {
+        for front in FRONTS {
+            self.nodes[front].sees_ready(addon, count).await;
+        }
+    }
+
+    /// Waits until each front sends the calls of `tool` to `owner`.
+    pub async fn wait_for_owner(&self, tool: &str, owner: &str) {
+        for front in FRONTS.map(|name| self.nodes[name].mcp()) {
+            let is_owner = |answer: &Result<String, Value>| answer.as_deref() == Ok(owner);
+            let check = async || such_that(front.who(tool).await, is_owner);
+            eventually(&format!("{owner} answers {tool}"), check).await.ok();
+        }
+    }
+
     /// Waits until every node is ready and registered, and each front reaches every node and instance.
     pub async fn wait_until_healthy(&self) {
         for node in self.nodes.values() {
@@ -98,9 +128,9 @@ impl Cluster {
         for front in FRONTS.map(|name| &self.nodes[name]) {
             eventually("the mesh is whole", async || such_that(front.report("status").await, is_healthy))
                 .await;
-            for (addon, count) in [("pair", 2), ("cover", 2), ("single", 1)] {
-                front.sees_ready(addon, count).await;
-            }
+        }
+        for (addon, count) in [("pair", 2), ("cover", 2), ("single", 1)] {
+            self.wait_for_instances(addon, count).await;
         }
     }
 
@@ -116,5 +146,10 @@ impl Cluster {
     /// Each front's tools, with their owners and definitions.
     pub async fn catalogs(&self) -> [Value; 2] {
         [self.nodes["f0"].report("tools").await, self.nodes["f1"].report("tools").await]
+    }
+
+    /// How many fronts have a catalog other than `expected`.
+    pub async fn catalogs_other_than(&self, expected: &Value) -> usize {
+        self.catalogs().await.iter().filter(|catalog| *catalog != expected).count()
     }
 }

@@ -18,9 +18,34 @@ const WORK_MS: u64 = 100;
 /// The load runs for this long before and after a fault.
 const MARGIN: Duration = Duration::from_millis(500);
 
+/// Each is as likely as any other.
+const USUAL_TARGETS: [Target; 6] = [
+    Target { tool: "read", owner: None },
+    Target { tool: "read", owner: None },
+    Target { tool: "write", owner: None },
+    Target { tool: "write", owner: None },
+    Target::owned("covered", "cover"),
+    Target { tool: "solo", owner: None },
+];
+
+/// A tool to call.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub tool: &'static str,
+    /// The label that every answer must have.
+    pub owner: Option<&'static str>,
+}
+
+impl Target {
+    pub const fn owned(tool: &'static str, owner: &'static str) -> Self {
+        Self { tool, owner: Some(owner) }
+    }
+}
+
 pub struct Call {
     pub token: String,
     pub tool: &'static str,
+    pub owner: Option<&'static str>,
     pub sent: Instant,
     pub ended: Instant,
     pub outcome: Result<Value, Value>,
@@ -34,9 +59,15 @@ pub struct Load {
 
 impl Load {
     pub async fn start(cluster: &Cluster, seed: u64) -> Self {
+        Self::start_with(cluster, seed, &[]).await
+    }
+
+    /// The same, with calls to more tools.
+    pub async fn start_with(cluster: &Cluster, seed: u64, more: &[Target]) -> Self {
+        let targets = [&USUAL_TARGETS, more].concat();
         let fronts = FRONTS.map(|name| (name, cluster.nodes[name].mcp()));
         let (avoided, avoided_receiver) = watch::channel("");
-        let calls = tokio::spawn(send(fronts, avoided_receiver, fastrand::Rng::with_seed(seed)));
+        let calls = tokio::spawn(send(fronts, targets, avoided_receiver, fastrand::Rng::with_seed(seed)));
         sleep(MARGIN).await;
         Self { avoided, calls }
     }
@@ -57,6 +88,7 @@ impl Load {
 
 async fn send(
     fronts: [(&str, Mcp); 2],
+    targets: Vec<Target>,
     avoided: watch::Receiver<&str>,
     mut random: fastrand::Rng,
 ) -> Vec<Call> {
@@ -67,12 +99,12 @@ async fn send(
     while avoided.has_changed().is_ok() {
         let open: Vec<_> = fronts.iter().filter(|(name, _)| *name != *avoided.borrow()).collect();
         let (_, front) = random.choice(open).unwrap().clone();
-        let tool = random.choice(["read", "read", "write", "write", "covered", "solo"]).unwrap();
+        let Target { tool, owner } = *random.choice(&targets).unwrap();
         calls.spawn(async move {
             let token = format!("{tool}-{}", TOKENS.fetch_add(1, Relaxed));
             let sent = Instant::now();
             let outcome = front.call(tool, json!({"token": token, "ms": WORK_MS})).await;
-            Call { token, tool, sent, ended: Instant::now(), outcome }
+            Call { token, tool, owner, sent, ended: Instant::now(), outcome }
         });
         ticks.tick().await;
     }

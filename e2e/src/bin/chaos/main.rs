@@ -1,13 +1,16 @@
 //! Runs a real cluster under steady load through each fault of `docs/clusters.md`, and prints what held.
 #![expect(clippy::unwrap_used, reason = "a failure here is a row that does not hold")]
 
+mod addons;
 mod cluster;
 mod load;
 mod network;
+mod records;
 mod rows;
 mod table;
 mod tally;
 mod usage;
+mod wait;
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
@@ -28,7 +31,7 @@ pub struct Options {
     #[arg(long, value_enum, value_delimiter = ',')]
     row: Vec<Row>,
 
-    /// Short outages, 12 random faults, no network namespaces, and times and memory that are shown but not judged
+    /// Short outages, 12 random faults, no cut-off, rollout or slow-link row, and times and memory that are shown but not judged
     #[arg(long)]
     short: bool,
 

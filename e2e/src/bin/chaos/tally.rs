@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::cluster::{Cluster, HOSTS};
+use crate::cluster::{Cluster, EXTRA_HOSTS, HOSTS};
 use crate::load::Call;
 use crate::table::Table;
 
@@ -15,7 +15,7 @@ pub struct Tally {
 impl Tally {
     pub fn new(calls: Vec<Call>, cluster: &Cluster) -> Self {
         let mut runs = HashMap::<_, Vec<_>>::new();
-        for host in HOSTS {
+        for host in HOSTS.into_iter().chain(EXTRA_HOSTS) {
             let journal = cluster.journal(host);
             let tokens = journal.lines().filter_map(|line| line.strip_prefix("call ")?.split_once(' '));
             for (_, token) in tokens {
@@ -55,7 +55,7 @@ impl Tally {
         let is_wrong = |call: &Call| {
             let runs = self.hosts(call).len();
             let is_misrouted =
-                |answer: &serde_json::Value| call.tool == "covered" && answer["label"] != "cover";
+                |answer: &serde_json::Value| call.owner.is_some_and(|owner| answer["label"] != owner);
             (runs > 1 && call.tool != "read")
                 || call.outcome.as_ref().is_ok_and(|answer| runs == 0 || is_misrouted(answer))
         };

@@ -18,3 +18,8 @@ async fn the_guarantees_hold_when_nodes_restart_die_or_freeze() {
 async fn the_guarantees_hold_when_etcd_fails_and_under_random_faults() {
     assert_rows_hold("etcd,random").await;
 }
+
+#[tokio::test]
+async fn the_guarantees_hold_when_etcd_is_restored_or_full_and_when_a_canary_is_rolled_back() {
+    assert_rows_hold("restore,quota,canary").await;
+}

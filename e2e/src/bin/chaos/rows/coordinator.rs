@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::StreamExt;
 use hivemesh_e2e::harness::*;
-use hivemesh_registry::store::{self, EtcdSettings, Store};
+use hivemesh_registry::store::Store;
 use rustix::process::Signal;
 
 use crate::Options;
@@ -39,8 +39,7 @@ async fn interrupt_coordinator(
 
     let links: Vec<_> = (0..CHAIN_LENGTH).map(|number| format!("{name}-{number}")).collect();
     let hosts = HOSTS.into_iter().filter(|host| *host != old).cycle();
-    let endpoints = cluster.etcd.endpoints.clone();
-    let etcd = store::Etcd::new(EtcdSettings { endpoints, cluster: "default".into(), ..Default::default() });
+    let etcd = cluster.etcd.store("default");
     let (_, mut history) = eventually("etcd is watched", async || etcd.follow().await).await;
     for (number, host) in (0..CHAIN_LENGTH).rev().zip(hosts) {
         let link = Probe::linked(&links[number], &[]).config("start-ms", 400);

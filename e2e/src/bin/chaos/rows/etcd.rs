@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use crate::Options;
-use crate::cluster::{Cluster, FRONTS, LEASE, TAKEOVER_LIMIT};
+use crate::cluster::{Cluster, LEASE, TAKEOVER_LIMIT};
 use crate::load::Load;
 use crate::table::Table;
 
@@ -30,18 +30,13 @@ pub async fn run(options: &Options, table: &mut Table) {
         (Fault::Compacted, "History compacted".to_owned()),
         (Fault::Emptied, "etcd back empty".to_owned()),
     ];
-    for (number, (fault, name)) in faults.into_iter().enumerate() {
+    for (fault, name) in faults {
         table.start_fault(name);
         let starts = cluster.starts();
         let before = cluster.catalogs().await;
         let load = Load::start(&cluster, options.seed).await;
         inject(&mut cluster, fault, outage).await;
-        // A new addon starts only once the coordinator is at work again, so its decisions are all in by then.
-        let canary = format!("canary-{number}");
-        cluster.world.give("h0", Probe::linked(&canary, &[]));
-        for front in FRONTS {
-            cluster.nodes[front].sees(&canary, "ready").await;
-        }
+        cluster.wait_for_coordinator().await;
         cluster.wait_until_healthy().await;
         let tally = load.finish(&cluster).await;
         tally.check_none_failed(table);

@@ -81,7 +81,8 @@ pub async fn cut_off(options: &Options, table: &mut Table) {
     table.start_fault("A host cut off");
     let (world, partition) = Partition::new().await;
     let set_away = |_: &mut Node, is_away| if is_away { partition.cut() } else { partition.heal() };
-    take_host_away(Cluster::start_in(world, Some(&partition)).await, options, table, set_away).await;
+    let etcd = Etcd::start(&world, 3).await;
+    take_host_away(Cluster::start_in(world, etcd, Some(&partition)).await, options, table, set_away).await;
 }
 
 /// Keeps `h0` away until its lease has run out and, in a full run, its connections have too.

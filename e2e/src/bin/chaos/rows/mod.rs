@@ -1,10 +1,15 @@
 //! The faults. Each row gets a cluster of its own.
 
+mod canary;
 mod coordinator;
 mod etcd;
 mod hosts;
+mod quota;
 mod random;
+mod restore;
 mod rolling;
+mod rollout;
+mod slow_link;
 
 use clap::ValueEnum;
 
@@ -19,6 +24,11 @@ pub enum Row {
     CutOff,
     Coordinator,
     Etcd,
+    Restore,
+    Quota,
+    SlowLink,
+    Canary,
+    Rollout,
     Standby,
     Random,
 }
@@ -30,7 +40,7 @@ impl Row {
         }
         let mut rows = Self::value_variants().to_vec();
         if options.short {
-            rows.retain(|row| *row != Self::CutOff);
+            rows.retain(|row| !matches!(row, Self::CutOff | Self::SlowLink | Self::Rollout));
         }
         rows
     }
@@ -45,6 +55,11 @@ impl Row {
             Self::CutOff => network::run_in_namespace(options, table),
             Self::Coordinator => coordinator::run(options, table).await,
             Self::Etcd => etcd::run(options, table).await,
+            Self::Restore => restore::run(options, table).await,
+            Self::Quota => quota::run(options, table).await,
+            Self::SlowLink => slow_link::run(options, table).await,
+            Self::Canary => canary::run(options, table).await,
+            Self::Rollout => rollout::run(options, table).await,
             Self::Standby => hosts::standby(options, table).await,
             Self::Random => random::run(options, table).await,
         }

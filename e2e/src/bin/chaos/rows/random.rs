@@ -1,6 +1,7 @@
 //! Random faults, with no wait for the mesh to recover between them.
 
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use fastrand::Rng;
 use hivemesh_e2e::harness::*;
@@ -8,14 +9,48 @@ use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::Options;
-use crate::cluster::{Cluster, FRONTS, HOSTS, TAKEOVER_LIMIT, pair};
+use crate::addons::{pair, pair_canary};
+use crate::cluster::{Cluster, FRONTS, HOSTS, TAKEOVER_LIMIT};
 use crate::load::Load;
 use crate::table::Table;
 use crate::usage::{Recovered, Usage};
+use crate::{Options, records, wait};
 
 /// The other two are never restarted, so that a leak has the whole run to show in.
 const RESTARTABLE: [&str; 3] = ["f1", "h0", "h2"];
+
+const PAIR_HOSTS: [&str; 2] = ["h0", "h1"];
+
+#[derive(Clone, Copy)]
+enum Fault {
+    KillNode,
+    RestartNode,
+    FreezeNode,
+    KillMember,
+    FreezeMember,
+    Compact,
+    RevokeLease,
+    Restore,
+    /// It also rolls a canary back.
+    Edit,
+    Canary,
+    EndAddon,
+}
+
+/// Each round has all of these in a random order, so that a short run has them too.
+const FAULTS: [Fault; 11] = [
+    Fault::KillNode,
+    Fault::RestartNode,
+    Fault::FreezeNode,
+    Fault::KillMember,
+    Fault::FreezeMember,
+    Fault::Compact,
+    Fault::RevokeLease,
+    Fault::Restore,
+    Fault::Edit,
+    Fault::Canary,
+    Fault::EndAddon,
+];
 
 pub async fn run(options: &Options, table: &mut Table) {
     let count = if options.short { 12 } else { 200 };
@@ -29,24 +64,31 @@ pub async fn run(options: &Options, table: &mut Table) {
 
     let load = Load::start(&cluster, options.seed).await;
     let mut random = Rng::with_seed(options.seed);
-    for _ in 0..count {
-        inject(&mut cluster, &mut random).await;
+    let mut backups = vec![cluster.etcd.back_up(&cluster.world).await];
+    let mut faults = FAULTS;
+    for number in 0..count {
+        let place = number % faults.len();
+        if place == 0 {
+            random.shuffle(&mut faults);
+        }
+        inject(&mut cluster, faults[place], &mut backups, &mut random).await;
         sleep(Duration::from_millis(random.u64(..400))).await;
+    }
+    for host in PAIR_HOSTS {
+        cluster.world.give(host, pair(host));
     }
     cluster.etcd.healthy().await;
     cluster.wait_until_healthy().await;
     let tally = load.finish(&cluster).await;
     tally.check_none_wrong(table);
     table.show("failed calls", tally.failures());
+    records::check(&cluster, table).await;
 
-    let deadline = Instant::now() + PATIENCE;
     let is_back = |usage: Usage| {
         let Recovered { memory, descriptors, processes } = usage.compare_with(before);
         (memory || options.short) && descriptors && processes
     };
-    while !is_back(Usage::of(&cluster)) && Instant::now() < deadline {
-        sleep(Duration::from_millis(250)).await;
-    }
+    wait::until(PATIENCE, async || is_back(Usage::of(&cluster))).await;
     let after = Usage::of(&cluster);
     let Recovered { memory, descriptors, processes } = after.compare_with(before);
     table.check_unless_short(
@@ -61,7 +103,7 @@ pub async fn run(options: &Options, table: &mut Table) {
     );
     table.check("processes are back", format!("{} to {}", before.processes, after.processes), processes);
     cluster.wait_until_healthy().await;
-    let changed = cluster.catalogs().await.iter().filter(|catalog| **catalog != catalogs[0]).count();
+    let changed = cluster.catalogs_other_than(&catalogs[0]).await;
     table.check_none("no front's catalog differs from the first", changed, FRONTS.len());
     Load::start(&cluster, options.seed).await.finish(&cluster).await.check_none(
         table,
@@ -71,33 +113,48 @@ pub async fn run(options: &Options, table: &mut Table) {
     );
 }
 
-async fn inject(cluster: &mut Cluster, random: &mut Rng) {
+async fn inject(cluster: &mut Cluster, fault: Fault, backups: &mut Vec<PathBuf>, random: &mut Rng) {
     let any = random.choice([&FRONTS[..], &HOSTS].concat()).unwrap();
     let restartable = random.choice(RESTARTABLE).unwrap();
+    let host = random.choice(PAIR_HOSTS).unwrap();
     let member = random.usize(..3);
     // Now and then, for longer than a lease.
     let pause = if random.u8(..10) == 0 { TAKEOVER_LIMIT } else { Duration::from_millis(random.u64(..1000)) };
-    match random.u8(..9) {
-        0 => cluster.node(restartable).start_again(),
-        1 => {
+    match fault {
+        Fault::KillNode => cluster.node(restartable).start_again(),
+        Fault::RestartNode => {
             cluster.node(restartable).stop().await;
             cluster.node(restartable).start_again();
         }
-        2 => freeze(cluster.node(any), pause).await,
-        3 => cluster.etcd.members[member].start_again(),
-        4 => freeze(&mut cluster.etcd.members[member], pause).await,
-        5 => cluster.etcd.compact(&cluster.world).await,
-        6 => cluster.etcd.revoke(&cluster.world, any).await,
-        7 => {
-            let host = random.choice(["h0", "h1"]).unwrap();
+        Fault::FreezeNode => freeze(cluster.node(any), pause).await,
+        Fault::KillMember => cluster.etcd.members[member].start_again(),
+        Fault::FreezeMember => freeze(&mut cluster.etcd.members[member], pause).await,
+        Fault::Compact => cluster.etcd.compact(&cluster.world).await,
+        Fault::RevokeLease => cluster.etcd.revoke(&cluster.world, any).await,
+        Fault::Restore => restore(cluster, backups, random).await,
+        Fault::Canary => {
+            cluster.world.give(host, pair_canary(host));
+        }
+        Fault::Edit => {
             cluster.world.give(host, pair(host).config("start-ms", random.u64(..300)));
         }
-        _ => {
+        Fault::EndAddon => {
             let front = cluster.nodes["f0"].mcp();
             let tool = random.choice(["write", "covered", "solo"]).unwrap();
             timeout(Duration::from_secs(1), front.call(tool, json!({"act": "exit"}))).await.ok();
         }
     }
+}
+
+/// Restores any earlier backup, with its own revision or a higher one. It first makes one for later restores.
+async fn restore(cluster: &mut Cluster, backups: &mut Vec<PathBuf>, random: &mut Rng) {
+    let Cluster { etcd, world, .. } = cluster;
+    let mut backup = random.choice(&*backups).unwrap().clone();
+    backups.push(etcd.back_up(world).await);
+    if random.bool() {
+        backup = etcd.with_higher_revision(world, &backup).await;
+    }
+    etcd.restore(world, &backup).await;
 }
 
 async fn freeze(process: &mut Process, pause: Duration) {

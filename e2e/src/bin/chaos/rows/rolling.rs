@@ -5,7 +5,8 @@ use std::time::Instant;
 use hivemesh_e2e::harness::*;
 
 use crate::Options;
-use crate::cluster::{Cluster, FRONTS, HOSTS, pair};
+use crate::addons::pair;
+use crate::cluster::{Cluster, FRONTS, HOSTS};
 use crate::load::Load;
 use crate::table::Table;
 
