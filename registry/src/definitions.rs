@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use hivemesh_addon_core::{Definitions, Json};
+use bytes::Bytes;
+use hivemesh_addon_core::{Definitions, Json, Object};
 use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
@@ -63,10 +64,18 @@ impl Blob {
         self.parts.iter().all(Option::is_some)
     }
 
-    /// The definitions, if every part is here.
+    /// The definitions, if every part is here. The tools of a blob of one part share its memory.
     pub fn read(&self) -> Option<Definitions> {
-        let text: String = self.parts.iter().map(Option::as_deref).collect::<Option<_>>()?;
-        serde_json::from_str(&text).ok()
+        let text: Arc<str> = match &self.parts[..] {
+            [only] => only.clone()?,
+            parts => parts.iter().map(Option::as_deref).collect::<Option<String>>()?.into(),
+        };
+        let mut members = Object::from_text(&Bytes::from_owner(Arc::<[u8]>::from(text))).ok()?;
+        let tools = match members.remove("tools") {
+            Some(tools) => tools.array()?,
+            None => Vec::new(),
+        };
+        Some(Definitions { tools, ..members.to_json().parse().ok()? })
     }
 
     /// Each part that is here, with its key.

@@ -24,7 +24,7 @@ pub struct Definition {
     input_schema: Option<Json>,
     checker: Checker,
     /// Compiled by the first call, because most tools of a big mesh are never called on a given front.
-    validator: OnceLock<Option<Schema>>,
+    validator: OnceLock<Option<Box<Schema>>>,
 }
 
 /// Who validates a call's arguments.
@@ -127,9 +127,9 @@ impl Definition {
         }
     }
 
-    fn compile(&self) -> Option<Schema> {
+    fn compile(&self) -> Option<Box<Schema>> {
         match Schema::compile(self.input_schema.as_ref()?) {
-            Ok(schema) => Some(schema),
+            Ok(schema) => Some(Box::new(schema)),
             Err(error) => {
                 tracing::warn!(
                     "arguments of {:?} are passed on unchecked: {:?}",

@@ -35,6 +35,9 @@ pub struct Catalog {
     /// In load order, built-in tools first.
     pub publishers: Vec<Arc<Publisher>>,
     places: Arc<Places>,
+    /// The publishers that add commands or parameters to others' tools.
+    shapers: Vec<Arc<Publisher>>,
+
     /// By [`List`].
     tables: [Arc<Table>; 4],
     pub extensions: Arc<Extensions>,

@@ -1,5 +1,6 @@
 //! Makes a catalog from the one before it. Only the names of publishers that have changed are decided again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -21,6 +22,8 @@ impl Catalog {
         Self {
             publishers: Vec::new(),
             places: Arc::default(),
+            shapers: Vec::new(),
+
             tables: List::ALL.map(|list| Arc::new(Table::empty(list))),
             extensions: Arc::default(),
             own_problems: Vec::new(),
@@ -37,7 +40,18 @@ impl Catalog {
     pub fn updated(&self, publishers: Vec<Arc<Publisher>>) -> (Self, ChangedNames) {
         let places = Arc::new(Places::new(&publishers));
         let changed = self.changed_publishers(&publishers, &places);
-        let mut catalog = Self { publishers, places, ..self.clone() };
+        let is_new = |publisher: &&Arc<Publisher>| self.places.get(publisher).is_none();
+        let new_shapers = changed.iter().filter(is_new).filter(|publisher| publisher.shapes_other_tools());
+        let shapers = self.shapers.iter().filter(|old| places.get(old).is_some()).chain(new_shapers);
+        let mut catalog = Self {
+            shapers: shapers.cloned().collect(),
+            publishers,
+            places,
+            tables: self.tables.clone(),
+            extensions: self.extensions.clone(),
+            own_problems: self.own_problems.clone(),
+            extension_problems: self.extension_problems.clone(),
+        };
 
         let mut names = ChangedNames::default();
         for list in List::ALL {
@@ -45,8 +59,7 @@ impl Catalog {
             names.extend(changed.iter().flat_map(|publisher| publisher.names(list)));
             if list == List::Tools {
                 // Whether an extension is valid depends on every claim on its tool.
-                let extensions =
-                    catalog.publishers.iter().flat_map(|publisher| publisher.schema_extensions());
+                let extensions = catalog.shapers.iter().flat_map(|publisher| publisher.schema_extensions());
                 names.extend(extensions.map(|extension| extension.tool.as_str().into()));
                 catalog.extension_problems.clear();
             }
@@ -58,7 +71,7 @@ impl Catalog {
             catalog.extensions = Arc::new(Extensions::new(&catalog.publishers));
         }
         catalog.own_problems.retain(|problem| catalog.places.get(&problem.publisher).is_some());
-        for publisher in changed.iter().filter(|publisher| self.places.get(publisher).is_none()) {
+        for publisher in changed.iter().filter(is_new) {
             let problems = publisher.problems().into_iter();
             catalog
                 .own_problems
@@ -113,21 +126,15 @@ impl Catalog {
         names: &HashSet<Arc<str>>,
         changed: &[Arc<Publisher>],
     ) -> Vec<Arc<Publisher>> {
-        let mut is_claimant = vec![false; self.publishers.len()];
         let earlier_claims =
             names.iter().filter_map(|name| self.table(list).get(name)).flat_map(|entry| entry.stack());
-        for publisher in earlier_claims.map(|claim| &claim.publisher).chain(changed) {
-            if let Some(place) = self.places.get(publisher) {
-                is_claimant[place] = true;
-            }
+        let mut claimants: Vec<_> = earlier_claims.map(|claim| &claim.publisher).chain(changed).collect();
+        if list == List::Tools {
+            claimants.extend(self.publishers.first().into_iter().chain(&self.shapers));
         }
-        let mut claimants = Vec::new();
-        for (place, publisher) in self.publishers.iter().enumerate() {
-            if is_claimant[place] || (list == List::Tools && (place == 0 || publisher.shapes_other_tools())) {
-                claimants.push(publisher.clone());
-            }
-        }
-        claimants
+        let places: BTreeSet<_> =
+            claimants.into_iter().filter_map(|claimant| self.places.get(claimant)).collect();
+        places.into_iter().map(|place| self.publishers[place].clone()).collect()
     }
 
     /// Logs each override, and each definition that is left out, that `before` did not have.

@@ -137,7 +137,7 @@ fn unmet_dependencies(
 
 impl Changes {
     fn new(local: &[Identity], in_mesh: &[Identity], owners: Vec<NewOwner>) -> Self {
-                let local_ids: HashSet<_> = local.iter().map(|identity| &identity.id).collect();
+        let local_ids: HashSet<_> = local.iter().map(|identity| &identity.id).collect();
         let registered: HashMap<_, _> = in_mesh.iter().map(|identity| (&identity.id, identity)).collect();
         let mut changes = Self { added: Vec::new(), changed: Vec::new(), elsewhere: Vec::new(), owners };
         for new in local {

@@ -24,6 +24,9 @@ pub struct ViewBuilder {
     planner: Planner,
     versions: VersionCache,
     publishers: HashMap<AddonId, Arc<Publisher>>,
+    /// The same, by place in load order.
+    publishers_in_order: Vec<Option<Arc<Publisher>>>,
+
     /// Nodes whose leases have run out, but which still answer.
     lapsed: BTreeSet<NodeName>,
     /// Set on an embedded registry.
@@ -45,6 +48,8 @@ impl ViewBuilder {
             planner: Planner::default(),
             versions: VersionCache::default(),
             publishers: HashMap::new(),
+            publishers_in_order: Vec::new(),
+
             lapsed: BTreeSet::new(),
             foreign: None,
             awaiting_definitions: HashSet::new(),
@@ -70,7 +75,6 @@ impl ViewBuilder {
         if let Some(foreign) = &mut self.foreign {
             snapshot = foreign.hide(snapshot, &delta, &self.peers.own_name);
         }
-
         self.peers.update(&snapshot);
 
         let mut changed = self.planner.update(&snapshot, &delta);
@@ -95,6 +99,7 @@ impl ViewBuilder {
             route.is_stateful = versions.any(|version| version.rest.stateful);
             routes.insert_mut(id.clone(), route);
         }
+        self.order_publishers(&before.plan.order, &changed);
         let catalog =
             if catalog_has_changed { self.next_catalog(&before.catalog) } else { before.catalog.clone() };
         View { serial: before.serial + 1, snapshot, plan, catalog, peers: self.peers.all(), routes }
@@ -151,8 +156,23 @@ impl ViewBuilder {
         true
     }
 
+    fn order_publishers(&mut self, old_order: &Arc<Vec<AddonId>>, changed: &BTreeSet<AddonId>) {
+        let order = &self.planner.plan().order;
+        if !Arc::ptr_eq(order, old_order) {
+            let unmoved = order.iter().zip(old_order.iter()).take_while(|(new, old)| new == old).count();
+            self.publishers_in_order.truncate(unmoved);
+            self.publishers_in_order
+                .extend(order[unmoved..].iter().map(|id| self.publishers.get(id).cloned()));
+        }
+        for id in changed {
+            if let Some(place) = self.planner.place(id) {
+                self.publishers_in_order[place] = self.publishers.get(id).cloned();
+            }
+        }
+    }
+
     fn next_catalog(&self, before: &Catalog) -> Arc<Catalog> {
-        let registered = self.planner.plan().order.iter().filter_map(|id| self.publishers.get(id));
+        let registered = self.publishers_in_order.iter().flatten();
         let (catalog, changed_names) =
             before.updated([&self.built_in].into_iter().chain(registered).cloned().collect());
         catalog.log_changes(before, &changed_names);

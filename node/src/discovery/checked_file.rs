@@ -20,7 +20,7 @@ pub struct CheckedFile {
 }
 
 pub struct CheckedAddon {
-    pub offering: Offering,
+    pub offering: Arc<Offering>,
     pub location: Arc<ManifestLocation>,
     /// What the static checks were given, and what they found.
     manifest: Option<Arc<Manifest>>,
@@ -80,7 +80,11 @@ impl CheckedFile {
             self.problems.push(Arc::new(problem));
         }
         self.addons.push(CheckedAddon {
-            offering: Offering { identity: addon.identity, file: Some(self.file.name.clone()), manifest },
+            offering: Arc::new(Offering {
+                identity: addon.identity,
+                file: Some(self.file.name.clone()),
+                manifest,
+            }),
             location: Arc::new(addon.location),
             manifest: addon.manifest,
             flaw,

@@ -20,7 +20,7 @@ pub struct FolderWatcher {
     watched: BTreeSet<PathBuf>,
     changed: Arc<Notify>,
     pending: Arc<Mutex<PendingChanges>>,
-        pub writers: OpenWriters,
+    pub writers: OpenWriters,
 }
 
 impl FolderWatcher {
@@ -34,7 +34,7 @@ impl FolderWatcher {
             let writers = writers.clone();
             move |event: notify::Result<notify::Event>| {
                 match event {
-                                        Ok(event) => {
+                    Ok(event) => {
                         writers.record(&event, locate::is_manifest);
                         if !calls_for_scan(&event) {
                             return;
@@ -47,8 +47,8 @@ impl FolderWatcher {
                 changed.notify_one();
             }
         };
-                let watcher = RecommendedWatcher::new(on_event, OpenWriters::watcher_config())
-.inspect_err(|error| tracing::warn!("changes to manifests need a restart: {error}"));
+        let watcher = RecommendedWatcher::new(on_event, OpenWriters::watcher_config())
+            .inspect_err(|error| tracing::warn!("changes to manifests need a restart: {error}"));
         Self { watcher: watcher.ok(), watched: BTreeSet::new(), changed, pending, writers }
     }
 

@@ -25,6 +25,22 @@ pub struct ManifestFile {
     pub folder: PathBuf,
 }
 
+impl ManifestFile {
+    fn new(file: &Item, root: &Path, path_index: usize) -> Self {
+        let name = match file.path.strip_prefix(root) {
+            Ok(relative) if !relative.as_os_str().is_empty() => relative.as_os_str(),
+            _ => file.path.file_name().unwrap_or_default(),
+        };
+        Self {
+            path_index,
+            path: file.path.clone(),
+            real_path: file.real_path.clone(),
+            name: name.to_string_lossy().into_owned(),
+            folder: parent(&file.path),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Toml,
@@ -66,6 +82,32 @@ pub struct Layout {
     pub problems: Vec<Problem>,
     /// Whether one of those exists, and so may hold manifests.
     pub is_incomplete: bool,
+    /// The PATHs that are folders of manifests, each with its index.
+    manifest_folders: Vec<(usize, Item)>,
+}
+
+impl Layout {
+    /// The manifest that a new file is, if a search is sure to find just that one more.
+    pub fn new_file(&self, real_path: &Path) -> Option<ManifestFile> {
+        // A broken link or a missing PATH may lead to it too.
+        if !self.links.is_empty() || !self.problems.is_empty() {
+            return None;
+        }
+        let name = real_path.file_name()?;
+        let is_plain_file = real_path.symlink_metadata().ok()?.is_file() && !is_hidden(real_path);
+        if !is_plain_file || !is_document(real_path) || name.eq_ignore_ascii_case(PROJECT_FILE) {
+            return None;
+        }
+        let real_folder = real_path.parent()?;
+        if PROJECT_FOLDERS.iter().any(|inner| real_folder.ends_with(inner)) {
+            return None;
+        }
+        let (path_index, folder) =
+            self.manifest_folders.iter().find(|(_, folder)| folder.real_path == real_folder)?;
+
+        let file = Item { path: folder.path.join(name), real_path: real_path.to_owned(), is_folder: false };
+        Some(ManifestFile::new(&file, &folder.path, *path_index))
+    }
 }
 
 /// The files under the PATHs, in order. A file that several paths lead to is there once for each.
@@ -116,6 +158,7 @@ impl Search<'_> {
         let items = self.list(&root);
         if !self.project(&root, &items) {
             self.folder(&items);
+            self.layout.manifest_folders.push((self.path_index, root));
         }
     }
 
@@ -184,17 +227,7 @@ impl Search<'_> {
 
     fn add(&mut self, file: &Item) {
         self.watch_around(file);
-        let name = match file.path.strip_prefix(self.root) {
-            Ok(relative) if !relative.as_os_str().is_empty() => relative.as_os_str(),
-            _ => file.path.file_name().unwrap_or_default(),
-        };
-        self.files.push(ManifestFile {
-            path_index: self.path_index,
-            path: file.path.clone(),
-            real_path: file.real_path.clone(),
-            name: name.to_string_lossy().into_owned(),
-            folder: parent(&file.path),
-        });
+        self.files.push(ManifestFile::new(file, self.root, self.path_index));
     }
 
     fn watch_around(&mut self, item: &Item) {

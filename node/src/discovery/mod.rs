@@ -4,7 +4,7 @@
 //! folder_watcher -> changes -> watch -> scan -> locate -> parse -> checked_file -> Inventory
 //! ```
 //!
-//! A saved manifest costs only its own file. Any other change has every file found again and compared with its `inputs`.
+//! A saved or added manifest costs only its own file. Any other change has every file found again and compared with its `inputs`.
 
 mod archive;
 mod archive_folder;
@@ -53,10 +53,10 @@ pub struct Offering {
 }
 
 /// What the paths hold. Inventories share what has not changed, so cloning and comparing them follow few pointers.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Inventory {
     /// In PATH order, and then by id.
-    pub offerings: Vec<Offering>,
+    pub offerings: Vec<Arc<Offering>>,
     pub unreadable: Unreadable,
     pub problems: Vec<Arc<Problem>>,
     locations: Arc<Locations>,
@@ -80,6 +80,25 @@ impl ManifestLocation {
         let problem = Problem::new(Severity::Error, &self.path, message, hint);
         Problem { line: self.line_of(key), addon: Some(addon.clone()), ..problem }
     }
+}
+
+impl PartialEq for Inventory {
+    fn eq(&self, other: &Self) -> bool {
+        let (own_offerings, other_offerings) = without_shared_ends(&self.offerings, &other.offerings);
+        own_offerings == other_offerings
+            && self.unreadable == other.unreadable
+            && self.problems == other.problems
+            && self.locations == other.locations
+    }
+}
+
+/// Both lists without the values that they share at their starts and ends. No pointer is followed.
+pub fn without_shared_ends<'a, T>(one: &'a [Arc<T>], other: &'a [Arc<T>]) -> (&'a [Arc<T>], &'a [Arc<T>]) {
+    let is_shared = |(one, other): &(&Arc<T>, &Arc<T>)| Arc::ptr_eq(one, other);
+    let start = one.iter().zip(other).take_while(is_shared).count();
+    let (one, other) = (&one[start..], &other[start..]);
+    let end = one.iter().rev().zip(other.iter().rev()).take_while(is_shared).count();
+    (&one[..one.len() - end], &other[..other.len() - end])
 }
 
 impl Inventory {

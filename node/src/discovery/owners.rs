@@ -30,7 +30,7 @@ pub struct Owners {
 }
 
 impl Owners {
-    /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first.
+    /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first by PATH and name.
     pub fn new(files: &[CheckedFile], previous: &Locations) -> Self {
         let mut candidates = Vec::new();
         for (file, checked) in files.iter().enumerate() {
@@ -39,8 +39,10 @@ impl Owners {
                 candidates.push((is_new, id, Position { file, addon }));
             }
         }
-        // The sort is stable: the files that already had their id come first, and the rest keep their order.
-        candidates.sort_by_key(|(is_new, ..)| *is_new);
+        candidates.sort_by_key(|(is_new, _, position)| {
+            let file = &files[position.file].file;
+            (*is_new, file.path_index, &file.path)
+        });
         let mut owners = Self { by_id: BTreeMap::new(), repeated: Vec::new() };
         for (_, id, position) in candidates {
             match owners.by_id.entry(id.clone()) {
@@ -54,8 +56,15 @@ impl Owners {
         owners
     }
 
+    /// Makes the last of `files` the owner of its ids. Returns `false`, and is then of no use, if one has an owner.
+    pub fn add_last(&mut self, files: &[CheckedFile]) -> bool {
+        let file = files.len() - 1;
+        let mut ids = files[file].ids().enumerate();
+        ids.all(|(addon, id)| self.by_id.insert(id.clone(), Position { file, addon }).is_none())
+    }
+
     /// In PATH order, and then by id.
-    pub fn offerings(&self, files: &[CheckedFile]) -> Vec<Offering> {
+    pub fn offerings(&self, files: &[CheckedFile]) -> Vec<Arc<Offering>> {
         let mut positions: Vec<_> = self.by_id.values().collect();
         positions.sort_by_key(|position| files[position.file].file.path_index);
         positions.into_iter().map(|position| position.addon_in(files).offering.clone()).collect()

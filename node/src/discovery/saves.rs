@@ -49,7 +49,7 @@ fn source_files(paths: &[PathBuf]) -> Vec<SourceFile> {
 
 fn set_save_count(inventory: &mut Inventory, saves: u32) {
     for offering in &mut inventory.offerings {
-        let Ok(manifest) = &mut offering.manifest else { continue };
+        let Ok(manifest) = &mut Arc::make_mut(offering).manifest else { continue };
         if let Source::Process(program) | Source::Bridge(Bridge { server: Server::Stdio(program), .. }) =
             &mut Arc::make_mut(manifest).source
         {

@@ -20,7 +20,7 @@ pub struct Scanner {
     last: Option<Scanned>,
 }
 
-/// What a full scan has found, with the files that were saved since.
+/// What a full scan has found, with the files that were saved or added since.
 struct Scanned {
     layout: Layout,
     files: Vec<CheckedFile>,
@@ -29,6 +29,13 @@ struct Scanned {
     owners: Owners,
     /// Of the owners.
     locations: Arc<Locations>,
+}
+
+#[derive(Default)]
+struct ChangedFiles {
+    /// Indexes of [`Scanned::files`].
+    saved: Vec<usize>,
+    added: Vec<ManifestFile>,
 }
 
 impl Scanner {
@@ -63,9 +70,9 @@ impl Scanner {
         self.last.insert(Scanned { layout, files, by_real_path, owners, locations }).inventory()
     }
 
-    /// Reads only the files that were saved. `None` if anything else has changed, which takes a full scan.
+    /// Reads only the files that were saved or added. `None` if anything else has changed, which takes a full scan.
     pub(super) fn scan_saved(&mut self, changes: &Changes, previous: &Locations) -> Option<Inventory> {
-        let saved = self.last.as_ref()?.saved_files(changes)?;
+        let ChangedFiles { saved, added } = self.last.as_ref()?.changed_files(changes)?;
         let mut scanned = self.last.take()?;
         let mut has_other_ids = false;
         let mut has_other_lines = false;
@@ -77,6 +84,9 @@ impl Scanner {
                 has_other_lines |= !checked.locations().eq(cached.locations());
                 *cached = checked;
             }
+        }
+        for file in added {
+            has_other_ids |= !scanned.add(self.read(file));
         }
         if has_other_ids {
             scanned.owners = Owners::new(&scanned.files, previous);
@@ -94,25 +104,37 @@ impl Scanner {
 }
 
 impl Scanned {
-    /// The indexes of the changed files, if each change is to a known file that is still in its place.
-    fn saved_files(&self, changes: &Changes) -> Option<Vec<usize>> {
+    /// `None` unless each change is to a known file that is still in its place, or is a new manifest.
+    fn changed_files(&self, changes: &Changes) -> Option<ChangedFiles> {
         // A scan may have come across a temporary file while it was there.
         let was_found = |path| self.by_real_path.contains_key(path) || self.layout.links.contains(path);
         if changes.is_incomplete || changes.temporary.iter().any(was_found) {
             return None;
         }
-        let mut saved = Vec::new();
-        for real_path in &changes.paths {
-            let index = *self.by_real_path.get(real_path)?;
+        let mut changed = ChangedFiles::default();
+        for real_path in BTreeSet::from_iter(&changes.paths) {
+            let Some(&index) = self.by_real_path.get(real_path) else {
+                changed.added.push(self.layout.new_file(real_path)?);
+                continue;
+            };
             let path = &self.files[index].file.path;
             // A broken link counts as a file, but other links may lead through it.
             let was_link = self.layout.links.contains(real_path);
             if was_link || !path.is_file() || path.canonicalize().ok()? != *real_path {
                 return None;
             }
-            saved.push(index);
+            changed.saved.push(index);
         }
-        Some(saved)
+        Some(changed)
+    }
+
+    /// Returns `false` if another file has one of its ids, so that the owners must be decided again.
+    fn add(&mut self, checked: CheckedFile) -> bool {
+        let locations = checked.ids().cloned().zip(checked.locations().cloned());
+        Arc::make_mut(&mut self.locations).extend(locations);
+        self.by_real_path.insert(checked.file.real_path.clone(), self.files.len());
+        self.files.push(checked);
+        self.owners.add_last(&self.files)
     }
 
     fn inventory(&self) -> Inventory {

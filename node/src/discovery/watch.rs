@@ -16,7 +16,7 @@ use super::archive_folder::ArchiveFolder;
 use super::changes::Changes;
 use super::folder_watcher::FolderWatcher;
 use super::scan::Scanner;
-use super::{BackendCheck, Inventory, Locations, Offering, Problem, locate, publish};
+use super::{BackendCheck, Inventory, Locations, Offering, Problem, locate, publish, without_shared_ends};
 use crate::wait::{GracePeriod, when};
 
 /// How long a manifest must be missing before its addon is removed.
@@ -120,14 +120,14 @@ impl InventoryWatcher {
     }
 
     /// Adds to `found` the absent addons whose file is unreadable, or has not been missing for long.
-    fn keep_absent_addons(&mut self, absent: Vec<Offering>, found: &mut Inventory) {
+    fn keep_absent_addons(&mut self, absent: Vec<Arc<Offering>>, found: &mut Inventory) {
         let mut unreadable = Vec::new();
         let mut missing = Vec::new();
         for offering in absent {
             match &offering.file {
                 Some(file) if found.unreadable.files.contains(file) => {
                     let manifest = Err(first_error_in(file, &found.problems));
-                    unreadable.push(Offering { manifest, ..offering });
+                    unreadable.push(Arc::new(Offering { manifest, ..Arc::unwrap_or_clone(offering) }));
                 }
                 _ => missing.push(offering),
             }
@@ -154,19 +154,15 @@ fn rescan(
     (found, Some(scanner.folders()))
 }
 
-/// The `items` whose key none of `others` has. What the two lists start and end with in common is not hashed.
+/// The `items` whose key none of `others` has.
 fn difference<'a, T, K: Eq + Hash + 'a>(
-    mut items: &'a [T],
-    mut others: &'a [T],
+    items: &'a [Arc<T>],
+    others: &'a [Arc<T>],
     key: fn(&T) -> &K,
-) -> impl Iterator<Item = &'a T> {
-    let is_same = |(item, other): &(&T, &T)| key(item) == key(other);
-    let start = items.iter().zip(others).take_while(is_same).count();
-    items = &items[start..];
-    others = &others[start..];
-    let end = items.iter().rev().zip(others.iter().rev()).take_while(is_same).count();
-    let other_keys: HashSet<_> = others[..others.len() - end].iter().map(key).collect();
-    items[..items.len() - end].iter().filter(move |item| !other_keys.contains(key(item)))
+) -> impl Iterator<Item = &'a Arc<T>> {
+    let (items, others) = without_shared_ends(items, others);
+    let other_keys: HashSet<_> = others.iter().map(|other| key(other)).collect();
+    items.iter().filter(move |item| !other_keys.contains(key(item)))
 }
 
 /// The file's first error, with the file named without its folder.

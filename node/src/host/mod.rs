@@ -14,6 +14,7 @@ mod instance;
 mod member;
 mod messages;
 mod monitor;
+mod offerings;
 mod parked;
 mod pause;
 mod permits;
@@ -26,12 +27,12 @@ mod tests;
 mod throttle;
 mod versions;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use hivemesh_addon_sdk::{AddonId, Call, Delivery, Error, Mesh, Reply, Result};
+use hivemesh_registry::PersistentMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -67,8 +68,8 @@ pub struct Settings {
 /// What the rest of the node sees of the host. A [`Roster`] does the work behind it.
 #[derive(Default)]
 pub struct Host {
-    instances: ArcSwap<HashMap<AddonId, Arc<Instance>>>,
-    joined: watch::Sender<Vec<Offering>>,
+    instances: ArcSwap<PersistentMap<AddonId, Arc<Instance>>>,
+    joined: watch::Sender<Vec<Arc<Offering>>>,
     last_removal: Mutex<Option<Instant>>,
 }
 
@@ -106,6 +107,13 @@ impl Host {
         self.instances.load().get(addon).cloned()
     }
 
+    /// Only the roster calls this, so no change is lost.
+    fn change_instances(&self, change: impl FnOnce(&mut PersistentMap<AddonId, Arc<Instance>>)) {
+        let mut instances = PersistentMap::clone(&self.instances.load());
+        change(&mut instances);
+        self.instances.store(Arc::new(instances));
+    }
+
     pub async fn call(&self, addon: &str, call: Box<Call>) -> Result<Reply> {
         match self.instance(addon) {
             Some(instance) => instance.call(call).await,
@@ -128,7 +136,7 @@ impl Host {
                 return false;
             }
             let identity = Arc::new(manifest.identity.clone());
-            joined.push(Offering { identity, file: None, manifest: Ok(Arc::new(manifest)) });
+            joined.push(Arc::new(Offering { identity, file: None, manifest: Ok(Arc::new(manifest)) }));
             true
         });
         is_added.then(|| Membership { host: self.clone(), id })

@@ -1,7 +1,7 @@
 //! Keeps one actor for each addon that the node offers, and keeps the node's presence in step with them.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::AddonId;
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::member::Member;
 use super::messages::Report;
+use super::offerings::Offerings;
 use super::{Host, Settings};
 use crate::discovery::{Inventory, Offering};
 
@@ -21,7 +22,11 @@ pub struct Roster {
     host: Arc<Host>,
     settings: Settings,
     inventory: watch::Receiver<Inventory>,
-    joined: watch::Receiver<Vec<Offering>>,
+    joined: watch::Receiver<Vec<Arc<Offering>>>,
+    /// These come before an addon with the same id that has joined.
+    from_files: Offerings,
+    from_joins: Offerings,
+
     snapshots: watch::Receiver<Arc<Snapshot>>,
     /// The one that the actors' assignments follow.
     snapshot: Arc<Snapshot>,
@@ -48,6 +53,8 @@ impl Roster {
             host,
             settings,
             inventory,
+            from_files: Offerings::default(),
+            from_joins: Offerings::default(),
             snapshots,
             snapshot,
             presence,
@@ -56,8 +63,7 @@ impl Roster {
             report_sender,
             reports,
         };
-        roster.match_offerings();
-
+        roster.on_offerings();
         roster
     }
 
@@ -67,18 +73,15 @@ impl Roster {
         let mut reports = Vec::new();
         loop {
             tokio::select! {
-                order = &mut stop => return self.stop_all(order).await,
-                Ok(()) = self.inventory.changed() => self.match_offerings(),
-                Ok(()) = self.joined.changed() => self.match_offerings(),
-                                                Ok(()) = self.snapshots.changed() => self.on_snapshot(),
-                _ = self.reports.recv_many(&mut reports, MAX_REPORTS) => {
-                    let members = self.members.len();
-                                        if self.on_reports(&mut reports) {
-                        self.match_offerings();
-                    } else if self.members.len() != members {
-                        self.publish_instances();
-                    }
-                }
+                            order = &mut stop => return self.stop_all(order).await,
+                                            Ok(()) = self.inventory.changed() => self.on_offerings(),
+                            Ok(()) = self.joined.changed() => self.on_offerings(),
+                            Ok(()) = self.snapshots.changed() => self.on_snapshot(),
+                            _ = self.reports.recv_many(&mut reports, MAX_REPORTS) => {
+                                for stopped in self.on_reports(&mut reports) {
+                                    self.match_offering(&stopped);
+                                }
+                            }
             }
         }
     }
@@ -97,58 +100,46 @@ impl Roster {
         }
     }
 
-    /// Starts, updates and stops actors, so that they match the manifests and the addons that have joined.
-    fn match_offerings(&mut self) {
+    fn on_offerings(&mut self) {
         let inventory = self.inventory.borrow_and_update().clone();
-        let joined = self.joined.borrow_and_update().clone();
-        let mut offered = HashSet::new();
-        let mut has_new_members = false;
-
-        for offering in inventory.offerings.iter().chain(&joined) {
-            let id = &offering.identity.id;
-            if !offered.insert(id) {
-                continue;
-            }
-            let member = match self.members.entry(id.clone()) {
-                Entry::Vacant(entry) => {
-                    has_new_members = true;
-                    entry.insert(Member::new(
-                        offering.clone(),
-                        self.settings.clone(),
-                        self.report_sender.clone(),
-                    ))
-                }
-                Entry::Occupied(mut entry) if entry.get().is_stopping() => {
-                    entry.get_mut().has_successor = true;
-                    entry.into_mut()
-                }
-                Entry::Occupied(mut entry) => {
-                    if !entry.get_mut().set_offering(offering) {
-                        continue;
-                    }
-                    entry.into_mut()
-                }
-            };
-            member.reconcile(&self.presence.name, &self.snapshot);
-            self.presence.offer(member.offer(self.presence.boot));
+        let mut changed = self.from_files.replace(inventory.offerings);
+        changed.extend(self.from_joins.replace(self.joined.borrow_and_update().clone()));
+        for id in &changed {
+            self.match_offering(id);
         }
-        for (_, member) in self.members.iter_mut().filter(|(id, _)| !offered.contains(id)) {
-            // Its names are about to go, so no answer can reach a parked call.
-            member.instance.forget_parked_calls();
-            member.stop();
-            if std::mem::take(&mut member.has_successor) {
-                self.presence.offer(member.offer(self.presence.boot));
-            }
-        }
-        if has_new_members {
-            self.publish_instances();
-        }
-        self.presence.update_node(|node| node.unreadable.clone_from(&inventory.unreadable));
+        self.presence.update_node(|node| node.unreadable = inventory.unreadable);
     }
 
-    fn publish_instances(&self) {
-        let instances = self.members.iter().map(|(id, member)| (id.clone(), member.instance.clone()));
-        self.host.instances.store(Arc::new(instances.collect()));
+    /// Starts, updates or stops an addon's actor, so that it matches what is offered.
+    fn match_offering(&mut self, id: &AddonId) {
+        let offering = self.from_files.get(id).or_else(|| self.from_joins.get(id));
+        let member = match (self.members.entry(id.clone()), offering) {
+            (Entry::Vacant(_), None) => return,
+            (Entry::Vacant(entry), Some(offering)) => {
+                let member = Member::new(offering.clone(), self.settings.clone(), self.report_sender.clone());
+                self.host.change_instances(|all| all.insert_mut(id.clone(), member.instance.clone()));
+                entry.insert(member)
+            }
+            (Entry::Occupied(entry), Some(offering)) => {
+                let member = entry.into_mut();
+                if member.is_stopping() {
+                    member.has_successor = true;
+                } else if !member.set_offering(offering) {
+                    return;
+                }
+                member
+            }
+            (Entry::Occupied(entry), None) => {
+                let member = entry.into_mut();
+                // Its names are about to go, so no answer can reach a parked call.
+                member.instance.forget_parked_calls();
+                member.has_successor = false;
+                member.stop();
+                member
+            }
+        };
+        member.reconcile(&self.presence.name, &self.snapshot);
+        self.presence.offer(member.offer(self.presence.boot));
     }
 
     fn on_snapshot(&mut self) {
@@ -176,9 +167,9 @@ impl Roster {
         }
     }
 
-    /// Returns whether an instance has stopped whose successor can now start.
-    fn on_reports(&mut self, reports: &mut Vec<Report>) -> bool {
-        let mut is_successor_due = false;
+    /// Returns the addons whose instances have stopped.
+    fn on_reports(&mut self, reports: &mut Vec<Report>) -> Vec<AddonId> {
+        let mut stopped = Vec::new();
 
         let snapshot = self.snapshots.borrow().clone();
         for report in reports.drain(..) {
@@ -191,12 +182,18 @@ impl Roster {
                 }
                 Report::Stopped(id) => {
                     tracing::info!("{id} has stopped");
-                    is_successor_due |= self.members.remove(&id).is_some_and(|member| member.has_successor);
-                    self.presence.withdraw(&id);
                     *self.host.last_removal.lock() = Some(Instant::now());
+                    self.host.change_instances(|all| {
+                        all.remove_mut(&id);
+                    });
+                    // A withdrawal between two instances would lose the addon's place in load order.
+                    if self.members.remove(&id).is_none_or(|member| !member.has_successor) {
+                        self.presence.withdraw(&id);
+                    }
+                    stopped.push(id);
                 }
             }
         }
-        is_successor_due
+        stopped
     }
 }

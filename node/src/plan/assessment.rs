@@ -1,10 +1,9 @@
 //! Works out the status of one addon.
 
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{Instance, InstanceState, Role, Snapshot};
+use hivemesh_registry::{Instance, InstanceState, PersistentMap, Role, Snapshot};
 
 use super::{AddonStatus, Graph, serves};
-use hivemesh_registry::PersistentMap;
 
 pub struct Assessment<'a> {
     pub snapshot: &'a Snapshot,

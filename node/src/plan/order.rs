@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{Record, Snapshot, Stored};
+use hivemesh_registry::{Record, Snapshot, Stamp, Stored};
 use petgraph::Direction::Incoming;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -21,6 +21,9 @@ pub struct Graph {
     /// By node, its position in `order`.
     places: Vec<usize>,
     order: Arc<Vec<AddonId>>,
+    /// Dependencies that have no record.
+    missing: HashSet<AddonId>,
+    latest_write: Stamp,
 }
 
 impl Graph {
@@ -30,21 +33,46 @@ impl Graph {
         records.sort_unstable_by_key(|(id, _)| *id);
         let nodes: HashMap<_, _> =
             records.iter().map(|&(id, record)| (id.clone(), graph.add_node(record.clone()))).collect();
-        for (id, record) in records {
-            for dependency in record.identity.dependencies.iter().filter_map(|id| nodes.get(id)) {
-                graph.update_edge(nodes[id], *dependency, ());
-            }
+        let zeros = vec![0; nodes.len()];
+        let mut graph = Self { places: zeros.clone(), components: zeros, graph, nodes, ..Self::default() };
+        for (_, record) in records {
+            graph.link(record);
         }
-        let mut components = vec![0; nodes.len()];
-        for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
+        for (number, members) in kosaraju_scc(&graph.graph).into_iter().enumerate() {
             for member in members {
-                components[member.index()] = number;
+                graph.components[member.index()] = number;
             }
         }
-        let mut graph =
-            Self { places: vec![0; nodes.len()], graph, nodes, components, order: Arc::default() };
         graph.sort();
         graph
+    }
+
+    /// Adds a new addon that is sure to go last: it is the latest write, and nothing depends on it.
+    /// Returns `false`, and changes nothing, for any other record.
+    pub fn append(&mut self, record: &Stored<Record>) -> bool {
+        let id = &record.identity.id;
+        if self.nodes.contains_key(id) || self.missing.contains(id) || record.stamp() <= self.latest_write {
+            return false;
+        }
+        let place = self.order.len();
+        self.nodes.insert(id.clone(), self.graph.add_node(record.clone()));
+        self.link(record);
+        self.components.push(place);
+        self.places.push(place);
+        Arc::make_mut(&mut self.order).push(id.clone());
+        true
+    }
+
+    /// Adds the edges of a record that has a node.
+    fn link(&mut self, record: &Record) {
+        self.latest_write = self.latest_write.max(record.stamp());
+        for dependency in &record.identity.dependencies {
+            if let Some(&node) = self.nodes.get(dependency) {
+                self.graph.update_edge(self.nodes[&record.identity.id], node, ());
+            } else {
+                self.missing.insert(dependency.clone());
+            }
+        }
     }
 
     /// Kahn's algorithm, taking the earliest write among the addons that are free to go.

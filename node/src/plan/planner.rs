@@ -28,6 +28,11 @@ impl Planner {
         &self.plan
     }
 
+    /// The addon's position in load order.
+    pub fn place(&self, addon: &AddonId) -> Option<usize> {
+        self.graph.place(addon)
+    }
+
     /// `delta` leads to `snapshot` from the one of the last update.
     /// Returns the addons that have changed in `snapshot`, or whose status or grant has.
     pub fn update(&mut self, snapshot: &Snapshot, delta: &Delta) -> BTreeSet<AddonId> {
@@ -45,7 +50,7 @@ impl Planner {
             self.index_instances(snapshot, addon);
             load_has_changed |= was_capped || self.capped.contains(addon);
         }
-        let affected = if changed.iter().any(|addon| self.graph.is_outdated_by(snapshot, addon)) {
+        let affected = if !self.append_new_addons(snapshot, &changed) {
             self.update_order(snapshot, &changed);
             (0..self.plan.order.len()).collect()
         } else {
@@ -80,6 +85,17 @@ impl Planner {
                 self.capped.insert(addon.clone());
             }
         }
+    }
+
+    /// Returns whether that was all that the graph needed.
+    fn append_new_addons(&mut self, snapshot: &Snapshot, changed: &BTreeSet<AddonId>) -> bool {
+        let outdated = changed.iter().filter(|addon| self.graph.is_outdated_by(snapshot, addon));
+        let records: Option<Vec<_>> = outdated.map(|addon| snapshot.records.get(addon)).collect();
+        let Some(mut records) = records else { return false };
+        records.sort_by_key(|record| record.stamp());
+        let is_current = records.into_iter().all(|record| self.graph.append(record));
+        self.plan.order = self.graph.load_order().clone();
+        is_current
     }
 
     fn update_order(&mut self, snapshot: &Snapshot, changed: &BTreeSet<AddonId>) {

@@ -82,6 +82,12 @@ enum Registry {
     Embedded,
 }
 
+#[derive(Clone, Copy)]
+enum Save {
+    Edit,
+    NewFile,
+}
+
 impl Mesh {
     async fn start(run_length: Duration, registry: Registry, size: &Size, levels: usize) -> Self {
         let testbed = Testbed::new(run_length);
@@ -134,16 +140,20 @@ impl Mesh {
         self.etcd_metric("etcd_network_client_grpc_sent_bytes_total").await / 1024.0
     }
 
-    /// Renames an addon's tools [`CHANGES`] times, and waits each time until a call has worked on every node.
+    /// Saves a manifest with new tools [`CHANGES`] times, and waits each time until a call has worked on every node.
     /// Returns the 99th percentile in milliseconds.
-    async fn change(&self) -> f64 {
+    async fn change(&self, save: Save) -> f64 {
         let clients = self.clients();
         let mut times = Vec::new();
         for round in 0..CHANGES {
-            self.testbed.world.give(&self.names[0], (self.addon)("a0", &format!("v{round}")));
+            let (id, label) = match save {
+                Save::Edit => ("a0".to_owned(), format!("v{round}")),
+                Save::NewFile => (format!("new{round}"), format!("new{round}")),
+            };
+            self.testbed.world.give(&self.names[0], (self.addon)(&id, &label));
             let began = Instant::now();
             for client in &clients {
-                wait_until_callable(client, &format!("v{round}_0")).await;
+                wait_until_callable(client, &format!("{label}_0")).await;
             }
             times.push(began.elapsed().as_secs_f64() * 1000.0);
             tokio::time::sleep(Duration::from_millis(60)).await;
@@ -217,12 +227,13 @@ async fn on_etcd(run_length: Duration, size: &Size) {
     let sent = mesh.etcd_kib_sent().await;
     under(
         "From saving a manifest to callable on every front, p99",
-        mesh.change().await,
+        mesh.change(Save::Edit).await,
         "ms",
         goals.change_ms,
     );
     let traffic = (mesh.etcd_kib_sent().await - sent) / CHANGES as f64;
     show("etcd's traffic for one change", format!("{traffic:.1} KiB"));
+    under("The same for a new manifest", mesh.change(Save::NewFile).await, "ms", goals.change_ms);
     if size.addons == SMALL.addons {
         let tiny = Mesh::start(run_length, Registry::Etcd, size, 1).await;
         let baseline = Baseline::new("20 addons", tiny.call().await);
@@ -238,7 +249,18 @@ async fn alone(run_length: Duration, size: &Size) {
     under("Embedded registry: all ready", mesh.ready_after.as_secs_f64(), "s", goals.ready_s);
     show("Embedded registry: memory", format!("{:.1} MiB", mesh.nodes[0].memory("VmRSS")));
     wait_out_start(&mesh).await;
-    under("Embedded registry: from saving to callable, p99", mesh.change().await, "ms", goals.change_ms);
+    under(
+        "Embedded registry: from saving to callable, p99",
+        mesh.change(Save::Edit).await,
+        "ms",
+        goals.change_ms,
+    );
+    under(
+        "Embedded registry: the same for a new manifest",
+        mesh.change(Save::NewFile).await,
+        "ms",
+        goals.change_ms,
+    );
     under("Embedded registry: a clean stop", mesh.stop_host().await, "s", goals.stop_s);
 }
 
@@ -252,9 +274,9 @@ async fn idle(mesh: &Mesh) {
     wait_out_start(mesh).await;
     let revision = async || mesh.etcd_metric("etcd_debugging_mvcc_current_revision").await;
     let first_revision = revision().await;
-    let before = meter::cpu(mesh.nodes[0].id());
+    let before = meter::cpu_with_ended_threads(mesh.nodes[0].id());
     tokio::time::sleep(Duration::from_secs(10)).await;
-    let percent = (meter::cpu(mesh.nodes[0].id()) - before) / 1e5;
+    let percent = (meter::cpu_with_ended_threads(mesh.nodes[0].id()) - before) / 1e5;
     show("Idle, one of the nodes", format!("{percent:.1}% of a core"));
     under("Idle, etcd writes in 10 s", revision().await - first_revision, "writes", 1.0);
 }

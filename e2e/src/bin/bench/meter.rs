@@ -16,6 +16,14 @@ pub fn cpu(process: u32) -> f64 {
     threads(process).iter().map(|(_, used)| used).sum()
 }
 
+/// Unlike [`cpu`], this never falls when a thread ends, but it moves in steps of 10 ms.
+pub fn cpu_with_ended_threads(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit(") ").next().unwrap();
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 10_000.0).sum()
+}
+
 /// The value that this share of `values` is at or below.
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);

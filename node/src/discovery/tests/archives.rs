@@ -77,7 +77,7 @@ fn an_unpacked_folder_stays_until_the_last_manifest_of_any_node_is_dropped() {
     let archives = ArchiveFolder::in_state_dir(root.path());
     let manifest_of_a_node = || {
         let mut scanner = Scanner::new(vec![root.path().join("a.zip")], Some(archives.clone()), |_| None);
-        scanner.scan(&Default::default()).offerings.remove(0).manifest.unwrap()
+        scanner.scan(&Default::default()).offerings[0].manifest.clone().unwrap()
     };
     let first = manifest_of_a_node();
     let second = manifest_of_a_node();

@@ -10,7 +10,7 @@ fn rescan(scanner: &mut Scanner) -> Inventory {
 
 /// The ids whose manifests are not the very same allocation in both inventories.
 fn parsed_again<'a>(before: &Inventory, after: &'a Inventory) -> Vec<&'a str> {
-    let is_shared = |new: &Offering| {
+    let is_shared = |new: &Arc<Offering>| {
         let mut old_manifests = before.offerings.iter().flat_map(|old| &old.manifest);
         old_manifests.any(|old| Arc::ptr_eq(old, new.manifest.as_ref().unwrap()))
     };

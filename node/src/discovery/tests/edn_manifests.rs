@@ -24,12 +24,12 @@ config = { depth = 2, rate = 1.5, mode = "db/fast", since = "2020-01-01", mark =
 #[test]
 fn an_edn_manifest_however_it_is_saved_reads_like_the_same_one_in_toml() {
     let root = tempfile::tempdir().unwrap();
-    let expected = scan_file(root.path(), "a.toml", TOML).offerings.remove(0).manifest.unwrap();
+    let expected = scan_file(root.path(), "a.toml", TOML).offerings[0].manifest.clone().unwrap();
     let namespaced = EDN.replace(":addon/", ":").replace("{:id", "#:addon{:id");
     for text in [EDN, &namespaced, &format!("\u{feff}{}", EDN.replace('\n', "\r\n"))] {
-        let mut inventory = scan_file(root.path(), "a.EDN", text);
+        let inventory = scan_file(root.path(), "a.EDN", text);
         assert_eq!(inventory.problems, []);
-        assert_eq!(inventory.offerings.remove(0).manifest.unwrap(), expected);
+        assert_eq!(inventory.offerings[0].manifest.clone().unwrap(), expected);
     }
 }
 

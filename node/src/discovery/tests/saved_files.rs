@@ -52,7 +52,7 @@ fn a_temporary_file_or_link_that_a_scan_has_found_takes_a_full_scan() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_save_in_place_or_by_rename_checks_no_other_manifest() {
+async fn a_save_in_place_or_by_rename_or_a_new_file_checks_no_other_manifest() {
     use std::sync::atomic::AtomicUsize;
     use std::sync::atomic::Ordering::Relaxed;
     use std::time::Duration;
@@ -82,13 +82,23 @@ async fn a_save_in_place_or_by_rename_checks_no_other_manifest() {
             };
             inventory.wait_for(is_saved).await.unwrap();
         }
+        write(root, "addons/added.toml", manifest("added"));
+        inventory.wait_for(|found| found.offerings.len() == 3).await.unwrap();
     };
     tokio::time::timeout(Duration::from_secs(60), saves).await.unwrap();
     assert_eq!(OTHER_CHECKS.load(Relaxed), 2);
 }
 
-const FILES: [&str; 5] =
-    ["first/a.toml", "first/b.toml", "first/project/addon.toml", "second/a.toml", "elsewhere/target.toml"];
+/// The last two do not exist at first.
+const FILES: [&str; 7] = [
+    "first/a.toml",
+    "first/b.toml",
+    "first/project/addon.toml",
+    "second/a.toml",
+    "elsewhere/target.toml",
+    "first/0.toml",
+    "second/z.toml",
+];
 
 #[derive(Clone, Debug)]
 enum Edit {
@@ -99,7 +109,7 @@ enum Edit {
 
 fn edit() -> impl Strategy<Value = Edit> {
     let ending = prop::sample::select(vec!["", "queue = 1", "queue = 'x'", "protocol = 'x'", "half = ["]);
-    let text = ("\n{0,2}", "[a-d]", "sh|missing-program", ending).prop_map(|(start, id, program, end)| {
+    let text = ("\n{0,2}", "[a-h]", "sh|missing-program", ending).prop_map(|(start, id, program, end)| {
         format!("{start}{}{end}", manifest(&id).replace("sh", &program))
     });
     prop_oneof![10 => text.prop_map(Edit::Write), 1 => Just(Edit::Remove), 1 => Just(Edit::ReplaceWithLink)]
@@ -110,6 +120,7 @@ proptest! {
 
     #[test]
     fn after_any_edits_a_scan_of_the_saved_files_equals_a_full_scan(
+                has_link: bool,
         bursts in prop::collection::vec(prop::collection::vec((prop::sample::select(&FILES[..]), edit()), 1..3), 1..20),
     ) {
         let root = tempfile::tempdir().unwrap();
@@ -117,7 +128,10 @@ proptest! {
         for (name, id) in FILES.into_iter().zip(["a", "b", "c", "d", "e"]) {
             write(&root, name, manifest(id));
         }
-        symlink("../elsewhere/target.toml", root.join("second/link.toml")).unwrap();
+                if has_link {
+            symlink("../elsewhere/target.toml", root.join("second/link.toml")).unwrap();
+        }
+
         let new_scanner = || Scanner::new(vec![root.join("first"), root.join("second")], None, |_| None);
         let mut scanner = new_scanner();
         let mut inventory = scanner.scan(&Locations::new());
@@ -130,11 +144,13 @@ proptest! {
                 has_only_saves &= was_file && matches!(edit, Edit::Write(_));
                 fs::remove_file(&path).ok();
                 match edit {
-                    Edit::Write(text) => write(&root, name, text),
+                                        Edit::Write(text) => write(&root, name, text),
                     Edit::Remove => {}
                     Edit::ReplaceWithLink => symlink(root.join(FILES[0]), &path).unwrap(),
                 }
-                changes.paths.push(path);
+                                if has_link || !name.starts_with("elsewhere") {
+                    changes.paths.push(path);
+                }
             }
             let previous = inventory.locations;
             let partial = scanner.scan_saved(&changes, &previous);
