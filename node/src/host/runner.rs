@@ -103,7 +103,13 @@ impl Runner {
     /// The definitions, prepared for the registry on the addon's thread.
     pub async fn definitions(&self) -> Result<Arc<Blob>, Error> {
         let addon = self.addon()?;
-        self.run_on_thread(async move { Ok(Arc::new(Blob::new(&addon.definitions().await?))) }).await?
+        let blob =
+            self.run_on_thread(async move { Ok(Arc::new(Blob::new(&addon.definitions().await?))) }).await?;
+        // The thread may now be idle for good, and the allocator would keep the pages that it has freed.
+        if self.may_block() {
+            self.handle.spawn_fn(|| mimalloc::collect(true));
+        }
+        blob
     }
 
     pub async fn health(&self) -> Health {
