@@ -10,7 +10,7 @@ use hivemesh_registry::{Decision, Delta, Digest, NodeName, Registry, Snapshot, S
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::plan::{Planner, sweep};
-use crate::wait::{GracePeriod, backoff, when};
+use crate::wait::{GracePeriod, backoff, short_backoff, when};
 
 /// Definitions are written before what names them. Looking for unused ones takes a pass over the whole snapshot,
 /// so this is also the least time between two passes.
@@ -68,9 +68,12 @@ impl<'a> Coordinator<'a> {
                 match self.write_grants(&snapshot).await {
                     Ok(true) => {}
                     Ok(false) => continue,
-                    Err(_) => {
+                    Err(error) => {
                         failures += 1;
-                        sleep(backoff(failures.min(5))).await;
+                        if failures == 1 {
+                            tracing::warn!("cannot write which addons may start: {error}");
+                        }
+                        sleep(short_backoff(failures)).await;
                         continue;
                     }
                 }
@@ -81,8 +84,11 @@ impl<'a> Coordinator<'a> {
                         self.next_sweep
                     }
                     Ok(false) => continue,
-                    Err(_) => {
+                    Err(error) => {
                         failures += 1;
+                        if failures == 1 {
+                            tracing::warn!("cannot remove what the registry no longer needs: {error}");
+                        }
                         Some(Instant::now() + backoff(failures))
                     }
                 };
@@ -128,15 +134,17 @@ impl<'a> Coordinator<'a> {
 
     /// Returns `false` if the term or a record has changed meanwhile.
     async fn remove_unneeded(&mut self, snapshot: &Snapshot) -> Result<bool> {
-        let mut decision =
-            Decision { removals: self.abandoned.iter().cloned().collect(), ..Decision::default() };
-        if self.next_sweep.is_some_and(|due| due <= Instant::now()) {
+        let mut decision = Decision { removals: self.abandoned.clone(), ..Decision::default() };
+        let is_sweep_due = self.next_sweep.is_some_and(|due| due <= Instant::now());
+        if is_sweep_due {
             decision.unused = self.unused.expired(sweep::unused(snapshot));
-            decision.expired_removals = sweep::expired_removals(snapshot).cloned().collect();
-            self.next_sweep = self.unused.next_expiry();
+            decision.expired_removals = snapshot.expired_removals().cloned().collect();
         }
         if !self.registry.decide(&self.term, snapshot, &decision).await? {
             return Ok(false);
+        }
+        if is_sweep_due {
+            self.next_sweep = self.unused.next_expiry();
         }
         for addon in std::mem::take(&mut self.abandoned) {
             tracing::info!("{addon} is removed: its manifest is gone");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
-pub use hivemesh_registry::backoff;
+pub use hivemesh_registry::{backoff, short_backoff};
 use tokio::time::Instant;
 
 /// The output of `future`, for an arm of a `select!`. Never ready if there is none.

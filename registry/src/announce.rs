@@ -5,18 +5,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use hivemesh_addon_core::{AddonId, Identity};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::backoff::short_backoff;
+use crate::identity::OwnIdentity;
 use crate::key::Key;
 use crate::lease::Lease;
 use crate::presence::Wanted;
-use crate::snapshot::encode;
+
 use crate::store::{self, Change, Guard, LeaseId};
 use crate::write::Write;
 use crate::{
-    Delta, Digest, Instance, InstanceState, Offer, Origin, Presence, Published, Record, RegisterError,
-    Registry, Snapshot, Stamp, Stored,
+    Delta, Digest, Instance, InstanceState, Offer, Origin, Presence, Record, RegisterError, Registry,
+    Snapshot, Stamp, Stored,
 };
 
 /// Groups named after short-lived hosts would otherwise pile up in a record.
@@ -29,7 +31,9 @@ struct Announcer<'a> {
     last_basis: Option<Basis>,
     /// The addons whose entries may differ from their offers.
     unverified: HashSet<AddonId>,
-    identities: HashMap<AddonId, StampedIdentity>,
+    identities: HashMap<AddonId, OwnIdentity>,
+    /// The addons whose record stays with a later manifest, whose node is out of the registry but may still serve.
+    deferred: HashSet<AddonId>,
     /// The file that this node last named in each record. Nodes of one group with different files would otherwise
     /// take turns for ever.
     recorded_files: HashMap<AddonId, Option<String>>,
@@ -38,61 +42,82 @@ struct Announcer<'a> {
 #[derive(Clone)]
 struct Basis {
     snapshot: Arc<Snapshot>,
+    view: Arc<Snapshot>,
     lease: LeaseId,
     /// After an outage, a node with a later manifest may not have registered again yet.
     is_recovering: bool,
 }
 
-struct StampedIdentity {
-    identity: Arc<Identity>,
-    published: Published,
-}
-
 /// The writes of one round. They are committed in the order of these fields.
 #[derive(Default)]
 struct Corrections {
-    durable: Vec<Write>,
-    instances: Vec<InstanceCorrection>,
-    /// The node, and then the withdrawals, so that a draining node is known as such when its instances go.
-    last: Vec<Write>,
-    /// The definitions that `durable` has.
+    definitions: Vec<Write>,
+    addons: Vec<AddonCorrection>,
+    /// The node first, so that a draining node is known as such when its instances go.
+    node_and_withdrawals: Vec<Write>,
+    /// Those that `definitions` has.
     digests: HashSet<Digest>,
     /// The last that was given to a new record.
     stamp: Option<Stamp>,
     files: Vec<(AddonId, Option<String>)>,
 }
 
-struct InstanceCorrection {
+struct AddonCorrection {
     addon: AddonId,
+    record: Option<Write>,
     instance: Instance,
-    /// Its record or definitions are among the durable writes.
+    /// It must not serve before its record or definitions are written.
     needs_durable: bool,
 }
 
+impl Corrections {
+    fn has_durable_writes(&self) -> bool {
+        !self.definitions.is_empty() || self.addons.iter().any(|correction| correction.record.is_some())
+    }
+}
+
 impl Registry {
-    /// Corrects the registry whenever it differs from `presence`. It never returns.
-    pub async fn announce(&self, presence: &Presence) {
+    /// Corrects the registry whenever it differs from `presence`. It returns only once a later node has had this
+    /// one's name for longer than a dead node could.
+    ///
+    /// `views` are the snapshots with any nodes added that have lost their lease and still answer.
+    pub async fn announce(
+        &self,
+        presence: &Presence,
+        mut views: watch::Receiver<Arc<Snapshot>>,
+    ) -> RegisterError {
         let mut announcer = Announcer {
             registry: self,
             presence,
             last_basis: None,
             unverified: HashSet::new(),
             identities: HashMap::new(),
+            deferred: HashSet::new(),
+
             recorded_files: HashMap::new(),
         };
         let mut snapshots = self.snapshots();
         let mut leases = self.lease.clone();
         let mut failures = 0;
+        let mut name_taken_since = None;
+
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             let lease = leases.borrow_and_update().clone();
             let recovery_end = self.recovery_end(&snapshot);
             match lease {
                 Lease::Held(lease) if snapshot.is_live() => {
-                    match announcer
-                        .correct(Basis { snapshot, lease, is_recovering: recovery_end.is_some() })
-                        .await
+                    let view = views.borrow_and_update().clone();
+                    let basis = Basis { snapshot, view, lease, is_recovering: recovery_end.is_some() };
+                    let outcome = announcer.correct(basis).await;
+                    if !matches!(outcome, Err(RegisterError::NameTaken(_))) {
+                        name_taken_since = None;
+                    } else if name_taken_since.get_or_insert_with(Instant::now).elapsed()
+                        > 2 * self.lease_ttl()
                     {
+                        return RegisterError::NameTaken(presence.name.clone());
+                    }
+                    match outcome {
                         Ok(true) => {
                             failures = 0;
                             presence.set_failure(None);
@@ -115,6 +140,7 @@ impl Registry {
                 () = sleep_until(recovery_end.unwrap_or_else(Instant::now)), if recovery_end.is_some() => {}
                 Ok(()) = snapshots.changed() => {}
                 Ok(()) = leases.changed() => {}
+                                Ok(()) = views.changed(), if !announcer.deferred.is_empty() => {}
                 () = presence.changed() => {}
             }
         }
@@ -133,17 +159,19 @@ impl Announcer<'_> {
             self.note_changes(&mut wanted, &basis);
             self.corrections(&wanted, &basis)
         };
-        let mut writes = corrections.durable.clone();
-        for InstanceCorrection { addon, instance, .. } in &corrections.instances {
-            writes.extend(self.instance_write(addon, instance, &basis));
+        let mut writes = corrections.definitions.clone();
+        for AddonCorrection { addon, record, instance, .. } in &corrections.addons {
+            // A record with no instance would be taken for that of a deleted manifest.
+            let both = record.clone().into_iter().chain(self.instance_write(addon, instance, &basis));
+            writes.extend(both.reduce(Write::and));
         }
-        writes.extend_from_slice(&corrections.last);
+        writes.extend_from_slice(&corrections.node_and_withdrawals);
         if !writes.is_empty() {
             match self.write(&basis, writes).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 Err(error) => {
-                    if !corrections.durable.is_empty() && matches!(error, store::Error::Unusable(_)) {
+                    if corrections.has_durable_writes() && matches!(error, store::Error::Unusable(_)) {
                         self.write_only_leased(corrections, &basis, &error).await;
                     }
                     return Err(error.into());
@@ -165,7 +193,7 @@ impl Announcer<'_> {
     /// On a full disk, the addons that need no durable write still run, and the others say why they do not.
     async fn write_only_leased(&self, corrections: Corrections, basis: &Basis, cause: &store::Error) {
         let mut writes = Vec::new();
-        for InstanceCorrection { addon, mut instance, needs_durable } in corrections.instances {
+        for AddonCorrection { addon, mut instance, needs_durable, .. } in corrections.addons {
             if needs_durable {
                 let stored = basis.snapshot.instances.get(&addon, &self.presence.name);
                 instance.published = stored.and_then(|stored| stored.published.clone());
@@ -175,7 +203,7 @@ impl Announcer<'_> {
             }
             writes.extend(self.instance_write(&addon, &instance, basis));
         }
-        writes.extend(corrections.last);
+        writes.extend(corrections.node_and_withdrawals);
         if !writes.is_empty() {
             self.write(basis, writes).await.ok();
         }
@@ -196,7 +224,7 @@ impl Announcer<'_> {
             }
             _ => Delta::Everything,
         };
-        self.unverified.extend(wanted.changed.drain());
+        self.unverified.extend(wanted.changed.drain().chain(self.deferred.drain()));
         let Delta::Partial { addons, definitions } = delta else {
             self.unverified.extend(wanted.offers.keys().chain(snapshot.instances.addons()).cloned());
             return;
@@ -219,7 +247,7 @@ impl Announcer<'_> {
         let mut corrections = Corrections::default();
         let node =
             Write::leased(Key::Node(name.clone()), snapshot.nodes.get(name), &wanted.node, basis.lease);
-        corrections.last.extend(node);
+        corrections.node_and_withdrawals.extend(node);
         let mut offers = Vec::new();
         for addon in &self.unverified {
             if let Some(offer) = wanted.offers.get(addon) {
@@ -229,7 +257,9 @@ impl Announcer<'_> {
             self.identities.remove(addon);
             self.recorded_files.remove(addon);
             if snapshot.instances.get(addon, name).is_some() {
-                corrections.last.push(Change::delete(Key::Instance(addon.clone(), name.clone())).into());
+                corrections
+                    .node_and_withdrawals
+                    .push(Change::delete(Key::Instance(addon.clone(), name.clone())).into());
             }
         }
         offers.sort_unstable_by_key(|numbered| numbered.number);
@@ -242,18 +272,19 @@ impl Announcer<'_> {
     fn add_offer(&mut self, offer: &Offer, group: &str, basis: &Basis, corrections: &mut Corrections) {
         let addon = &offer.identity.id;
         let snapshot = &basis.snapshot;
-        let instance =
-            Instance { identity: Some(self.stamp_identity(offer, snapshot)), ..offer.instance.clone() };
+        let own = OwnIdentity::new(offer, self.identities.remove(addon), snapshot);
+        let instance = Instance { identity: Some(own.rank.clone()), ..offer.instance.clone() };
         let mut needs_durable = false;
         if let Some(blob) = &offer.definitions {
             let parts: Vec<_> = Write::blob(blob, snapshot).collect();
             needs_durable = !parts.is_empty();
             if needs_durable && corrections.digests.insert(blob.digest.clone()) {
-                corrections.durable.extend(parts);
+                corrections.definitions.extend(parts);
             }
         }
         let stored = snapshot.records.get(addon);
-        if let Some(mut record) = self.wanted_record(offer, &instance, basis) {
+        let mut record_write = None;
+        if let Some(mut record) = self.wanted_record(offer, &own, basis) {
             if record.registered == Stamp::UNKNOWN {
                 record.registered = corrections.stamp.map_or_else(|| snapshot.next_stamp(), Stamp::next);
                 corrections.stamp = Some(record.registered);
@@ -269,42 +300,42 @@ impl Announcer<'_> {
                 );
             }
             corrections.files.push((addon.clone(), offer.file.clone()));
-            corrections.durable.extend(Write::record(stored, record));
+            record_write = Write::record(stored, record);
         }
-        corrections.instances.push(InstanceCorrection { addon: addon.clone(), instance, needs_durable });
-    }
-
-    fn stamp_identity(&mut self, offer: &Offer, snapshot: &Snapshot) -> Published {
-        let Offer { identity, .. } = offer;
-        if let Some(known) = self.identities.get(&identity.id)
-            && known.identity == *identity
-        {
-            return known.published.clone();
-        }
-        let live = snapshot.instances_of(&identity.id).filter_map(|(_, other)| other.identity.as_ref());
-        let published = Published::among(live, &Digest::of(encode(identity).as_bytes()));
-        let stamped = StampedIdentity { identity: identity.clone(), published: published.clone() };
-        self.identities.insert(identity.id.clone(), stamped);
-        published
+        self.identities.insert(addon.clone(), own);
+        corrections.addons.push(AddonCorrection {
+            addon: addon.clone(),
+            record: record_write,
+            instance,
+            needs_durable,
+        });
     }
 
     /// The record with this instance's identity and definitions, where no live instance has later ones.
     /// `None` for a record that is not understood, and not this instance's to replace.
-    fn wanted_record(&self, offer: &Offer, instance: &Instance, basis: &Basis) -> Option<Record> {
+    fn wanted_record(&mut self, offer: &Offer, own: &OwnIdentity, basis: &Basis) -> Option<Record> {
         let addon = &offer.identity.id;
-        let mut others = basis.snapshot.instances_of(addon).filter(|(node, _)| **node != self.presence.name);
-        let has_latest_identity =
-            !basis.is_recovering && others.clone().all(|(_, other)| other.identity <= instance.identity);
-        let mut record = match basis.snapshot.records.get(addon) {
+        let name = &self.presence.name;
+        let stored = basis.snapshot.records.get(addon);
+        let mut leads = stored.is_none() || !own.is_outranked(&basis.snapshot, name);
+        if leads
+            && stored.is_some_and(|stored| own.is_behind(stored))
+            && (basis.is_recovering || own.is_outranked(&basis.view, name))
+        {
+            self.deferred.insert(addon.clone());
+            leads = false;
+        }
+        let mut record = match stored {
             None => Record::new(Identity::clone(&offer.identity), Stamp::UNKNOWN),
-            Some(stored) if has_latest_identity => {
-                Record { identity: Identity::clone(&offer.identity), ..Record::clone(stored) }
-            }
-            Some(stored) if stored.is_understood() => Record::clone(stored),
+            Some(stored) if leads || stored.is_understood() => Record::clone(stored),
             Some(_) => return None,
         };
+        if leads {
+            own.apply_to(&mut record);
+        }
+        let mut others = basis.snapshot.instances_of(addon).filter(|(node, _)| *node != name);
         if let Some(blob) = &offer.definitions
-            && others.all(|(_, other)| other.published <= instance.published)
+            && others.all(|(_, other)| other.published <= offer.instance.published)
         {
             record.definitions = Some(blob.digest.clone());
         }

@@ -9,6 +9,6 @@ pub fn backoff(failures: u32) -> Duration {
 }
 
 /// Like [`backoff`], up to 1.6 s. After an outage, a node has only one lease to register again.
-pub(crate) fn short_backoff(failures: u32) -> Duration {
+pub fn short_backoff(failures: u32) -> Duration {
     backoff(failures.min(5))
 }

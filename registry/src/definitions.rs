@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hivemesh_addon_core::{Definitions, Json, Object};
+use hivemesh_addon_core::{Definitions, Identity, Json, Object};
 use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
@@ -22,6 +22,10 @@ impl Digest {
             write!(hex, "{byte:02x}").expect("writing to a string cannot fail");
         }
         Self(hex.into())
+    }
+
+    pub fn of_identity(identity: &Identity) -> Self {
+        Self::of(Json::of(identity).as_bytes())
     }
 
     pub fn as_str(&self) -> &str {
@@ -60,17 +64,21 @@ impl Blob {
         self.parts.iter().flatten().map(|part| part.len()).sum()
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.parts.iter().all(Option::is_some)
+    /// Whether every part is here, and they have the digest.
+    pub fn is_intact(&self) -> bool {
+        self.text().is_some_and(|text| Digest::of(text.as_bytes()) == self.digest)
+    }
+
+    fn text(&self) -> Option<Arc<str>> {
+        match &self.parts[..] {
+            [only] => only.clone(),
+            parts => Some(parts.iter().map(Option::as_deref).collect::<Option<String>>()?.into()),
+        }
     }
 
     /// The definitions, if every part is here. The tools of a blob of one part share its memory.
     pub fn read(&self) -> Option<Definitions> {
-        let text: Arc<str> = match &self.parts[..] {
-            [only] => only.clone()?,
-            parts => parts.iter().map(Option::as_deref).collect::<Option<String>>()?.into(),
-        };
-        let mut members = Object::from_text(&Bytes::from_owner(Arc::<[u8]>::from(text))).ok()?;
+        let mut members = Object::from_text(&Bytes::from_owner(Arc::<[u8]>::from(self.text()?))).ok()?;
         let tools = match members.remove("tools") {
             Some(tools) => tools.array()?,
             None => Vec::new(),

@@ -1,5 +1,6 @@
 //! Elects one coordinator, and fences its writes: once another node is elected, none of them is committed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hivemesh_addon_core::AddonId;
@@ -30,7 +31,7 @@ pub struct Decision<'a> {
     /// Those that may have changed. `None` deletes one.
     pub grants: Vec<(&'a AddonId, Option<&'a Grant>)>,
     /// Records to delete.
-    pub removals: Vec<AddonId>,
+    pub removals: BTreeSet<AddonId>,
     /// Notes of earlier removals to delete.
     pub expired_removals: Vec<AddonId>,
     /// Definitions to delete.
@@ -94,7 +95,7 @@ impl Registry {
         for id in &decision.removals {
             writes.extend(basis.records.get(id).map(|record| Write::removal(id, record)));
         }
-        for id in decision.expired_removals.iter().filter(|id| !decision.removals.contains(id)) {
+        for id in decision.expired_removals.iter().filter(|id| !decision.removals.contains(*id)) {
             writes.push(Change::delete(Key::Removal(id.clone())).into());
         }
         let unused = decision.unused.iter().filter_map(|digest| basis.definitions.get(digest));

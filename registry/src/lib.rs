@@ -10,6 +10,7 @@ mod backoff;
 mod definitions;
 mod delta;
 mod election;
+mod identity;
 mod instances;
 mod key;
 mod keyed;
@@ -26,7 +27,7 @@ mod stamp;
 pub mod store;
 mod write;
 
-pub use backoff::backoff;
+pub use backoff::{backoff, short_backoff};
 pub use definitions::{Blob, Digest};
 pub use delta::{Delta, History};
 pub use election::{Decision, Term};
@@ -35,7 +36,8 @@ pub use keyed::{KeyedError, KeyedStore};
 pub use persistent::PersistentMap;
 pub use presence::{Offer, Presence, RegisterError};
 pub use records::{
-    Grant, Instance, InstanceState, Leader, Mesh, Node, NodeName, Origin, Published, Record, Role, Unreadable,
+    Grant, IdentityRank, Instance, InstanceState, Leader, Mesh, Node, NodeName, Origin, Published, Record,
+    Role, Unreadable,
 };
 pub use registry::Registry;
 pub use snapshot::{Link, Snapshot, Stored};

@@ -118,7 +118,7 @@ impl Mirror {
             if let Some(known_mesh) = &known.mesh {
                 was_reset |= known_mesh.epoch != mesh.epoch || found.revision < known.revision;
             }
-            let may_have_lost_data = was_reset || repair::all_nodes_date_their_writes(&known);
+            let may_have_lost_data = was_reset || repair::all_nodes_stamp_their_writes(&known);
             if may_have_lost_data && self.put_back_lost_data(&known, &found).await? {
                 was_reset = true;
                 continue;

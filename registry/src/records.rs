@@ -37,6 +37,9 @@ pub struct Record {
     pub definitions: Option<Digest>,
     /// The groups that have had its manifest, most recent last. Empty for an addon that joined by itself.
     pub origins: Vec<Origin>,
+    /// The last few manifests that have run, by their identities. The one that is in effect comes last.
+    #[serde(default)]
+    pub history: Vec<Published>,
     /// Grows with each change of the record, which shows when a store has gone back to a backup.
     pub written: Option<Stamp>,
     /// The members that a later version has added.
@@ -52,6 +55,7 @@ impl Record {
             promoted: None,
             definitions: None,
             origins: Vec::new(),
+            history: Vec::new(),
             written: None,
             unknown: serde_json::Map::new(),
         }
@@ -102,13 +106,22 @@ pub struct Node {
 pub struct Unreadable {
     /// By [`Origin::file`].
     pub files: BTreeSet<String>,
+    /// The ids that can be made out in those files, which may have been renamed.
+    #[serde(default)]
+    pub addons: BTreeSet<AddonId>,
+
     /// Any manifest may yet turn up: the node has only just started, or a folder cannot be listed.
     pub any: bool,
 }
 
 impl Unreadable {
-    pub fn may_hold(&self, origin: &Origin) -> bool {
-        self.any || self.files.contains(&origin.file)
+    /// Whether the manifest of `addon`, which was last seen in `file`, is among them.
+    pub fn holds(&self, addon: &AddonId, file: &str) -> bool {
+        self.files.contains(file) || self.addons.contains(addon)
+    }
+
+    pub fn may_hold(&self, addon: &AddonId, file: &str) -> bool {
+        self.any || self.holds(addon, file)
     }
 }
 
@@ -127,8 +140,8 @@ pub struct Instance {
     #[serde(flatten)]
     pub state: InstanceState,
     pub published: Option<Published>,
-    /// Of the public part of its manifest. The addon's record follows the one that appeared last.
-    pub identity: Option<Published>,
+    /// `None` for 0.1.
+    pub identity: Option<IdentityRank>,
 }
 
 impl Instance {
@@ -175,6 +188,15 @@ impl InstanceState {
     pub fn is_placed(&self) -> bool {
         !matches!(self, Self::Waiting | Self::Invalid(_))
     }
+}
+
+/// Of the public part of an instance's manifest. The addon's record follows the greatest among its live instances.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IdentityRank {
+    /// On this node or on another.
+    pub has_run: bool,
+    #[serde(flatten)]
+    pub published: Published,
 }
 
 /// The definitions that an instance serves, or its identity.

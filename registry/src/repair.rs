@@ -4,16 +4,20 @@
 //! Any node may repair, in any order: the result is the same.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use hivemesh_addon_core::AddonId;
 
 use crate::key::Key;
+use crate::snapshot::REMOVAL_LIFETIME;
 use crate::store::Change;
 use crate::write::Write;
-use crate::{Record, Snapshot, Stored};
+use crate::{Record, Snapshot, Stamp, Stored};
+
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
 
 /// A node of 0.1 changes and removes records with no stamp to say so, which looks like a loss.
-pub(crate) fn all_nodes_date_their_writes(known: &Snapshot) -> bool {
+pub(crate) fn all_nodes_stamp_their_writes(known: &Snapshot) -> bool {
     known.nodes.values().all(|node| node.version.is_some())
 }
 
@@ -26,10 +30,13 @@ pub(crate) fn lost_writes(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
     let mut records = Vec::new();
     let mut digests = BTreeSet::new();
     for addon in known.records.keys().chain(known.removals.keys()).collect::<HashSet<_>>() {
-        if let Some(write) = lost_write(addon, known, found) {
-            records.push(write);
-            digests.extend(known.records.get(addon).and_then(|record| record.definitions.as_ref()));
-        }
+        let write = match (lost_write(addon, known, found), lost_removal(addon, known, found)) {
+            (Some(record), Some(removal)) => record.and(removal),
+            (Some(write), None) | (None, Some(write)) => write,
+            (None, None) => continue,
+        };
+        records.push(write);
+        digests.extend(known.records.get(addon).and_then(|record| record.definitions.as_ref()));
     }
     let blobs = digests.into_iter().filter_map(|digest| known.definitions.get(digest));
     blobs.flat_map(|blob| Write::blob(blob, found)).chain(records).collect()
@@ -39,18 +46,33 @@ fn lost_write(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> Option<Wri
     let stored = found.records.get(addon);
     let ours = record_unless_removed(addon, known, found);
     let theirs = record_unless_removed(addon, found, known);
+    let key = Key::Record(addon.clone());
+    let is_damaged = |record: &Record| record.registered == Stamp::UNKNOWN;
     match (ours, theirs) {
+        (Some(ours), Some(theirs)) if is_damaged(theirs) && !is_damaged(ours) => {
+            Write::record(stored, Record::clone(ours))
+        }
         (Some(ours), Some(theirs)) if ours.is_understood() && theirs.is_understood() => {
             Write::record(stored, merged(ours, theirs))
         }
         (Some(ours), Some(theirs)) if theirs.written >= ours.written || theirs.written.is_none() => None,
-        (Some(ours), _) => {
-            let key = Key::Record(addon.clone());
-            Some(Write::swap(&key, stored, Change::put(&key, ours.text(), None)))
-        }
+        (Some(ours), _) => Some(Write::swap(&key, stored, Change::put(&key, ours.text(), None))),
         (None, Some(_)) => None,
-        (None, None) => Some(Write::removal(addon, stored?)),
+        (None, None) => Some(Write::swap(&key, Some(stored?), Change::delete(&key))),
     }
+}
+
+/// The note of a removal is what undoes the next restore of the same backup.
+fn lost_removal(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> Option<Write> {
+    let ours = known.removals.get(addon)?;
+    let stored = found.removals.get(addon);
+    // The coordinator may have deleted an old one on purpose.
+
+    if stored.is_some_and(|theirs| **theirs >= **ours) || ours.age() > REMOVAL_LIFETIME - MAX_CLOCK_SKEW {
+        return None;
+    }
+    let key = Key::Removal(addon.clone());
+    Some(Write::swap(&key, stored, Change::put(&key, ours.text(), None)))
 }
 
 /// The record in `snapshot`, unless only `other` knows that it has been removed since.
@@ -61,7 +83,11 @@ fn record_unless_removed<'a>(
 ) -> Option<&'a Stored<Record>> {
     let record = snapshot.records.get(addon)?;
     let removal_in = |snapshot: &Snapshot| snapshot.removals.get(addon).map(|stamp| **stamp);
-    if removal_in(other) > removal_in(snapshot).max(Some(record.registered)) { None } else { Some(record) }
+    if removal_in(other) > removal_in(snapshot).max(Some(record.registered.or_zero())) {
+        None
+    } else {
+        Some(record)
+    }
 }
 
 /// The earliest registration and the latest promotion win, even if a new node has registered the addon afresh.

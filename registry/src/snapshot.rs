@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hivemesh_addon_core::AddonId;
 use serde::Serialize;
@@ -17,6 +18,9 @@ use crate::{
     Blob, Delta, Digest, Grant, History, Instance, Instances, Leader, Mesh, Node, NodeName, PersistentMap,
     Published, Record, Stamp,
 };
+
+/// A backup that is older than this may bring back an addon that has been removed.
+pub(crate) const REMOVAL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A value with the text that it was read from, which later writes can be made conditional on.
 pub struct Stored<T>(Arc<Decoded<T>>);
@@ -123,7 +127,12 @@ impl Snapshot {
     pub fn next_stamp(&self) -> Stamp {
         let writes = self.records.values().map(|record| record.stamp());
         let removals = self.removals.values().map(|stamp| **stamp);
-        writes.chain(removals).filter(|stamp| *stamp != Stamp::UNKNOWN).max().unwrap_or_default().next()
+        writes.chain(removals).map(Stamp::or_zero).max().unwrap_or_default().next()
+    }
+
+    /// The addons whose removal is too old to be remembered.
+    pub fn expired_removals(&self) -> impl Iterator<Item = &AddonId> {
+        self.removals.iter().filter(|(_, stamp)| stamp.age() > REMOVAL_LIFETIME).map(|(addon, _)| addon)
     }
 
     /// Stamps definitions that an instance is about to publish.
@@ -168,7 +177,7 @@ impl Snapshot {
             Key::Mesh => self.mesh = decode(&name, entry),
             Key::Leader => self.leader = decode(&name, entry),
             Key::Record(addon) => {
-                let record = entry.map(|entry| decode_record(&name, entry, &addon));
+                let record = entry.map(|entry| decode_record(&name, entry, &addon, self.records.get(&addon)));
                 update(&mut self.records, addon, record);
             }
             Key::Removal(addon) => update(&mut self.removals, addon, decode(&name, entry)),
@@ -221,9 +230,15 @@ fn decode_or_salvage<T: Serialize + DeserializeOwned>(
     Stored(Arc::new(decoded))
 }
 
-/// A record that has been copied to another key is a record of the addon that the key names.
-fn decode_record(key: &str, entry: Entry, addon: &AddonId) -> Stored<Record> {
-    let stored = decode_or_salvage(key, entry, || blank_record(addon));
+/// What cannot be read stays as in `previous`. A record that has been copied to another key is a record of the addon that the key names.
+fn decode_record(
+    key: &str,
+    entry: Entry,
+    addon: &AddonId,
+    previous: Option<&Stored<Record>>,
+) -> Stored<Record> {
+    let blank = || previous.map_or_else(|| blank_record(addon), |previous| Record::clone(previous));
+    let stored = decode_or_salvage(key, entry, blank);
     if stored.identity.id == *addon {
         return stored;
     }

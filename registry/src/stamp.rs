@@ -14,6 +14,11 @@ impl Stamp {
     /// Stands for a stamp that cannot be read. An addon that has it comes last, so that it keeps its names.
     pub const UNKNOWN: Self = Self(u64::MAX);
 
+    /// The earliest stamp in place of [`Stamp::UNKNOWN`].
+    pub(crate) fn or_zero(self) -> Self {
+        if self == Self::UNKNOWN { Self::default() } else { self }
+    }
+
     /// How long ago it was made, by this node's clock.
     pub fn age(self) -> Duration {
         SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_nanos(self.0)).unwrap_or_default()

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::key::Key;
 use crate::snapshot::encode;
 use crate::store::{Change, Guard, LeaseId, Result, Revision, Store};
-use crate::{Blob, Record, Snapshot, Stamp, Stored};
+use crate::{Blob, Record, Snapshot, Stored};
 
 /// Below etcd's limits of 128 operations and 1.5 MiB.
 const MAX_TRANSACTION_WRITES: usize = 120;
@@ -44,10 +44,8 @@ impl Write {
     /// Deletes a record, and notes when.
     pub fn removal(addon: &AddonId, old: &Stored<Record>) -> Self {
         let key = Key::Record(addon.clone());
-        let registered = if old.registered == Stamp::UNKNOWN { Stamp::default() } else { old.registered };
-        let mut write = Self::swap(&key, Some(old), Change::delete(&key));
-        write.changes.push(Change::put(Key::Removal(addon.clone()), encode(&registered.next()), None));
-        write
+        let note = Change::put(Key::Removal(addon.clone()), encode(&old.registered.or_zero().next()), None);
+        Self::swap(&key, Some(old), Change::delete(&key)).and(note.into())
     }
 
     /// `None` if the value is already there, under this lease.
@@ -66,12 +64,18 @@ impl Write {
     /// Nothing if `snapshot` already has the whole blob.
     pub fn blob(blob: &Blob, snapshot: &Snapshot) -> impl Iterator<Item = Self> {
         let stored = snapshot.definitions.get(&blob.digest);
-        let is_stored = stored.is_some_and(|stored| stored.is_whole() || **stored == *blob);
+        let is_stored = stored.is_some_and(|stored| **stored == *blob || stored.is_intact());
         let mut writes = Vec::new();
         if !is_stored {
             writes.extend(blob.entries().map(|(key, part)| Self::from(Change::put(key, part, None))));
         }
         writes.into_iter()
+    }
+
+    /// Both in one transaction, on the condition of `self` alone.
+    pub fn and(mut self, other: Self) -> Self {
+        self.changes.extend(other.changes);
+        self
     }
 
     /// About the bytes that it adds to a transaction.

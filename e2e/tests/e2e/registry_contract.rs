@@ -143,7 +143,7 @@ async fn member_with(
     let registry = Arc::new(Registry::open(store.clone(), LEASE).await.unwrap());
     let announcer = tokio::spawn({
         let registry = registry.clone();
-        async move { registry.announce(&presence).await }
+        async move { drop(registry.announce(&presence, registry.snapshots()).await) }
     });
     registry
         .snapshots()

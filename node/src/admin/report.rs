@@ -96,6 +96,8 @@ impl Status {
             draining: node.draining,
             answers: view.peers.get(name).is_none_or(|peer| peer.answers()),
         };
+        let mut problems = view.catalog.problems_by_addon();
+        let addon = |id| Addon::new(view, id, problems.remove(id).unwrap_or_default());
         Self {
             coordinator: snapshot.leader.as_ref().map(|leader| leader.node.clone()),
             registry_error: match &snapshot.link {
@@ -105,14 +107,14 @@ impl Status {
             },
             write_error: None,
             order: view.plan.order.to_vec(),
-            addons: view.plan.order.iter().map(|id| Addon::new(view, id)).collect(),
+            addons: view.plan.order.iter().map(addon).collect(),
             nodes: snapshot.nodes.iter().map(node).collect(),
         }
     }
 }
 
 impl Addon {
-    fn new(view: &View, id: &AddonId) -> Self {
+    fn new(view: &View, id: &AddonId, mut problems: Vec<String>) -> Self {
         let status = &view.plan.statuses[id];
         let reason = view.plan.reason(id);
         let stands_by = |node| view.plan.grants.get(id).is_some_and(|grant| grant.stands_by_on(node));
@@ -139,7 +141,7 @@ impl Addon {
             }
         });
         let record = &view.snapshot.records[id];
-        let mut problems: Vec<_> = view.catalog.problems_of(id).map(String::from).collect();
+
         if !record.is_understood() {
             problems.push(NOT_UNDERSTOOD.to_owned());
         }

@@ -13,6 +13,7 @@ mod tests;
 mod update;
 mod version;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::{AddonId, Method, uri_template};
@@ -74,9 +75,13 @@ impl Catalog {
         &self.tables[list as usize]
     }
 
-    /// A sentence on each of an addon's definitions that is left out.
-    pub fn problems_of<'a>(&'a self, addon: &'a AddonId) -> impl Iterator<Item = &'a str> {
-        self.problems().filter(move |problem| problem.publisher.id == *addon).map(|problem| &*problem.text)
+    /// For each addon, a sentence on each of its definitions that is left out.
+    pub fn problems_by_addon(&self) -> BTreeMap<&AddonId, Vec<String>> {
+        let mut by_addon = BTreeMap::<_, Vec<_>>::new();
+        for Problem { publisher, text } in self.problems() {
+            by_addon.entry(&publisher.id).or_default().push(text.to_string());
+        }
+        by_addon
     }
 
     fn problems(&self) -> impl Iterator<Item = &Problem> {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use hivemesh_addon_sdk::{AddonId, Json};
+use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Delta, Digest, Instance, NodeName, Origin, Record, Snapshot, Stored};
 
 #[derive(Default)]
@@ -64,8 +64,10 @@ impl ForeignAddons {
 }
 
 fn has_identity_of(record: &Record, instance: &Instance) -> bool {
-    let digest = Digest::of(Json::of(&record.identity).to_string().as_bytes());
-    instance.identity.as_ref().is_some_and(|identity| identity.digest == digest)
+    instance
+        .identity
+        .as_ref()
+        .is_some_and(|rank| rank.published.digest == Digest::of_identity(&record.identity))
 }
 
 /// A group's name changes with the host's, so a file that the node has but cannot read counts in any group.
@@ -75,7 +77,7 @@ fn is_foreign(snapshot: &Snapshot, addon: &AddonId, node: &NodeName) -> bool {
     let node = snapshot.nodes.get(node);
     let has_joined_by_itself = record.origins.is_empty();
     let is_own = |origin: &Origin| {
-        node.is_some_and(|node| origin.group == node.group || node.unreadable.files.contains(&origin.file))
+        node.is_some_and(|node| origin.group == node.group || node.unreadable.holds(addon, &origin.file))
     };
     !has_joined_by_itself
         && !record.origins.iter().any(is_own)

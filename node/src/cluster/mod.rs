@@ -32,6 +32,8 @@ pub struct Cluster {
     serials: watch::Sender<u64>,
     /// The one that the view was made from.
     snapshots: watch::Sender<Arc<Snapshot>>,
+    /// The view's own, which has the lapsed nodes too.
+    view_snapshots: watch::Sender<Arc<Snapshot>>,
 }
 
 impl Cluster {
@@ -41,6 +43,7 @@ impl Cluster {
             view: ArcSwap::from_pointee(View::empty()),
             serials: watch::Sender::new(0),
             snapshots: watch::Sender::default(),
+            view_snapshots: watch::Sender::default(),
         }
     }
 
@@ -64,6 +67,10 @@ impl Cluster {
         self.snapshots.subscribe()
     }
 
+    pub fn view_snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.view_snapshots.subscribe()
+    }
+
     /// Ready once there is a later view than the one with this serial number.
     pub async fn changed_since(&self, serial: u64) {
         self.changes().wait_for(|&current| current > serial).await.ok();
@@ -71,6 +78,7 @@ impl Cluster {
 
     pub fn publish(&self, view: View) {
         let serial = view.serial;
+        self.view_snapshots.send_replace(view.snapshot.clone());
         self.view.store(Arc::new(view));
         self.serials.send_replace(serial);
     }

@@ -188,10 +188,8 @@ fn describe_entry(entry: &Entry) -> Value {
 fn describe_catalog(catalog: &Catalog) -> Value {
     let table =
         |list| catalog.table(list).entries().iter().map(|entry| describe_entry(entry)).collect::<Vec<_>>();
-    let problems =
-        catalog.publishers.iter().map(|publisher| catalog.problems_of(&publisher.id).collect::<Vec<_>>());
     let fingerprints = List::ALL.map(|list| catalog.table(list).fingerprint());
-    json!({"fingerprints": fingerprints, "tables": List::ALL.map(table), "problems": problems.collect::<Vec<_>>(), "values": catalog.extensions.values})
+    json!({"fingerprints": fingerprints, "tables": List::ALL.map(table), "problems": catalog.problems_by_addon(), "values": catalog.extensions.values})
 }
 
 fn catalog_from_scratch(snapshot: &Snapshot, plan: &Plan) -> Catalog {

@@ -142,12 +142,20 @@ impl ViewBuilder {
             return self.publishers.remove(id).is_some();
         }
         let versions = self.versions.versions_of(snapshot, id);
-        if versions.iter().any(Option::is_none) {
-            self.awaiting_definitions.insert(id.clone());
-        } else {
+        let is_complete = versions.iter().all(Option::is_some);
+        let mut versions: Vec<_> = versions.into_iter().flatten().collect();
+        if is_complete {
             self.awaiting_definitions.remove(id);
+        } else {
+            self.awaiting_definitions.insert(id.clone());
+            // Until they can be read, the addon keeps the names that it had.
+            if versions.is_empty()
+                && let Some(old) = self.publishers.get(id)
+            {
+                versions.clone_from(&old.versions);
+            }
         }
-        let mut publisher = Publisher::registered(snapshot, id, versions.into_iter().flatten().collect());
+        let mut publisher = Publisher::registered(snapshot, id, versions);
         publisher.listed = !self.unlisted.contains(id);
         if self.publishers.get(id).is_some_and(|old| **old == publisher) {
             return false;

@@ -16,6 +16,8 @@ pub struct CheckedFile {
     pub problems: Vec<Arc<Problem>>,
     /// It has a manifest whose addon is not known.
     pub is_unreadable: bool,
+    pub unreadable_ids: Vec<AddonId>,
+
     inputs: Inputs,
 }
 
@@ -30,8 +32,14 @@ pub struct CheckedAddon {
 impl CheckedFile {
     pub fn new(file: ManifestFile, parsed: ParsedFile, backend_check: BackendCheck) -> Self {
         let addons = Vec::with_capacity(parsed.items.len());
-        let mut checked =
-            Self { file, addons, problems: Vec::new(), is_unreadable: false, inputs: parsed.inputs };
+        let mut checked = Self {
+            file,
+            addons,
+            problems: Vec::new(),
+            is_unreadable: false,
+            unreadable_ids: parsed.unreadable_ids,
+            inputs: parsed.inputs,
+        };
         for item in parsed.items {
             checked.is_unreadable |= matches!(item, ParsedItem::Unreadable(_));
             match item {

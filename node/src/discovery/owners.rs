@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hivemesh_addon_sdk::AddonId;
 
 use super::checked_file::{CheckedAddon, CheckedFile};
+use super::locate::ManifestFile;
 use super::{Locations, Offering, Problem};
 
 /// Where an addon is in a list of files.
@@ -75,6 +76,17 @@ impl Owners {
             .iter()
             .map(|(id, position)| (id.clone(), position.addon_in(files).location.clone()))
             .collect()
+    }
+
+    pub fn files_with_repeated_ids<'a>(
+        &'a self,
+        files: &'a [CheckedFile],
+    ) -> impl Iterator<Item = &'a ManifestFile> {
+        let has_other_name = |position: &&Position| {
+            let owner = self.by_id[&position.addon_in(files).offering.identity.id];
+            files[owner.file].file.name != files[position.file].file.name
+        };
+        self.repeated.iter().filter(has_other_name).map(|position| &files[position.file].file)
     }
 
     /// An error for each addon whose id another has.

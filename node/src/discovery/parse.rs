@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use hivemesh_addon_sdk::Identity;
+use hivemesh_addon_sdk::{AddonId, Identity};
 
 use super::archive::{Archive, ArchivedManifest};
 use super::archive_folder::ArchiveFolder;
@@ -22,13 +22,15 @@ const KEYS_NAMING_FILES: &[&str] = &["command", "tools", "openapi", "descriptor-
 #[derive(Default)]
 pub struct ParsedFile {
     pub items: Vec<ParsedItem>,
+    /// Those that can be made out in its unreadable manifests.
+    pub unreadable_ids: Vec<AddonId>,
     pub inputs: Inputs,
 }
 
 /// One manifest of a file, or one entry of a server list.
 pub enum ParsedItem {
     Addon(ParsedAddon),
-    /// It is not known which addon it describes.
+    /// Its public part cannot be read.
     Unreadable(Vec<Problem>),
     /// An entry of a server list that is left out.
     Skipped(Vec<Problem>),
@@ -123,7 +125,10 @@ impl FileParser<'_> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
         match parse_document(&self.file.path, &text) {
             Ok(document) => self.add_manifest(document, Vec::new(), &self.file.folder),
-            Err(problem) => self.add_unreadable(vec![problem]),
+            Err(problem) => {
+                self.parsed.unreadable_ids.extend(Document::id_in_invalid_toml(&text));
+                self.add_unreadable(vec![problem]);
+            }
         }
         Ok(())
     }
@@ -184,10 +189,13 @@ impl FileParser<'_> {
     fn add_manifest(&mut self, document: Document, mut problems: Vec<manifest::Problem>, folder: &Path) {
         let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
         let private_text = PrivateText::of(&document);
+        let id = document.id();
+
         let Reading { identity, manifest, problems: more_problems } =
             Manifest::read(document, folder, &|name| env::var(name).ok());
         problems.extend(more_problems);
         let Some(identity) = identity else {
+            self.parsed.unreadable_ids.extend(id);
             self.add_unreadable(problems);
             return;
         };

@@ -149,8 +149,14 @@ impl Scanned {
             inventory.problems.extend_from_slice(&checked.problems);
             if checked.is_unreadable {
                 inventory.unreadable.files.insert(checked.file.name.clone());
+                inventory.unreadable.addons.extend(checked.unreadable_ids.iter().cloned());
             }
         }
+        // Whatever such a file held before its id was edited has not been deleted.
+        let repeated =
+            self.owners.files_with_repeated_ids(&self.files).filter(|file| locate::is_document(&file.path));
+        inventory.unreadable.files.extend(repeated.map(|file| file.name.clone()));
+
         inventory.problems.extend(self.owners.problems(&self.files));
         inventory.problems.sort_by(|left, right| left.file.cmp(&right.file));
         inventory

@@ -1,7 +1,7 @@
 //! Keeps the inventory current as files change. A manifest that is half written, invalid or briefly missing
 //! does not remove its addon.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,8 +15,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::archive_folder::ArchiveFolder;
 use super::changes::Changes;
 use super::folder_watcher::FolderWatcher;
+use super::locate::ManifestFile;
 use super::scan::Scanner;
-use super::{BackendCheck, Inventory, Locations, Offering, Problem, locate, publish, without_shared_ends};
+use super::{
+    BackendCheck, Inventory, Locations, ManifestLocation, Offering, Problem, locate, publish,
+    without_shared_ends,
+};
 use crate::wait::{GracePeriod, when};
 
 /// How long a manifest must be missing before its addon is removed.
@@ -25,11 +29,13 @@ const REMOVAL_GRACE: Duration = Duration::from_secs(2);
 const DEBOUNCE: Duration = Duration::from_millis(if cfg!(target_os = "linux") { 5 } else { 15 });
 
 /// The paths' inventory now, and a task that keeps it current and deletes the archives that fall out of use.
-/// Without `state_dir`, archives are unpacked into temporary folders.
+/// Without `state_dir`, archives are unpacked into temporary folders. Of two files with one id, the one that is
+/// named in `recorded_files` keeps it.
 pub fn watch(
     paths: Vec<PathBuf>,
     state_dir: Option<PathBuf>,
     backend_check: BackendCheck,
+    recorded_files: Vec<(AddonId, String)>,
 ) -> (watch::Receiver<Inventory>, impl Future<Output = ()>) {
     let mut watcher = InventoryWatcher {
         folders: FolderWatcher::new(),
@@ -38,12 +44,12 @@ pub fn watch(
         inventory: watch::Sender::default(),
     };
     // The folders are watched before their files are read, so that no second scan is needed for changes in between.
-    let (_, layout) = locate::files(&paths);
+    let (files, layout) = locate::files(&paths);
     watcher.folders.set_folders(layout.folders);
     watcher.folders.take_changes();
     let archives = state_dir.as_deref().map(ArchiveFolder::in_state_dir);
     let mut scanner = Scanner::new(paths, archives.clone(), backend_check);
-    watcher.update(scanner.scan(&Locations::new()));
+    watcher.update(scanner.scan(&locations_of(recorded_files, &files)));
     watcher.folders.set_folders(scanner.folders());
     let inventory = watcher.inventory.subscribe();
     // The first scan has locked the folders that are still needed.
@@ -51,6 +57,20 @@ pub fn watch(
         tokio::join!(watcher.run(scanner), when(archives.map(ArchiveFolder::keep_clean)));
     };
     (inventory, task)
+}
+
+fn locations_of(recorded_files: Vec<(AddonId, String)>, files: &[ManifestFile]) -> Locations {
+    let first_by_name: HashMap<_, _> = files.iter().rev().map(|file| (&file.name, &file.path)).collect();
+    let mut locations = Locations::new();
+    for (addon, name) in recorded_files {
+        if let Some(&path) = first_by_name.get(&name) {
+            locations.insert(
+                addon,
+                Arc::new(ManifestLocation { path: path.clone(), ..ManifestLocation::default() }),
+            );
+        }
+    }
+    locations
 }
 
 struct InventoryWatcher {
@@ -125,7 +145,7 @@ impl InventoryWatcher {
         let mut missing = Vec::new();
         for offering in absent {
             match &offering.file {
-                Some(file) if found.unreadable.files.contains(file) => {
+                Some(file) if found.unreadable.holds(&offering.identity.id, file) => {
                     let manifest = Err(first_error_in(file, &found.problems));
                     unreadable.push(Arc::new(Offering { manifest, ..Arc::unwrap_or_clone(offering) }));
                 }
@@ -135,6 +155,7 @@ impl InventoryWatcher {
         // While a folder cannot be read, no manifest is known to be missing.
         let known_missing = if found.unreadable.any { &[] } else { missing.as_slice() };
         let expired = self.missing.expired(known_missing.iter().map(|offering| &offering.identity.id));
+        let expired: HashSet<_> = expired.into_iter().collect();
         missing.retain(|offering| !expired.contains(&offering.identity.id));
         found.offerings.extend(missing);
         found.offerings.extend(unreadable);
@@ -169,6 +190,6 @@ fn difference<'a, T, K: Eq + Hash + 'a>(
 fn first_error_in(file: &str, problems: &[Arc<Problem>]) -> String {
     match problems.iter().find(|problem| problem.is_error() && problem.file.ends_with(file)) {
         Some(problem) => Problem { file: file.into(), ..Problem::clone(problem) }.to_string(),
-        None => String::new(),
+        None => "its manifest is now in another file, which cannot be read".to_owned(),
     }
 }

@@ -21,7 +21,7 @@ use crate::access::Caller;
 use crate::mcp::{self, List, meta};
 use crate::router::Routed;
 use crate::telemetry::audit::CallRecord;
-use crate::wait::{backoff, when};
+use crate::wait::{short_backoff, when};
 
 const URIS: &str = "resourceSubscriptions";
 /// For the resources that all of a front's streams follow.
@@ -212,7 +212,7 @@ impl Front {
                     std::future::pending::<()>().await;
                 }
                 failures = if since.elapsed().as_secs() > 1 { 1 } else { failures + 1 };
-                sleep(backoff(failures.min(5))).await;
+                sleep(short_backoff(failures)).await;
             };
             let owner_changed = async { while changes.changed().await.is_ok() && owner() == first_owner {} };
             tokio::select! {

@@ -116,7 +116,7 @@ fn why_edit_is_unused<'a>(versions: &'a Versions, offering: &'a Offering) -> Opt
         return edit_failure(versions).map(String::as_str);
     }
     if on_disk.identity.dependencies != versions.current.manifest.identity.dependencies {
-        return Some("it waits for its dependencies");
+        return Some("it waits for its dependencies, which must be ready and form no cycle");
     }
     None
 }

@@ -1,5 +1,6 @@
 //! A manifest's top-level keys with their values and lines, whatever syntax they were written in.
 
+use hivemesh_addon_sdk::AddonId;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::de::{DeTable, Deserializer};
@@ -33,6 +34,18 @@ impl Document {
     /// Each key with its line and value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, usize, &Value)> {
         self.entries.iter().map(|entry| (entry.key.as_str(), entry.line, &entry.value))
+    }
+
+    /// The `id`, if it is one.
+    pub fn id(&self) -> Option<AddonId> {
+        self.entries.iter().find(|entry| entry.key == "id")?.value.as_str()?.trim().parse().ok()
+    }
+
+    /// The `id` of TOML that has errors, if they leave it readable.
+    pub fn id_in_invalid_toml(text: &str) -> Option<AddonId> {
+        let (table, _) = DeTable::parse_recoverable(text);
+        let (_, value) = table.get_ref().iter().find(|(key, _)| key.get_ref().eq_ignore_ascii_case("id"))?;
+        value.get_ref().as_str()?.trim().parse().ok()
     }
 
     /// Parses TOML.

@@ -70,7 +70,7 @@ impl Assessment<'_> {
     fn without_instance(&self) -> AddonStatus {
         for origin in &self.snapshot.records[self.addon].origins {
             for (name, node) in &self.snapshot.nodes {
-                if node.group == origin.group && node.unreadable.files.contains(&origin.file) {
+                if node.group == origin.group && node.unreadable.holds(self.addon, &origin.file) {
                     return AddonStatus::Unreadable(name.clone(), origin.file.clone());
                 }
             }

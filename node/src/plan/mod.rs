@@ -38,7 +38,7 @@ impl Plan {
     pub fn new(snapshot: &Snapshot) -> Self {
         let graph = Graph::new(snapshot);
         let order = graph.load_order();
-        let mut placement = Placement::new(snapshot, snapshot.instances.addons());
+        let mut placement = Placement::new(snapshot, &graph, snapshot.instances.addons());
         let mut plan = Self { order: order.clone(), ..Self::default() };
         for id in order.iter() {
             let status = Assessment { snapshot, graph: &graph, statuses: &plan.statuses, addon: id }.status();

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Record, Snapshot, Stamp, Stored};
 use petgraph::Direction::Incoming;
-use petgraph::algo::{astar, kosaraju_scc};
+use petgraph::algo::{astar, has_path_connecting, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 /// An edge leads from an addon to a dependency that exists.
@@ -125,6 +125,17 @@ impl Graph {
             }
             (old, new) => old.is_some() != new.is_some(),
         }
+    }
+
+    /// Whether `addon` would be in a cycle if it had this dependency.
+    pub fn would_be_cyclic(&self, addon: &AddonId, dependency: &AddonId) -> bool {
+        let (Some(&from), Some(&to)) = (self.nodes.get(addon), self.nodes.get(dependency)) else {
+            return false;
+        };
+        if self.graph.contains_edge(from, to) {
+            return self.is_cyclic(from, to);
+        }
+        has_path_connecting(&self.graph, to, from, None)
     }
 
     /// The shortest cycle that leaves `addon` by way of `dependency`. It starts and ends with `addon`.

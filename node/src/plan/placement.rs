@@ -6,10 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Grant, Instance, InstanceState, NodeName, Snapshot};
 
-use super::serves;
+use super::{Graph, serves};
 
 pub struct Placement<'a> {
     snapshot: &'a Snapshot,
+    graph: &'a Graph,
     /// Capped instances on each node. New ones go where there are fewest.
     load: HashMap<&'a NodeName, usize>,
 }
@@ -29,7 +30,11 @@ struct Preference {
 
 impl<'a> Placement<'a> {
     /// To place a capped addon, `addons` must include every capped one.
-    pub fn new<'b>(snapshot: &'a Snapshot, addons: impl Iterator<Item = &'b AddonId>) -> Self {
+    pub fn new<'b>(
+        snapshot: &'a Snapshot,
+        graph: &'a Graph,
+        addons: impl Iterator<Item = &'b AddonId>,
+    ) -> Self {
         let mut load = HashMap::new();
         for addon in addons.collect::<BTreeSet<_>>() {
             for (node, instance) in snapshot.instances_of(addon) {
@@ -38,13 +43,15 @@ impl<'a> Placement<'a> {
                 }
             }
         }
-        Self { snapshot, load }
+        Self { snapshot, graph, load }
     }
 
     /// Capped addons must be placed in load order, as each adds to the load of its nodes.
     pub fn grant(&mut self, addon: &AddonId) -> Grant {
-        let snapshot = self.snapshot;
-        let may_start = |instance: &Instance| instance.dependencies.iter().all(|id| serves(snapshot, id));
+        let Self { snapshot, graph, .. } = *self;
+        // An edit that closed a cycle would undo the order of the addons that run.
+        let is_met = |id: &AddonId| serves(snapshot, id) && !graph.would_be_cyclic(addon, id);
+        let may_start = |instance: &Instance| instance.dependencies.iter().all(is_met);
         let is_candidate = |(node, instance): &(&NodeName, &Instance)| {
             let is_free = instance.state == InstanceState::Waiting && !snapshot.nodes[*node].draining;
             instance.state.is_placed() || (is_free && may_start(instance))

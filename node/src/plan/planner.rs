@@ -121,7 +121,7 @@ impl Planner {
             load_has_changed || affected.iter().any(|&place| self.capped.contains(&order[place]));
         let capped: Vec<_> = if has_capped { self.capped.iter().collect() } else { Vec::new() };
         places.extend(capped.iter().filter_map(|addon| self.graph.place(addon)));
-        let mut placement = Placement::new(snapshot, capped.into_iter());
+        let mut placement = Placement::new(snapshot, &self.graph, capped.into_iter());
         for place in places {
             let addon = &order[place];
             if self.plan.set_grant(addon, placement.grant(addon)) {

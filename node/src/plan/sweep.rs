@@ -1,13 +1,9 @@
 //! What the registry no longer needs: records whose manifests are gone, and definitions that nothing names.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Digest, InstanceState, Role, Snapshot};
-
-/// A backup that is older than this may bring back an addon that has been removed.
-const REMOVAL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Whether no node offers `addon`, while a node of a group that did offer it runs without its manifest.
 pub fn is_abandoned(snapshot: &Snapshot, addon: &AddonId) -> bool {
@@ -15,10 +11,6 @@ pub fn is_abandoned(snapshot: &Snapshot, addon: &AddonId) -> bool {
     snapshot.records.contains_key(addon)
         && snapshot.instances.of(addon).next().is_none()
         && has_host_in_its_group(snapshot, addon)
-}
-
-pub fn expired_removals(snapshot: &Snapshot) -> impl Iterator<Item = &AddonId> {
-    snapshot.removals.iter().filter(|(_, stamp)| stamp.age() > REMOVAL_LIFETIME).map(|(addon, _)| addon)
 }
 
 /// Whether `addon` will be abandoned as soon as its last instances have stopped.
@@ -32,7 +24,9 @@ fn has_host_in_its_group(snapshot: &Snapshot, addon: &AddonId) -> bool {
     let origins = &snapshot.records[addon].origins;
     let mut hosts = snapshot.nodes.values().filter(|node| node.roles.contains(&Role::Host) && !node.draining);
     hosts.any(|node| {
-        origins.iter().any(|origin| origin.group == node.group && !node.unreadable.may_hold(origin))
+        origins
+            .iter()
+            .any(|origin| origin.group == node.group && !node.unreadable.may_hold(addon, &origin.file))
     })
 }
 

@@ -127,7 +127,7 @@ fn only_a_settled_host_of_the_group_that_could_read_the_file_witnesses_a_removal
     let mut mesh = mesh_of(&[("a", &[])]);
     assert_eq!(abandoned(&mesh).count(), 0);
     mesh.instances = Default::default();
-    let unreadable = Unreadable { files: ["a.toml".to_owned()].into(), any: false };
+    let unreadable = Unreadable { files: ["a.toml".to_owned()].into(), ..Unreadable::default() };
     for (witness, removes) in [
         (node(), true),
         (Node { group: "other".into(), ..node() }, false),

@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
+use hivemesh_addon_sdk::AddonId;
 use hivemesh_addon_sdk::grpc::Certificates;
 use hivemesh_registry::store::Store;
 use hivemesh_registry::{Presence, Registry, Role};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::identity::NodeIdentity;
@@ -65,8 +66,12 @@ impl Node {
         self.web.api.registry.get_or_init(|| registry.clone());
 
         let state_dir = self.identity.state_path().ok();
-        let (mut inventory, follow_files) =
-            discovery::watch(self.identity.paths.clone(), state_dir, crate::backend::flaw);
+        let (mut inventory, follow_files) = discovery::watch(
+            self.identity.paths.clone(),
+            state_dir,
+            crate::backend::flaw,
+            self.recorded_files(&registry),
+        );
         if self.settings.dev.is_some() {
             inventory = discovery::counting_saves(inventory, self.identity.paths.clone());
         }
@@ -86,18 +91,25 @@ impl Node {
             |work| self.workers.run_on_each(work),
         );
         let background = async {
-            tokio::join!(
-                follow_files,
-                registry.announce(&self.presence),
-                front.relay_lists_wanted(),
-                release_memory,
-                self.become_ready()
-            );
+            tokio::join!(follow_files, front.relay_lists_wanted(), release_memory, self.become_ready());
+        };
+
+        let (replaced, is_replaced) = watch::channel(None);
+        let announce = async {
+            let error = registry.announce(&self.presence, self.router.cluster.view_snapshots()).await;
+            replaced.send_replace(Some(error));
+            std::future::pending().await
         };
 
         let (stop, stopped) = oneshot::channel();
         let until_stopped = async {
-            tokio::select! { () = signalled() => {}, _ = when(stdio.clone()) => {} }
+            let mut is_replaced = is_replaced.clone();
+            tokio::select! {
+                () = signalled() => {}
+                _ = when(stdio.clone()) => {}
+                _ = is_replaced.changed() => {}
+            }
+
             tracing::info!("stopping");
             stop.send(()).ok();
             signalled().await;
@@ -126,12 +138,17 @@ impl Node {
         tokio::select! {
             () = work => {}
             () = until_stopped => {}
-            () = background => {}
+                        () = background => {}
+            () = announce => {}
+
             _ = workers::run_on(&control_thread, control_plane) => bail!("the control plane has failed"),
         }
         tokio::join!(registry.close(), self.fail_remaining_requests(stdio));
         timeout(EXIT_GRACE, self.peers.close()).await.ok();
-        Ok(())
+        match replaced.send_replace(None) {
+            Some(error) => Err(error.into()),
+            None => Ok(()),
+        }
     }
 
     async fn open_registry(&self, store: Arc<dyn Store>) -> Result<Registry> {
@@ -141,6 +158,16 @@ impl Node {
             return Err(taken.into());
         }
         Ok(registry)
+    }
+
+    /// The file in which this node's group last had each addon.
+    fn recorded_files(&self, registry: &Registry) -> Vec<(AddonId, String)> {
+        let mut files = Vec::new();
+        for (addon, record) in &registry.snapshot().records {
+            let origin = record.origins.iter().find(|origin| origin.group == self.identity.group);
+            files.extend(origin.map(|origin| (addon.clone(), origin.file.clone())));
+        }
+        files
     }
 
     fn dialing(&self) -> Dialing {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{InstanceState, NodeName, Role, Stamp};
+use hivemesh_registry::{InstanceState, NodeName, Origin, Role, Stamp};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, View};
@@ -67,12 +67,14 @@ fn serves_only_elsewhere(view: &View, name: &NodeName, addon: &AddonId) -> bool 
     is_missing_here && instances.any(|(_, other)| other.state.serves())
 }
 
-/// A manifest that cannot be read has no id, so it is recognized by the file that its group has recorded.
+/// An unreadable manifest that shows no id is recognized by the file that its group has recorded.
 fn may_have_unreadable_manifest(view: &View, name: &NodeName, addon: &AddonId) -> bool {
     let node = &view.snapshot.nodes[name];
     let Some(record) = view.snapshot.records.get(addon) else { return false };
-    node.roles.contains(&Role::Host)
-        && record.origins.iter().any(|origin| origin.group == node.group && node.unreadable.may_hold(origin))
+    let may_hold =
+        |origin: &Origin| origin.group == node.group && node.unreadable.may_hold(addon, &origin.file);
+    node.unreadable.addons.contains(addon)
+        || (node.roles.contains(&Role::Host) && record.origins.iter().any(may_hold))
 }
 
 fn is_settled(view: &View, name: &NodeName, boot: Stamp) -> bool {
@@ -89,9 +91,10 @@ fn is_settled(view: &View, name: &NodeName, boot: Stamp) -> bool {
             Some(_) => true,
             // If its manifest was deleted since the last run, wait until its record is removed.
             None => {
-                let was_ours = record.origins.iter().any(|origin| {
-                    origin.group == node.group && !node.unreadable.files.contains(&origin.file)
-                });
+                let was_ours = record
+                    .origins
+                    .iter()
+                    .any(|origin| origin.group == node.group && !node.unreadable.holds(id, &origin.file));
                 !was_ours || snapshot.instances_of(id).next().is_some()
             }
         }

@@ -152,7 +152,7 @@ async fn a_node_takes_the_name_of_a_frozen_one_and_keeps_it_when_that_wakes() {
     old.signal(Signal::CONT);
     old.logs("a newer node is also named host").await;
     wait_for_takeover(&front, &new, &before).await;
-    under_load(&front, "get", old.stop()).await;
+    assert_eq!(under_load(&front, "get", old.exited()).await.code(), Some(1));
     assert_eq!(instance_id(&front, "get").await, after);
 }
 

@@ -5,6 +5,7 @@ mod chaos;
 mod commands;
 mod embedded;
 mod etcd;
+mod guards;
 mod identity;
 mod readiness;
 mod replicas;

@@ -72,3 +72,13 @@ async fn a_restore_with_a_higher_revision_keeps_a_guard_a_promotion_and_a_remova
     let backup = etcd.with_higher_revision(&world, &backup).await;
     assert_restore_changes_no_owner(&world, etcd, &node, &backup).await;
 }
+
+#[tokio::test]
+async fn a_second_restore_of_one_backup_changes_no_owner_either() {
+    let world = World::default();
+    let (mut etcd, node, backup) = change_owners_after_a_backup(&world).await;
+    etcd.restore(&world, &backup).await;
+    world.give("a", Probe::linked("between", &[]));
+    node.sees("between", "ready").await;
+    assert_restore_changes_no_owner(&world, etcd, &node, &backup).await;
+}

@@ -159,12 +159,10 @@ fn starts_like_answer(text: &[u8]) -> bool {
     second_member.starts_with(br#""result":"#) || second_member.starts_with(br#""error":"#)
 }
 
-/// A log line may start with `result` too, so this asks for an id or for the members of an MCP result.
-fn is_broken_answer_without_version(text: &[u8]) -> bool {
+/// A log line may start with `result` too, but not with these members in it.
+fn starts_like_mcp_result(text: &[u8]) -> bool {
     let start = compact_start(text);
-    let starts_with_member = |name: &&str| start.starts_with(format!(r#"{{"result":{{"{name}":"#).as_bytes());
-    starts_like_answer(text)
-        && (id_at_ends(text, text).is_some() || RESULT_MEMBERS.iter().any(starts_with_member))
+    RESULT_MEMBERS.iter().any(|name| start.starts_with(format!(r#"{{"result":{{"{name}":"#).as_bytes()))
 }
 
 impl Received {
@@ -198,7 +196,10 @@ impl Received {
         let json = with_valid_utf8(&text[first_brace..]);
         let object = match Object::from_text(&json) {
             Ok(object) => object,
-            Err(error) if is_alone && is_broken_answer_without_version(&json) => {
+            Err(error) if is_alone && starts_like_answer(&json) => {
+                if id_at_ends(&json, &json).is_none() && !starts_like_mcp_result(&json) {
+                    return Self::BrokenMessage { problem: Problem::NoVersion };
+                }
                 return Self::broken(&json, &json, Problem::Malformed(error.into()));
             }
             Err(_) => return Self::Text(text),
@@ -285,13 +286,11 @@ mod tests {
 
     #[test]
     fn a_log_line_or_a_broken_request_answers_nothing() {
-        for text in
-            [&br#"{"level":"info","id":1}"#[..], br#"{"result": {"loss": NaN}}"#, br#"{"result": cached"#]
-        {
-            assert!(matches!(read(text), Received::Text(_)));
-        }
+        assert!(matches!(read(br#"{"level":"info","id":1}"#), Received::Text(_)));
         for text in [
             &br#"got {"jsonrpc":"2.0","id":1,"method":"tools/call"}"#[..],
+            br#"{"result": {"loss": NaN}}"#,
+            br#"{"result": cached"#,
             br#"sending {"jsonrpc":"2.0","id":1,"result":{"cut"#,
             br#"{"jsonrpc":"2.0","id":1,"method":"roots/list","params":{"a":NaN}}"#,
         ] {

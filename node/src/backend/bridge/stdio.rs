@@ -199,7 +199,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_answer_that_is_cut_before_its_id_fails_at_once() {
         for line in [
-            r#"{"result":{"text":"private"#,
+            r#"{"result":{"content":[{"text":"private"#,
             r#"{"jsonrpc": "2.0", "result": {"text": "private"#,
             r#"{"jsonrpc":"2.0","error":{"code":7,"message":"private"#,
             r#"{"jsonrpc":"2.0","result":{"text":"private"}}"#,

@@ -62,10 +62,11 @@ async fn a_save_in_place_or_by_rename_or_a_new_file_checks_no_other_manifest() {
     let root = root.path();
     write(root, "addons/saved.toml", manifest("saved"));
     write(root, "addons/other.toml", manifest("other"));
-    let (mut inventory, task) = watch(vec![root.join("addons")], None, |manifest| {
+    let count_checks = |manifest: &crate::manifest::Manifest| {
         OTHER_CHECKS.fetch_add(usize::from(manifest.identity.id.as_str() == "other"), Relaxed);
         None
-    });
+    };
+    let (mut inventory, task) = watch(vec![root.join("addons")], None, count_checks, Vec::new());
     tokio::spawn(task);
     let saves = async {
         // The end of the start-up grace takes the only full scan after the first.

@@ -1,7 +1,9 @@
 //! Lists a cluster's keys in pages, and watches them from there.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use etcd_client::{
@@ -17,7 +19,7 @@ use crate::store::{Batch, Change, Changes, Entry, Error, IMMUTABLE_PREFIX, Resul
 
 const KEYS_PER_PAGE: i64 = 1000;
 /// Each has up to 512 KiB.
-const IMMUTABLE_VALUES_PER_PAGE: usize = 32;
+const MAX_IMMUTABLE_VALUES_PER_PAGE: usize = 32;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// etcd 3.4 can lose watch events, so no watch is trusted for longer than this.
 const WATCH_LIFETIME: Duration = Duration::from_secs(300);
@@ -29,11 +31,29 @@ pub(super) struct Follower {
     prefix: String,
     /// The values under [`IMMUTABLE_PREFIX`] that have been seen. Snapshots share their text.
     immutable: Mutex<HashMap<String, Arc<str>>>,
+    /// It shrinks after a page has failed, since the link may be too slow for it.
+    immutable_values_per_page: AtomicUsize,
+    /// By key, the last value that was not UTF-8.
+    invalid_values: Mutex<HashMap<String, Vec<u8>>>,
 }
 
 impl Follower {
     pub fn new(channel: Arc<Channel>, prefix: String) -> Arc<Self> {
-        Arc::new(Self { channel, prefix, immutable: Mutex::default() })
+        Arc::new(Self {
+            channel,
+            prefix,
+            immutable: Mutex::default(),
+            immutable_values_per_page: AtomicUsize::new(MAX_IMMUTABLE_VALUES_PER_PAGE),
+            invalid_values: Mutex::default(),
+        })
+    }
+
+    /// The bytes that were read as `text`, for a guard.
+    pub fn bytes_of(&self, key: &str, text: &str) -> Vec<u8> {
+        match self.invalid_values.lock().get(key) {
+            Some(bytes) if String::from_utf8_lossy(bytes) == text => bytes.clone(),
+            _ => text.into(),
+        }
     }
 
     pub async fn follow(self: &Arc<Self>) -> Result<(Batch, Changes)> {
@@ -91,8 +111,12 @@ impl Follower {
 
         let keys = self.range(&immutable, &end_of(&immutable), options.with_keys_only()).await?;
         let mut values = HashMap::new();
-        for page in keys.chunks(IMMUTABLE_VALUES_PER_PAGE) {
-            self.fetch_unknown(page, at).await?;
+        let page_size = self.immutable_values_per_page.load(Relaxed);
+        for page in keys.chunks(page_size) {
+            if let Err(error) = self.fetch_unknown(page, at).await {
+                self.immutable_values_per_page.store(page_size.div_ceil(4), Relaxed);
+                return Err(error);
+            }
             let known = self.immutable.lock();
             for key in page.iter().map(|pair| self.key_of(pair)) {
                 values.extend(known.get(&key).map(|value| (key, value.clone())));
@@ -100,6 +124,8 @@ impl Follower {
         }
         changes.extend(values.iter().map(|(key, value)| Change::put(key, value.clone(), None)));
         *self.immutable.lock() = values;
+        self.immutable_values_per_page.store(MAX_IMMUTABLE_VALUES_PER_PAGE, Relaxed);
+
         Ok(changes)
     }
 
@@ -187,7 +213,11 @@ impl Follower {
     fn change(&self, pair: &KeyValue, kind: EventType) -> Change {
         match kind {
             EventType::Put => {
-                Change::put(self.key_of(pair), String::from_utf8_lossy(pair.value()), lease_of(pair))
+                let text = String::from_utf8_lossy(pair.value());
+                if matches!(text, Cow::Owned(_)) {
+                    self.invalid_values.lock().insert(self.key_of(pair), pair.value().to_vec());
+                }
+                Change::put(self.key_of(pair), text, lease_of(pair))
             }
             EventType::Delete => Change::delete(self.key_of(pair)),
         }

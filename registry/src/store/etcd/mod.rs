@@ -98,7 +98,9 @@ impl Store for Etcd {
         let bytes: usize = guards.iter().map(Guard::size).chain(changes.iter().map(Change::size)).sum();
         let timeout = REQUEST_TIMEOUT + Duration::from_secs((bytes / MIN_BYTES_PER_SECOND) as u64);
         let compare = |Guard { key, value }| match value {
-            Some(value) => Compare::value(self.key(&key), CompareOp::Equal, &*value),
+            Some(value) => {
+                Compare::value(self.key(&key), CompareOp::Equal, self.follower.bytes_of(&key, &value))
+            }
             None => Compare::create_revision(self.key(&key), CompareOp::Equal, 0),
         };
         let operation = |Change { key, entry }| match entry {
