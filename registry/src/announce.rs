@@ -13,7 +13,6 @@ use crate::identity::OwnIdentity;
 use crate::key::Key;
 use crate::lease::Lease;
 use crate::presence::Wanted;
-
 use crate::store::{self, Change, Guard, LeaseId};
 use crate::write::Write;
 use crate::{
@@ -93,14 +92,12 @@ impl Registry {
             unverified: HashSet::new(),
             identities: HashMap::new(),
             deferred: HashSet::new(),
-
             recorded_files: HashMap::new(),
         };
         let mut snapshots = self.snapshots();
         let mut leases = self.lease.clone();
         let mut failures = 0;
         let mut name_taken_since = None;
-
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             let lease = leases.borrow_and_update().clone();

@@ -16,7 +16,6 @@ pub(crate) enum Key {
     Leader,
     Record(AddonId),
     Removal(AddonId),
-
     Definitions { digest: Digest, index: usize, count: usize },
     Node(NodeName),
     Instance(AddonId, NodeName),

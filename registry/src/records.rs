@@ -109,7 +109,6 @@ pub struct Unreadable {
     /// The ids that can be made out in those files, which may have been renamed.
     #[serde(default)]
     pub addons: BTreeSet<AddonId>,
-
     /// Any manifest may yet turn up: the node has only just started, or a folder cannot be listed.
     pub any: bool,
 }

@@ -67,7 +67,6 @@ fn lost_removal(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> Option<W
     let ours = known.removals.get(addon)?;
     let stored = found.removals.get(addon);
     // The coordinator may have deleted an old one on purpose.
-
     if stored.is_some_and(|theirs| **theirs >= **ours) || ours.age() > REMOVAL_LIFETIME - MAX_CLOCK_SKEW {
         return None;
     }

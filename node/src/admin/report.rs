@@ -141,7 +141,6 @@ impl Addon {
             }
         });
         let record = &view.snapshot.records[id];
-
         if !record.is_understood() {
             problems.push(NOT_UNDERSTOOD.to_owned());
         }

@@ -38,7 +38,6 @@ pub struct Catalog {
     places: Arc<Places>,
     /// The publishers that add commands or parameters to others' tools.
     shapers: Vec<Arc<Publisher>>,
-
     /// By [`List`].
     tables: [Arc<Table>; 4],
     pub extensions: Arc<Extensions>,

@@ -23,7 +23,6 @@ impl Catalog {
             publishers: Vec::new(),
             places: Arc::default(),
             shapers: Vec::new(),
-
             tables: List::ALL.map(|list| Arc::new(Table::empty(list))),
             extensions: Arc::default(),
             own_problems: Vec::new(),

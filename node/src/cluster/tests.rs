@@ -192,10 +192,16 @@ fn describe_catalog(catalog: &Catalog) -> Value {
     json!({"fingerprints": fingerprints, "tables": List::ALL.map(table), "problems": catalog.problems_by_addon(), "values": catalog.extensions.values})
 }
 
-fn catalog_from_scratch(snapshot: &Snapshot, plan: &Plan) -> Catalog {
+/// `before` is only for an addon of which no definitions can be read: it keeps those that it had.
+fn catalog_from_scratch(snapshot: &Snapshot, plan: &Plan, before: &Catalog) -> Catalog {
     let publishers = plan.order.iter().map(|addon| {
-        let versions = VersionCache::default().versions_of(snapshot, addon);
-        Publisher::registered(snapshot, addon, versions.into_iter().flatten().collect())
+        let named = VersionCache::default().versions_of(snapshot, addon);
+        let is_unreadable = !named.is_empty() && named.iter().all(Option::is_none);
+        let versions = match before.publishers.iter().find(|publisher| publisher.id == *addon) {
+            Some(old) if is_unreadable => old.versions.clone(),
+            _ => named.into_iter().flatten().collect(),
+        };
+        Publisher::registered(snapshot, addon, versions)
     });
     Catalog::new([built_in()].into_iter().chain(publishers))
 }
@@ -217,11 +223,12 @@ proptest! {
                 test.apply([change]);
                 continue;
             }
+            let before = test.cluster.view();
             test.write([change]);
             let view = test.cluster.view();
             let plan = Plan::new(&view.snapshot);
             prop_assert_eq!(&view.plan, &plan);
-            let catalog = catalog_from_scratch(&view.snapshot, &plan);
+            let catalog = catalog_from_scratch(&view.snapshot, &plan, &before.catalog);
             prop_assert_eq!(describe_catalog(&view.catalog), describe_catalog(&catalog));
             prop_assert_eq!(view.routes.size(), plan.order.len());
             for addon in plan.order.iter() {

@@ -26,7 +26,6 @@ pub struct ViewBuilder {
     publishers: HashMap<AddonId, Arc<Publisher>>,
     /// The same, by place in load order.
     publishers_in_order: Vec<Option<Arc<Publisher>>>,
-
     /// Nodes whose leases have run out, but which still answer.
     lapsed: BTreeSet<NodeName>,
     /// Set on an embedded registry.
@@ -49,7 +48,6 @@ impl ViewBuilder {
             versions: VersionCache::default(),
             publishers: HashMap::new(),
             publishers_in_order: Vec::new(),
-
             lapsed: BTreeSet::new(),
             foreign: None,
             awaiting_definitions: HashSet::new(),

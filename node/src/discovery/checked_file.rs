@@ -17,7 +17,6 @@ pub struct CheckedFile {
     /// It has a manifest whose addon is not known.
     pub is_unreadable: bool,
     pub unreadable_ids: Vec<AddonId>,
-
     inputs: Inputs,
 }
 

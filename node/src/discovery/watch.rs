@@ -2,8 +2,9 @@
 //! does not remove its addon.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,12 +142,13 @@ impl InventoryWatcher {
 
     /// Adds to `found` the absent addons whose file is unreadable, or has not been missing for long.
     fn keep_absent_addons(&mut self, absent: Vec<Arc<Offering>>, found: &mut Inventory) {
+        let errors = errors_by_file_name(&found.problems);
         let mut unreadable = Vec::new();
         let mut missing = Vec::new();
         for offering in absent {
             match &offering.file {
                 Some(file) if found.unreadable.holds(&offering.identity.id, file) => {
-                    let manifest = Err(first_error_in(file, &found.problems));
+                    let manifest = Err(first_error_in(file, &errors));
                     unreadable.push(Arc::new(Offering { manifest, ..Arc::unwrap_or_clone(offering) }));
                 }
                 _ => missing.push(offering),
@@ -186,9 +188,20 @@ fn difference<'a, T, K: Eq + Hash + 'a>(
     items.iter().filter(move |item| !other_keys.contains(key(item)))
 }
 
+type ErrorsByFileName<'a> = HashMap<Option<&'a OsStr>, Vec<&'a Problem>>;
+
+fn errors_by_file_name(problems: &[Arc<Problem>]) -> ErrorsByFileName<'_> {
+    let mut errors = ErrorsByFileName::new();
+    for problem in problems.iter().filter(|problem| problem.is_error()) {
+        errors.entry(problem.file.file_name()).or_default().push(problem);
+    }
+    errors
+}
+
 /// The file's first error, with the file named without its folder.
-fn first_error_in(file: &str, problems: &[Arc<Problem>]) -> String {
-    match problems.iter().find(|problem| problem.is_error() && problem.file.ends_with(file)) {
+fn first_error_in(file: &str, errors: &ErrorsByFileName) -> String {
+    let candidates = errors.get(&Path::new(file).file_name()).map_or(&[][..], Vec::as_slice);
+    match candidates.iter().find(|problem| problem.file.ends_with(file)) {
         Some(problem) => Problem { file: file.into(), ..Problem::clone(problem) }.to_string(),
         None => "its manifest is now in another file, which cannot be read".to_owned(),
     }

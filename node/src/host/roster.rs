@@ -26,13 +26,11 @@ pub struct Roster {
     /// These come before an addon with the same id that has joined.
     from_files: Offerings,
     from_joins: Offerings,
-
     snapshots: watch::Receiver<Arc<Snapshot>>,
     /// The one that the actors' assignments follow.
     snapshot: Arc<Snapshot>,
     presence: Arc<Presence>,
     members: HashMap<AddonId, Member>,
-
     report_sender: mpsc::UnboundedSender<Report>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
@@ -59,7 +57,6 @@ impl Roster {
             snapshot,
             presence,
             members: HashMap::new(),
-
             report_sender,
             reports,
         };

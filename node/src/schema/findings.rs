@@ -23,7 +23,6 @@ pub enum Problem {
     NotAllowed,
     /// A member that `additionalProperties` forbids.
     Unexpected,
-
     /// The types that would do.
     Type(Vec<String>),
     /// A required property.

@@ -169,8 +169,9 @@ async fn damaged_records_and_definitions_are_written_again_and_change_no_owner()
     .await;
 
     a.stop().await;
-    let put = r#"printf '{broken\377' | etcdctl --endpoints "$0" put /hivemesh/default/addons/a.guard"#;
-    run(world.command("sh", &["-c", put, &etcd.endpoints[0]]), "").await.text();
+    let put = r#"printf '{broken\377' | "$0" --endpoints "$1" put /hivemesh/default/addons/a.guard"#;
+    let etcdctl = tool("debian/usr/bin/etcdctl").display().to_string();
+    run(world.command("sh", &["-c", put, &etcdctl, &etcd.endpoints[0]]), "").await.text();
     a.start_again();
     assert_eq!(a.ready().await.mcp().who("write").await.unwrap(), "guard");
 }
@@ -183,6 +184,7 @@ async fn many_manifests_that_come_at_once_are_ordered_by_id_and_none_is_removed(
         world.give("b", Probe::linked(id, &[]).needs(&["missing"]));
     }
     let etcd = Etcd::start(&world, 1).await;
+    fs::create_dir(world.path("a")).unwrap();
     let a = world.node("a", &[&etcd.flag(), "--group=g"]);
     outlast_a_removal(&world, a.ready().await).await;
     let b = world.node("b", &[&etcd.flag(), "--group=g"]);

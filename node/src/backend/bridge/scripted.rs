@@ -22,7 +22,6 @@ pub enum Behaviour {
     /// Like `Answers`, and accepts `server/discover`.
     AnswersAsModern,
     Silent,
-
     Unreachable,
     /// Answers every message with this HTTP status.
     Refuses(u16),

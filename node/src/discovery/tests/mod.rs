@@ -77,7 +77,7 @@ fn bad_files_are_reported_by_line_and_spoil_no_other() {
         problems.len() == 3 && problems.iter().zip(expected).all(|(problem, text)| problem.contains(text)),
         "{problems:?}"
     );
-    assert_eq!(inventory.unreadable.files, ["c.toml", "d.toml"].map(String::from).into());
+    assert_eq!(inventory.unreadable.files, ["b.toml", "c.toml", "d.toml"].map(String::from).into());
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub async fn run(options: &Options, table: &mut Table) {
 
     let load = Load::start(&cluster, options.seed).await;
     cluster.world.give("new", pair_canary("new"));
-    cluster.world.give("new", with_journal(plain_guard(), "new"));
+    cluster.world.give("new", with_journal(plain_guard().with("version", "canary"), "new"));
     cluster.add_host("new", &cluster.etcd.flag());
     cluster.nodes["new"].ready().await;
     cluster.wait_for_instances("pair", 3).await;
