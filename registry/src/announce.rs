@@ -31,7 +31,8 @@ struct Announcer<'a> {
     /// The addons whose entries may differ from their offers.
     unverified: HashSet<AddonId>,
     identities: HashMap<AddonId, OwnIdentity>,
-    /// The addons whose record stays with a later manifest, whose node is out of the registry but may still serve.
+    /// The addons whose record cannot follow their offer yet: a later manifest may still serve on a node that is out of
+    /// the registry, or a new dependency would close a cycle.
     deferred: HashSet<AddonId>,
     /// The file that this node last named in each record. Nodes of one group with different files would otherwise
     /// take turns for ever.
@@ -45,6 +46,14 @@ struct Basis {
     lease: LeaseId,
     /// After an outage, a node with a later manifest may not have registered again yet.
     is_recovering: bool,
+}
+
+impl Basis {
+    /// Whether another node still reaches one that left the registry before this node could see it.
+    fn misses_a_running_node(&self) -> bool {
+        let mut lapsed = self.snapshot.nodes.values().flat_map(|node| node.lapsed.keys());
+        lapsed.any(|name| !self.view.nodes.contains_key(name))
+    }
 }
 
 /// The writes of one round. They are committed in the order of these fields.
@@ -137,7 +146,7 @@ impl Registry {
                 () = sleep_until(recovery_end.unwrap_or_else(Instant::now)), if recovery_end.is_some() => {}
                 Ok(()) = snapshots.changed() => {}
                 Ok(()) = leases.changed() => {}
-                                Ok(()) = views.changed(), if !announcer.deferred.is_empty() => {}
+                Ok(()) = views.changed(), if !announcer.deferred.is_empty() => {}
                 () = presence.changed() => {}
             }
         }
@@ -261,12 +270,12 @@ impl Announcer<'_> {
         }
         offers.sort_unstable_by_key(|numbered| numbered.number);
         for numbered in offers {
-            self.add_offer(&numbered.offer, &wanted.node.group, basis, &mut corrections);
+            self.add_offer(&numbered.offer, wanted, basis, &mut corrections);
         }
         corrections
     }
 
-    fn add_offer(&mut self, offer: &Offer, group: &str, basis: &Basis, corrections: &mut Corrections) {
+    fn add_offer(&mut self, offer: &Offer, wanted: &Wanted, basis: &Basis, corrections: &mut Corrections) {
         let addon = &offer.identity.id;
         let snapshot = &basis.snapshot;
         let own = OwnIdentity::new(offer, self.identities.remove(addon), snapshot);
@@ -282,6 +291,7 @@ impl Announcer<'_> {
         let stored = snapshot.records.get(addon);
         let mut record_write = None;
         if let Some(mut record) = self.wanted_record(offer, &own, basis) {
+            self.leave_out_cycles(&mut record, wanted, snapshot);
             if record.registered == Stamp::UNKNOWN {
                 record.registered = corrections.stamp.map_or_else(|| snapshot.next_stamp(), Stamp::next);
                 corrections.stamp = Some(record.registered);
@@ -292,7 +302,7 @@ impl Announcer<'_> {
                 let is_recorded = self.recorded_files.get(addon) == Some(&offer.file);
                 add_origin(
                     &mut record.origins,
-                    Origin { group: group.to_owned(), file: file.clone() },
+                    Origin { group: wanted.node.group.clone(), file: file.clone() },
                     is_recorded,
                 );
             }
@@ -317,7 +327,7 @@ impl Announcer<'_> {
         let mut leads = stored.is_none() || !own.is_outranked(&basis.snapshot, name);
         if leads
             && stored.is_some_and(|stored| own.is_behind(stored))
-            && (basis.is_recovering || own.is_outranked(&basis.view, name))
+            && (basis.is_recovering || basis.misses_a_running_node() || own.is_outranked(&basis.view, name))
         {
             self.deferred.insert(addon.clone());
             leads = false;
@@ -337,6 +347,25 @@ impl Announcer<'_> {
             record.definitions = Some(blob.digest.clone());
         }
         Some(record)
+    }
+
+    /// The record of an addon that has run gains no dependency that closes a cycle.
+    fn leave_out_cycles(&mut self, record: &mut Record, wanted: &Wanted, snapshot: &Snapshot) {
+        let Identity { id, dependencies, .. } = &mut record.identity;
+        let Some(stored) = snapshot.records.get(id).filter(|stored| stored.definitions.is_some()) else {
+            return;
+        };
+        let offered = |addon: &AddonId| {
+            wanted.offers.get(addon).map_or(&[][..], |numbered| &numbered.offer.identity.dependencies)
+        };
+        let count = dependencies.len();
+        dependencies.retain(|dependency| {
+            stored.identity.dependencies.contains(dependency)
+                || snapshot.cycle_with(id, dependency, offered).is_none()
+        });
+        if dependencies.len() < count {
+            self.deferred.insert(id.clone());
+        }
     }
 }
 

@@ -56,8 +56,13 @@ impl Registry {
                 {
                     return Term { value: leader.text(), lease };
                 }
-                // An earlier run of this node is dead, so there is no need to wait for its lease to end.
-                let is_vacant = leader.is_none_or(|leader| leader.node == *node && leader.boot < boot);
+                let is_vacant = leader.is_none_or(|leader| {
+                    // An earlier run of this node is dead, so there is no need to wait for its lease to end.
+                    let is_earlier_run = leader.node == *node && leader.boot < boot;
+                    // Someone has overwritten the key, and no other node's lease will delete it.
+                    let is_damaged = leader.lease().is_none_or(|holder| holder == lease);
+                    is_earlier_run || is_damaged
+                });
                 if is_vacant && snapshot.is_live() {
                     let candidate = Leader { node: node.clone(), boot, elected: Stamp::now() };
                     let claim = Change::put(Key::Leader, encode(&candidate), Some(lease));

@@ -34,8 +34,9 @@ impl OwnIdentity {
                 IdentityRank { has_run: false, published: Published::among(known, &digest) }
             }
         };
-        rank.has_run |=
-            instance.state.serves() || history.iter().any(|old| old.digest == rank.published.digest);
+        // What is left of a broken manifest may look like an earlier one, which must therefore run again to count.
+        rank.has_run |= instance.state.serves()
+            || history.last().is_some_and(|last| last.digest == rank.published.digest);
         Self { identity: identity.clone(), rank }
     }
 

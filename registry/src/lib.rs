@@ -7,6 +7,7 @@
 
 mod announce;
 mod backoff;
+mod cycle;
 mod definitions;
 mod delta;
 mod election;
@@ -36,8 +37,8 @@ pub use keyed::{KeyedError, KeyedStore};
 pub use persistent::PersistentMap;
 pub use presence::{Offer, Presence, RegisterError};
 pub use records::{
-    Grant, IdentityRank, Instance, InstanceState, Leader, Mesh, Node, NodeName, Origin, Published, Record,
-    Role, Unreadable,
+    Grant, IdentityRank, Instance, InstanceState, LapsedNode, Leader, Mesh, Node, NodeName, Origin,
+    Published, Record, Role, Unreadable,
 };
 pub use registry::Registry;
 pub use snapshot::{Link, Snapshot, Stored};

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use futures_util::StreamExt;
+use hivemesh_addon_core::AddonId;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -96,8 +98,15 @@ impl Mirror {
             if batches.iter().any(|batch| mesh_change(batch).is_some()) {
                 return;
             }
-            let mut snapshot = Snapshot::clone(&self.current());
+            let written = addons_of_records(&batches);
+            let known = self.current();
+            let mut snapshot = Snapshot::clone(&known);
             snapshot.apply(batches);
+            if written.iter().any(|addon| repair::has_lost_record(addon, &known, &snapshot))
+                && repair::all_nodes_stamp_their_writes(&known)
+            {
+                return;
+            }
             self.snapshots.send_replace(Arc::new(snapshot));
         }
     }
@@ -158,13 +167,30 @@ fn mesh_change(batch: &Batch) -> Option<&Change> {
 
 fn check_format(listing: &Batch) -> Result<()> {
     let Some(entry) = mesh_change(listing).and_then(|change| change.entry.as_ref()) else { return Ok(()) };
-    match serde_json::from_str(&entry.value) {
-        Ok(Mesh { format: Mesh::FORMAT, .. }) => Ok(()),
-        _ => Err(Error::Unusable(format!(
+    let format = serde_json::from_str::<Value>(&entry.value).ok().and_then(|mesh| mesh["format"].as_u64());
+    if format.is_some_and(|format| format != u64::from(Mesh::FORMAT)) {
+        return Err(Error::Unusable(format!(
             "the registry is not in format {}, the one that this hivemesh knows: upgrade this node",
             Mesh::FORMAT
+        )));
+    }
+    match serde_json::from_str::<Mesh>(&entry.value) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Error::Unusable(format!(
+            "the registry's key `{}` is damaged: delete it, and the nodes write it again",
+            Key::Mesh
         ))),
     }
+}
+
+fn addons_of_records(batches: &[Batch]) -> Vec<AddonId> {
+    let mut addons = Vec::new();
+    for change in batches.iter().flat_map(|batch| &batch.changes) {
+        if let Some(Key::Record(addon)) = Key::parse(&change.key) {
+            addons.push(addon);
+        }
+    }
+    addons
 }
 
 fn new_mesh(remembered: Option<&Mesh>) -> Mesh {

@@ -1,6 +1,6 @@
 //! The values in the registry. Each is stored as JSON, in the format that [`Mesh::format`] numbers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -99,6 +99,16 @@ pub struct Node {
     pub unreadable: Unreadable,
     /// Name patterns, each with an addon that may own them. They hold on every front while this node lives.
     pub protected: BTreeSet<(String, AddonId)>,
+    /// The other nodes that have lost their lease and still answer this one. A new node has no other way to know them.
+    #[serde(default)]
+    pub lapsed: BTreeMap<NodeName, LapsedNode>,
+}
+
+/// What it takes to ask a node whether it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LapsedNode {
+    pub boot: Stamp,
+    pub address: Option<String>,
 }
 
 /// Manifests that a node has but cannot read. They are not missing.
@@ -237,7 +247,7 @@ impl Grant {
 }
 
 /// The elected coordinator. Leased. Each of its writes is conditional on this value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leader {
     pub node: NodeName,
     pub boot: Stamp,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use hivemesh_addon_core::AddonId;
 
 use crate::key::Key;
+use crate::salvage::{blank_record, salvage};
 use crate::snapshot::REMOVAL_LIFETIME;
 use crate::store::Change;
 use crate::write::Write;
@@ -42,12 +43,24 @@ pub(crate) fn lost_writes(known: &Snapshot, found: &Snapshot) -> Vec<Write> {
     blobs.flat_map(|blob| Write::blob(blob, found)).chain(records).collect()
 }
 
+/// Whether the addon's record has been damaged since `known`, or deleted with no note of a removal.
+pub(crate) fn has_lost_record(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> bool {
+    let is_intact = |record: &Stored<Record>| {
+        record.is_understood() || !is_damaged(&salvage(blank_record(addon), &record.text()))
+    };
+    !found.records.get(addon).is_some_and(is_intact)
+        && record_unless_removed(addon, known, found).is_some_and(is_intact)
+}
+
+fn is_damaged(record: &Record) -> bool {
+    record.registered == Stamp::UNKNOWN
+}
+
 fn lost_write(addon: &AddonId, known: &Snapshot, found: &Snapshot) -> Option<Write> {
     let stored = found.records.get(addon);
     let ours = record_unless_removed(addon, known, found);
     let theirs = record_unless_removed(addon, found, known);
     let key = Key::Record(addon.clone());
-    let is_damaged = |record: &Record| record.registered == Stamp::UNKNOWN;
     match (ours, theirs) {
         (Some(ours), Some(theirs)) if is_damaged(theirs) && !is_damaged(ours) => {
             Write::record(stored, Record::clone(ours))

@@ -175,7 +175,7 @@ impl Snapshot {
     fn apply_change(&mut self, key: Key, Change { key: name, entry }: Change) {
         match key {
             Key::Mesh => self.mesh = decode(&name, entry),
-            Key::Leader => self.leader = decode(&name, entry),
+            Key::Leader => self.leader = entry.map(|entry| decode_or_salvage(&name, entry, Leader::default)),
             Key::Record(addon) => {
                 let record = entry.map(|entry| decode_record(&name, entry, &addon, self.records.get(&addon)));
                 update(&mut self.records, addon, record);

@@ -1,10 +1,12 @@
 //! A lease that runs out shows only that a node cannot reach the registry. Such a node stays in view for as long
 //! as it answers, so that calls do not need the registry.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hivemesh_registry::{NodeName, Snapshot};
+use hivemesh_registry::{LapsedNode, NodeName, Presence, Snapshot};
+
+use super::Cluster;
 
 /// `fresh` with the nodes of `before` that it lacks and that still `answer`, and the names of those.
 pub fn keep(
@@ -25,4 +27,26 @@ pub fn keep(
         }
     }
     (Arc::new(merged), lapsed)
+}
+
+impl Cluster {
+    /// Keeps the other lapsed nodes of each view in this node's entry. It never returns.
+    pub async fn report_lapsed_nodes(&self, presence: &Presence) {
+        let mut reported = BTreeMap::new();
+        loop {
+            let view = self.view();
+            let mut lapsed = BTreeMap::new();
+            for name in view.lapsed.iter().filter(|name| **name != presence.name) {
+                let node = &view.snapshot.nodes[name];
+                lapsed.insert(name.clone(), LapsedNode { boot: node.boot, address: node.address.clone() });
+            }
+            if lapsed != reported {
+                presence.update_node(|node| node.lapsed = lapsed.clone());
+                reported = lapsed;
+            }
+            let serial = view.serial;
+            drop(view);
+            self.changed_since(serial).await;
+        }
+    }
 }

@@ -1,22 +1,23 @@
 //! All that a node knows of the mesh at one moment. A call reads one view, and takes no lock to get it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hivemesh_addon_sdk::AddonId;
-use hivemesh_registry::{NodeName, Role, Snapshot};
+use hivemesh_registry::{NodeName, PersistentMap, Role, Snapshot};
 
 use super::Peer;
 use super::route::Route;
 use crate::catalog::Catalog;
 use crate::plan::Plan;
-use hivemesh_registry::PersistentMap;
 
 pub struct View {
     /// Counts up with each view.
     pub serial: u64,
     /// The registry, with the nodes whose leases have lapsed but which still answer.
     pub snapshot: Arc<Snapshot>,
+    /// The names of those nodes.
+    pub lapsed: BTreeSet<NodeName>,
     pub plan: Plan,
     pub catalog: Arc<Catalog>,
     pub peers: HashMap<NodeName, Arc<Peer>>,
@@ -29,6 +30,7 @@ impl View {
         Self {
             serial: 0,
             snapshot: Arc::default(),
+            lapsed: BTreeSet::new(),
             plan: Plan::default(),
             catalog,
             peers: HashMap::new(),

@@ -100,7 +100,15 @@ impl ViewBuilder {
         self.order_publishers(&before.plan.order, &changed);
         let catalog =
             if catalog_has_changed { self.next_catalog(&before.catalog) } else { before.catalog.clone() };
-        View { serial: before.serial + 1, snapshot, plan, catalog, peers: self.peers.all(), routes }
+        View {
+            serial: before.serial + 1,
+            snapshot,
+            lapsed: self.lapsed.clone(),
+            plan,
+            catalog,
+            peers: self.peers.all(),
+            routes,
+        }
     }
 
     fn with_lapsed_nodes(&mut self, before: &View, registry: Arc<Snapshot>) -> (Arc<Snapshot>, Delta) {

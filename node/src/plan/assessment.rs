@@ -54,7 +54,8 @@ impl Assessment<'_> {
         let unmet: Vec<_> =
             instance.dependencies.iter().filter(|dependency| !serves(self.snapshot, dependency)).collect();
         let is_pending = |dependency| self.status_of_earlier(dependency).is_some_and(AddonStatus::is_pending);
-        if let Some(cycle) = unmet.iter().find_map(|dependency| self.graph.cycle(self.addon, dependency)) {
+        let cycle_through = |dependency| self.graph.cycle_of_instance(self.snapshot, self.addon, dependency);
+        if let Some(cycle) = instance.dependencies.iter().find_map(cycle_through) {
             AddonStatus::Cycle(cycle)
         } else if let Some(&dependency) = unmet.iter().find(|dependency| !is_pending(dependency)) {
             AddonStatus::BlockedBy(dependency.clone())

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::{Record, Snapshot, Stamp, Stored};
 use petgraph::Direction::Incoming;
-use petgraph::algo::{astar, has_path_connecting, kosaraju_scc};
+use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 /// An edge leads from an addon to a dependency that exists.
@@ -127,15 +127,17 @@ impl Graph {
         }
     }
 
-    /// Whether `addon` would be in a cycle if it had this dependency.
-    pub fn would_be_cyclic(&self, addon: &AddonId, dependency: &AddonId) -> bool {
-        let (Some(&from), Some(&to)) = (self.nodes.get(addon), self.nodes.get(dependency)) else {
-            return false;
-        };
-        if self.graph.contains_edge(from, to) {
-            return self.is_cyclic(from, to);
+    /// The cycle that an instance of `addon` is in, or would close, by having this dependency.
+    pub fn cycle_of_instance(
+        &self,
+        snapshot: &Snapshot,
+        addon: &AddonId,
+        dependency: &AddonId,
+    ) -> Option<Vec<AddonId>> {
+        if snapshot.records.get(addon)?.identity.dependencies.contains(dependency) {
+            return self.cycle(addon, dependency);
         }
-        has_path_connecting(&self.graph, to, from, None)
+        snapshot.cycle_closed_by(addon, dependency)
     }
 
     /// The shortest cycle that leaves `addon` by way of `dependency`. It starts and ends with `addon`.

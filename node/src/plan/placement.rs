@@ -50,7 +50,8 @@ impl<'a> Placement<'a> {
     pub fn grant(&mut self, addon: &AddonId) -> Grant {
         let Self { snapshot, graph, .. } = *self;
         // An edit that closed a cycle would undo the order of the addons that run.
-        let is_met = |id: &AddonId| serves(snapshot, id) && !graph.would_be_cyclic(addon, id);
+        let is_met =
+            |id: &AddonId| serves(snapshot, id) && graph.cycle_of_instance(snapshot, addon, id).is_none();
         let may_start = |instance: &Instance| instance.dependencies.iter().all(is_met);
         let is_candidate = |(node, instance): &(&NodeName, &Instance)| {
             let is_free = instance.state == InstanceState::Waiting && !snapshot.nodes[*node].draining;

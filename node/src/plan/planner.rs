@@ -21,6 +21,8 @@ pub struct Planner {
     dependents: HashMap<AddonId, HashSet<AddonId>>,
     /// Addons that have an instance with a cap.
     capped: HashSet<AddonId>,
+    /// Addons that have an instance with a dependency that their record lacks. Any change may close a cycle with it.
+    edited: HashSet<AddonId>,
 }
 
 impl Planner {
@@ -55,7 +57,12 @@ impl Planner {
             (0..self.plan.order.len()).collect()
         } else {
             let dependents = changed.iter().flat_map(|addon| self.dependents_of(addon));
-            changed.iter().chain(dependents).filter_map(|addon| self.graph.place(addon)).collect()
+            changed
+                .iter()
+                .chain(dependents)
+                .chain(&self.edited)
+                .filter_map(|addon| self.graph.place(addon))
+                .collect()
         };
         self.update_grants(snapshot, &affected, load_has_changed, &mut changed);
         self.update_statuses(snapshot, affected, &mut changed);
@@ -76,10 +83,15 @@ impl Planner {
             }
         }
         self.capped.remove(addon);
+        self.edited.remove(addon);
+        let recorded = snapshot.records.get(addon).map_or(&[][..], |record| &record.identity.dependencies);
         for (_, instance) in snapshot.instances_of(addon) {
             self.dependencies.entry(addon.clone()).or_default().extend_from_slice(&instance.dependencies);
             for dependency in &instance.dependencies {
                 self.dependents.entry(dependency.clone()).or_default().insert(addon.clone());
+            }
+            if instance.dependencies.iter().any(|dependency| !recorded.contains(dependency)) {
+                self.edited.insert(addon.clone());
             }
             if instance.cap.is_some() {
                 self.capped.insert(addon.clone());

@@ -91,7 +91,14 @@ impl Node {
             |work| self.workers.run_on_each(work),
         );
         let background = async {
-            tokio::join!(follow_files, front.relay_lists_wanted(), release_memory, self.become_ready());
+            let report_lapsed = self.router.cluster.report_lapsed_nodes(&self.presence);
+            tokio::join!(
+                follow_files,
+                front.relay_lists_wanted(),
+                release_memory,
+                report_lapsed,
+                self.become_ready()
+            );
         };
 
         let (replaced, is_replaced) = watch::channel(None);
@@ -138,9 +145,8 @@ impl Node {
         tokio::select! {
             () = work => {}
             () = until_stopped => {}
-                        () = background => {}
+            () = background => {}
             () = announce => {}
-
             _ = workers::run_on(&control_thread, control_plane) => bail!("the control plane has failed"),
         }
         tokio::join!(registry.close(), self.fail_remaining_requests(stdio));

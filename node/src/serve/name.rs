@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hivemesh_registry::{Node, NodeName, Registry, Snapshot};
+use hivemesh_registry::{NodeName, Registry, Snapshot, Stamp};
 use tokio::time::timeout;
 
 use crate::cluster::{Dialing, Peer, Ping};
@@ -24,7 +24,7 @@ pub async fn wait_until_free(
 ) -> Result<(), NameTaken> {
     // During a wait, the other node may start to drain, or a third may take the name.
     while let Some(other) = registry.snapshot().nodes.get(name).cloned() {
-        let limit = match ping(name, &other, dialing.clone()).await {
+        let limit = match ping(name, other.boot, other.address.as_deref(), dialing.clone()).await {
             Ping::Gone => break,
             _ if other.draining => Duration::MAX,
             Ping::Answered => DRAIN_NOTICE_TIMEOUT,
@@ -42,12 +42,19 @@ pub async fn wait_until_free(
             return Err(NameTaken(name.clone()));
         }
     }
+    // A node that has lost only the registry is not in it.
+    let snapshot = registry.snapshot();
+    if let Some(other) = snapshot.nodes.values().find_map(|node| node.lapsed.get(name))
+        && matches!(ping(name, other.boot, other.address.as_deref(), dialing).await, Ping::Answered)
+    {
+        return Err(NameTaken(name.clone()));
+    }
     Ok(())
 }
 
-async fn ping(name: &NodeName, node: &Node, dialing: Dialing) -> Ping {
-    let Some(address) = &node.address else { return Ping::Unanswered };
-    match Peer::new(name.clone(), node.boot, address, dialing) {
+async fn ping(name: &NodeName, boot: Stamp, address: Option<&str>, dialing: Dialing) -> Ping {
+    let Some(address) = address else { return Ping::Unanswered };
+    match Peer::new(name.clone(), boot, address, dialing) {
         Ok(peer) => peer.ping().await,
         Err(_) => Ping::Unanswered,
     }

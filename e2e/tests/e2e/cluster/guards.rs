@@ -79,11 +79,17 @@ async fn the_manifest_of_a_host_that_has_lost_only_etcd_stays_in_effect() {
     let world = World::default();
     let etcd = Etcd::start(&world, 1).await;
     let link = Link::to(&world, &etcd, LinkSettings::default()).await;
-    let [front, _a, mut b] = hosts_with_two_guards(&world, &etcd, &link.flag()).await;
+    let [front, mut a, mut b] = hosts_with_two_guards(&world, &etcd, &link.flag()).await;
     while_guarded(&front, async {
         link.cut();
         etcd.revoke(&world, "b").await;
         outlast_a_removal(&world, &front).await;
+        a.restart().await;
+        outlast_a_removal(&world, &front).await;
+        let listen = format!("--listen={}:7700", world.address());
+        let mesh_listen = format!("--mesh-listen={}:7701", world.address());
+        let namesake = world.hivemesh(&["serve", "--name=b", &etcd.flag(), &listen, &mesh_listen]).await;
+        assert!(namesake.stderr.contains("a node named b is running"), "{}", namesake.stderr);
     })
     .await;
     b.kill();
@@ -123,6 +129,69 @@ async fn an_edit_that_would_close_a_cycle_does_not_start() {
         outlast_a_removal(&world, &node).await;
     })
     .await;
+}
+
+/// `a.guard` is registered before `files`, so it is last only while load order heeds its dependency.
+async fn guard_by_dependency_alone(world: &World) -> Node {
+    world.give("a", old_guard());
+    world.give("a", Probe::linked("db", &[]));
+    world.give("a", files());
+    let node = world.node("a", &["--state-dir=state"]);
+    wait_for_answer_from(node.ready().await, "write", "files").await;
+    world.give("a", guard());
+    wait_for_answer_from(&node, "write", "guard").await;
+    node
+}
+
+#[tokio::test]
+async fn edits_that_close_a_cycle_together_do_not_start_nor_count_after_a_restart() {
+    let world = World::default();
+    let mut node = guard_by_dependency_alone(&world).await;
+    while_guarded(&node, async {
+        world.give("a", files().needs(&["db"]));
+        world.give("a", Probe::linked("db", &[]).needs(&["a.guard"]));
+        outlast_a_removal(&world, &node).await;
+    })
+    .await;
+    node.restart().await;
+    let reason = node.sees("db", "waiting").await["reason"].take();
+    assert!(reason.as_str().unwrap().contains("cycle: db -> a.guard -> files -> db"), "{reason}");
+    let order = node.report("status").await["order"].take();
+    assert_eq!(order.as_array().unwrap().last().unwrap(), "a.guard", "{order}");
+
+    world.give("a", Probe::linked("db", &[]));
+    wait_for_answer_from(&node, "write", "guard").await;
+}
+
+#[tokio::test]
+async fn a_truncated_manifest_that_looks_like_an_earlier_one_takes_nothing_from_a_guard() {
+    let world = World::default();
+    let mut node = guard_by_dependency_alone(&world).await;
+    node.stop().await;
+    world.write("a/a.guard.toml", "id = 'a.guard'\ntype = 'native'\n");
+    node.start_again();
+    node.ready().await.sees("files", "ready").await;
+    while_guarded(&node, outlast_a_removal(&world, &node)).await;
+}
+
+#[tokio::test]
+async fn a_record_or_coordinator_that_is_damaged_or_deleted_by_hand_is_put_back_by_any_node() {
+    let world = World::default();
+    world.give("a", files());
+    world.give("b", guard());
+    let (etcd, [a, mut b]) = mesh(&world, ["a", "b"]).await;
+    wait_for_answer_from(&a, "write", "guard").await;
+    b.stop().await;
+    let get = "get --print-value-only /hivemesh/default/addons/a.guard";
+    let registered = etcd.control(&world, get).await.json()["registered"].take();
+    for damage in ["put /hivemesh/default/addons/a.guard {", "del /hivemesh/default/addons/a.guard"] {
+        etcd.control(&world, damage).await.text();
+        let record = async || serde_json::from_str::<Value>(&etcd.control(&world, get).await.stdout);
+        let record = while_guarded(&a, eventually("the record is back", record)).await;
+        assert_eq!(record["registered"], registered);
+    }
+    etcd.control(&world, "put /hivemesh/default/coordinator {").await.text();
+    while_guarded(&a, outlast_a_removal(&world, &a)).await;
 }
 
 #[tokio::test]
