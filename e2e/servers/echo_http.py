@@ -1,6 +1,7 @@
 """Answers every HTTP request on ADDRESS:8080 with that request, as JSON.
 
-/status/N answers with that status, /redirect?URL redirects, /bytes/N has N bytes, and /files/PATH is a file.
+/status/N answers with that status, /redirect?URL and /moved?URL redirect with 307 and 301,
+/bytes/N has N bytes, and /files/PATH is a file.
 """
 
 import json
@@ -21,6 +22,8 @@ class Echo(BaseHTTPRequestHandler):
                 status = int(code)
             case ["redirect", target]:
                 status, extra = 307, {"location": unquote(target)}
+            case ["moved", target]:
+                status, extra = 301, {"location": unquote(target)}
             case ["bytes", count]:
                 content = b"x" * int(count)
             case ["files", path]:
@@ -35,7 +38,7 @@ class Echo(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_QUERY = do_COPY = answer
 
 
 server = ThreadingHTTPServer((sys.argv[1], 8080), Echo)

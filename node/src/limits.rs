@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::RangedU64ValueParser;
 
 use crate::memory::Budget;
 
@@ -29,6 +30,10 @@ pub struct Limits {
     /// The most messages in a batch
     #[arg(long, value_name = "N", default_value = "100")]
     pub max_batch: NonZeroUsize,
+
+    /// Cut longer names of tools and prompts to this, from 16 to 64. Without it, only prefixed ones are cut, to 64
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(16..=64))]
+    pub max_name_length: Option<usize>,
 
     /// The most connections on each port
     #[arg(long, value_name = "N", default_value = "20000")]

@@ -1,5 +1,7 @@
 //! A name in which `*` stands for any run of characters.
 
+use std::fmt;
+
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -14,6 +16,13 @@ impl From<String> for Pattern {
     fn from(text: String) -> Self {
         let mut parts = text.split('*').map(Box::from);
         Self { head: parts.next().unwrap_or_default(), rest: parts.collect() }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.head)?;
+        self.rest.iter().try_for_each(|part| write!(f, "*{part}"))
     }
 }
 

@@ -260,6 +260,7 @@ impl TryFrom<proto::Definitions> for Definitions {
             data_schema: optional_json("data_schema", definitions.data_schema)?,
             stateful: definitions.stateful,
             checks_own_arguments: definitions.checks_own_arguments,
+            shares_no_resources: false,
             tools: list("tools", definitions.tools)?,
             prompts: list("prompts", definitions.prompts)?,
             resources: list("resources", definitions.resources)?,

@@ -33,6 +33,10 @@ pub struct Definitions {
     /// The addon validates its tools' arguments itself, so a node passes them on unchecked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checks_own_arguments: bool,
+    /// Set by a node for an entry of a server list. Its resource is not an override of another such entry's.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_no_resources: bool,
 }
 
 impl Definitions {

@@ -60,13 +60,13 @@ impl Json {
 
     /// An array of `items`.
     pub fn array_of<'a>(items: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut text = vec![b'['];
+        let items: Vec<_> = items.into_iter().collect();
+        let mut text = Vec::with_capacity(items.iter().map(|item| item.0.len() + 1).sum::<usize>() + 2);
+        text.push(b'[');
         for item in items {
-            text.reserve(item.0.len() + 2);
             if text.len() > 1 {
                 text.push(b',');
             }
-
             text.extend_from_slice(&item.0);
         }
         text.push(b']');

@@ -44,7 +44,11 @@ impl Reply {
 
     /// A tool's result as structured content, with the same JSON as text for clients that read only that.
     pub fn structured(value: &impl Serialize) -> Self {
-        let value = Json::of(value);
+        Self::structured_json(Json::of(value))
+    }
+
+    /// Like [`Reply::structured`], for a value that is JSON already.
+    pub fn structured_json(value: Json) -> Self {
         Self::Complete(content(&value.to_string()).with("structuredContent", value))
     }
 

@@ -7,10 +7,18 @@ use std::{env, io};
 
 use tokio::process::{Child, Command};
 
-/// The variables that a child inherits, beside those of the locale. Proxy variables count in either case.
+/// The variables that a child inherits, beside `LC_*` and `XDG_*`. Proxy variables count in either case.
 const INHERITED: &[&str] = &[
     "PATH",
     "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "TMPDIR",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "BROWSER",
     "LANG",
     "LANGUAGE",
     "TZ",
@@ -31,10 +39,13 @@ const INHERITED: &[&str] = &[
 const WATCHDOG_SCRIPT: &str =
     r#"trap '' HUP INT TERM; read _; [ -z "$1" ] || rm -rf -- "$1"; kill -s KILL 0"#;
 
-/// A command that inherits only `PATH`, `HOME`, and the locale, proxy and CA variables.
+/// A command that inherits only the variables for the user, the desktop, the locale, proxies and CAs. What grants
+/// access, such as `SSH_AUTH_SOCK`, is not among them.
 pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
     let is_inherited = |name: &str| {
-        name.starts_with("LC_") || INHERITED.iter().any(|inherited| inherited.eq_ignore_ascii_case(name))
+        name.starts_with("LC_")
+            || name.starts_with("XDG_")
+            || INHERITED.iter().any(|inherited| inherited.eq_ignore_ascii_case(name))
     };
     let mut command = Command::new(program);
     command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));

@@ -10,6 +10,7 @@ use hivemesh_addon_sdk::{AddonId, Value};
 use toml::Spanned;
 
 use super::file::{AccessFile, ApiKey, RateLimit, Rule};
+use crate::mcp::resource_alias;
 
 /// An authenticated identity.
 #[derive(Clone, Default)]
@@ -81,9 +82,11 @@ impl Rule {
             && self.claims.iter().all(|(name, wanted)| has_claim(&who.claims, name, wanted))
     }
 
+    /// A resource's alias counts as the resource.
     fn covers(&self, addon: &AddonId, names: &[&str]) -> bool {
+        let names = names.iter().map(|name| resource_alias::original(name).unwrap_or(name));
         self.addon.iter().all(|pattern| pattern.matches(addon.as_str()))
-            && self.name.iter().all(|pattern| names.iter().any(|name| pattern.matches(name)))
+            && self.name.iter().all(|pattern| names.clone().any(|name| pattern.matches(name)))
     }
 }
 

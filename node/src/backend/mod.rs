@@ -6,21 +6,21 @@ mod child;
 mod external;
 mod grpc;
 mod linked;
-
 mod output;
-mod prefixed;
+mod published;
 mod tickets;
 mod tool_name;
 mod unresponsive;
 
 use hivemesh_addon_sdk::grpc::Certificates;
-use hivemesh_addon_sdk::{Addon, Error, Result};
+use hivemesh_addon_sdk::{Addon, Definitions, Error, Json, Result};
 use tokio::sync::watch;
 
 pub use self::alone::alone;
 pub use self::grpc::contract::Contract;
 pub use self::grpc::{ENVELOPE, describe};
 pub use self::output::Output;
+use self::published::{Publication, Published};
 pub use self::tickets::Tickets;
 pub use self::unresponsive::{Silence, Unresponsive};
 use crate::limits::Limits;
@@ -81,6 +81,8 @@ impl Context {
 
 pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
     let identity = manifest.identity.clone();
+    let publication = Publication::new(manifest, context.node.limits.max_name_length);
+    let output = context.output.clone();
     let build: Build = match manifest.source.clone() {
         Source::Linked { namespace, function } => {
             let constructor =
@@ -106,9 +108,10 @@ pub fn prepare(manifest: &Manifest, context: Context) -> Result<Backend> {
         }
     };
 
-    let build: Build = match manifest.prefix.clone() {
-        Some(prefix) => Box::new(move || Box::new(prefixed::Prefixed::new(prefix, build()))),
-        None => build,
+    let build: Build = if publication.changes_nothing() {
+        build
+    } else {
+        Box::new(move || Box::new(Published::new(publication, build(), output)))
     };
     Ok(Backend { build, may_block: matches!(manifest.source, Source::Linked { .. }) })
 }
@@ -125,10 +128,34 @@ pub fn flaw(manifest: &Manifest) -> Option<Flaw> {
     }
 }
 
-/// The flaws in the files that a manifest names. Reading them is too slow to repeat on every change.
-pub fn flaws_in_files(manifest: &Manifest) -> Vec<Flaw> {
-    match &manifest.source {
-        Source::External(settings) => external::flaws_in_files(settings, &Secrets::of(manifest)),
-        _ => Vec::new(),
+/// What the files that a manifest names show, with nothing started.
+#[derive(Default)]
+pub struct Inspection {
+    pub flaws: Vec<Flaw>,
+    /// As they would be published. `None` if only the running addon can tell.
+    pub tools: Option<Vec<Json>>,
+}
+
+/// Reading those files is too slow to repeat on every change.
+pub fn inspect(manifest: &Manifest) -> Inspection {
+    let Source::External(settings) = &manifest.source else { return Inspection::default() };
+    let choosing_keys = ["openapi", "descriptor-set", "tags", "operations"];
+    if let Some(key) = choosing_keys.into_iter().find(|key| manifest.is_assumed(key)) {
+        let flaw = Flaw::warning(
+            key,
+            format!("its tools are not checked, because `{key}` uses an unset variable"),
+            "set it",
+        );
+        return Inspection { flaws: vec![flaw], tools: None };
     }
+    let mut inspection = external::inspect(settings, &Secrets::of(manifest));
+    let publication = Publication::new(manifest, None);
+    if let Some(tools) = &mut inspection.tools
+        && !publication.changes_nothing()
+    {
+        let mut definitions = Definitions::tools(std::mem::take(tools));
+        inspection.flaws.extend(publication.apply(&mut definitions).warnings);
+        *tools = definitions.tools;
+    }
+    inspection
 }

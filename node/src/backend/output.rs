@@ -82,6 +82,17 @@ impl Output {
             }
             _ => {}
         }
+        self.keep(&mut recent, line);
+    }
+
+    /// Adds a line of the node's own about the addon.
+    pub fn warn(&self, text: &str) {
+        let line = self.scrub(text);
+        tracing::warn!(addon = %self.addon, "{line}");
+        self.keep(&mut self.recent.lock(), line);
+    }
+
+    fn keep(&self, recent: &mut Recent, line: String) {
         if self.keeps_repeats || !recent.lines.contains(&line) {
             let surplus = (recent.lines.len() + 1).saturating_sub(MAX_KEPT_LINES);
             recent.lines.drain(..surplus);

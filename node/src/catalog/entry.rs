@@ -5,9 +5,10 @@ use std::sync::Arc;
 use hivemesh_addon_sdk::{AddonId, Json};
 use hivemesh_registry::Digest;
 
-use super::definition::Rejected;
+use super::definition::{Checker, Rejected};
 use super::version::Checked;
 use super::{Composite, Definition, Publisher};
+use crate::mcp::{List, resource_alias};
 
 pub struct Entry {
     pub name: Arc<str>,
@@ -59,6 +60,28 @@ impl Entry {
     /// Every claim on the name, the owner's first.
     pub fn stack(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(self.shadowed.iter().rev())
+    }
+
+    /// Entries of server lists know nothing of each other, so one whose resource another such entry has taken gets an
+    /// alias for it. Under any other addon's claim, it stays shadowed.
+    pub(super) fn aliases(&self, list: List) -> Vec<Self> {
+        if !matches!(list, List::Resources | List::Templates) {
+            return Vec::new();
+        }
+        let entries = self.stack().take_while(|claim| claim.publisher.shares_no_resources());
+        entries.skip(1).filter_map(|claim| claim.alias(list)).collect()
+    }
+
+    fn alias(&self, list: List) -> Option<Self> {
+        let name = resource_alias::new(&self.owner, &self.name);
+        let members = self.definition.as_ref()?.as_ref().ok()?.text.object()?;
+        let definition =
+            Definition::new(list, members.with(list.key(), Json::of(&name)).into(), Checker::Node).ok()?;
+        Some(Self {
+            definition: Some(Ok(definition.into())),
+            versions: self.versions.clone(),
+            ..Self::new(&name.into(), &self.publisher, self.rank)
+        })
     }
 
     /// Adds parameters to every claim, so that an override can pass them on.

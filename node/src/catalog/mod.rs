@@ -26,7 +26,7 @@ use self::publisher::Places;
 pub use self::publisher::{Publisher, VersionCache, barred};
 pub use self::table::Table;
 pub use self::version::Version;
-use crate::mcp::List;
+use crate::mcp::{List, resource_alias};
 
 /// A longer URI is matched against no template.
 const MAX_URI_LENGTH: usize = 64 << 10;
@@ -92,6 +92,11 @@ impl Catalog {
             Method::CallTool => self.table(List::Tools).get(name),
             Method::GetPrompt | Method::CompletePrompt => self.table(List::Prompts).get(name),
             Method::CompleteResource => self.table(List::Templates).get(name).or_else(|| self.resource(name)),
+            Method::ReadResource | Method::Subscribe
+                if let Some(original) = resource_alias::original(name) =>
+            {
+                self.aliased_resource(name, original)
+            }
             Method::ReadResource | Method::Subscribe => match self.resource(name) {
                 None => return self.unlisted_resource(name).map(|addon| Owner { addon, entry: None }),
                 entry => entry,
@@ -118,6 +123,13 @@ impl Catalog {
             return Some(exact);
         }
         matching.clone().max_by_key(|entry| (respects_protection(entry), self.places.get(&entry.publisher)))
+    }
+
+    /// The alias of a template must not lead past an addon that has overridden one of the template's resources.
+    fn aliased_resource(&self, alias: &str, original: &str) -> Option<&Arc<Entry>> {
+        let is_overridden =
+            self.resource(original).is_none_or(|owner| !owner.publisher.shares_no_resources());
+        self.resource(alias).filter(|entry| !is_overridden && resource_alias::original(&entry.name).is_some())
     }
 
     /// Tools return links to resources that no list has. Such a URI goes to the last addon that lists its scheme.

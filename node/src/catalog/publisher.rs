@@ -9,7 +9,7 @@ use hivemesh_addon_sdk::{AddonId, Definitions, SchemaExtension};
 use hivemesh_registry::{Blob, Digest, Snapshot};
 
 use super::Version;
-use crate::mcp::List;
+use crate::mcp::{List, resource_alias};
 use crate::pattern::Pattern;
 
 #[derive(Clone, PartialEq)]
@@ -48,7 +48,12 @@ impl Publisher {
         self.versions.first().map(|version| &**version)
     }
 
+    pub(super) fn shares_no_resources(&self) -> bool {
+        self.latest().is_some_and(|version| version.rest.shares_no_resources)
+    }
+
     pub fn may_claim(&self, name: &str) -> bool {
+        let name = resource_alias::original(name).unwrap_or(name);
         !self.barred.iter().any(|pattern| pattern.matches(name))
     }
 

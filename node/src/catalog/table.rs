@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
+use hivemesh_registry::PersistentMap;
 
 use super::Entry;
 use super::publisher::Places;
 use crate::mcp::{List, Revision};
-use hivemesh_registry::PersistentMap;
 
 const PAGE_SIZE: usize = 2000;
 
@@ -56,15 +56,17 @@ impl Table {
         let fingerprint_of = |entry: &Entry| entry.listing().map_or(0, |definition| definition.fingerprint);
         let mut by_name = self.by_name.clone();
         let mut fingerprint = self.fingerprint;
-        for name in names {
-            if let Some(old) = self.get(name) {
+        for old in names.iter().filter_map(|name| self.get(name)) {
+            for old in old.aliases(self.list).iter().chain([&**old]) {
                 fingerprint = fingerprint.wrapping_sub(fingerprint_of(old));
-                by_name.remove_mut(name);
+                by_name.remove_mut(&old.name);
             }
         }
         for entry in entries {
-            fingerprint = fingerprint.wrapping_add(fingerprint_of(&entry));
-            by_name.insert_mut(entry.name.clone(), Arc::new(entry));
+            for entry in entry.aliases(self.list).into_iter().chain([entry]) {
+                fingerprint = fingerprint.wrapping_add(fingerprint_of(&entry));
+                by_name.insert_mut(entry.name.clone(), Arc::new(entry));
+            }
         }
         Self::new(self.list, by_name, places, fingerprint)
     }

@@ -10,7 +10,7 @@ use super::claims::Claims;
 use super::extensions::Extensions;
 use super::publisher::Places;
 use super::{Catalog, Entry, Problem, Publisher, Table};
-use crate::mcp::List;
+use crate::mcp::{List, resource_alias};
 use crate::telemetry::audit;
 
 /// The names that an update has decided again, by [`List`].
@@ -55,7 +55,8 @@ impl Catalog {
         let mut names = ChangedNames::default();
         for list in List::ALL {
             let names = &mut names.0[list as usize];
-            names.extend(changed.iter().flat_map(|publisher| publisher.names(list)));
+            let claimed = changed.iter().flat_map(|publisher| publisher.names(list));
+            names.extend(claimed.filter(|name| resource_alias::original(name).is_none()));
             if list == List::Tools {
                 // Whether an extension is valid depends on every claim on its tool.
                 let extensions = catalog.shapers.iter().flat_map(|publisher| publisher.schema_extensions());

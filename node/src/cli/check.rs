@@ -13,12 +13,13 @@ use serde::Serialize;
 use super::change::print_owners;
 use super::client::Connection;
 use super::exit_code;
+use super::list_size::ListSize;
 use super::print::{self, joined};
 use crate::admin::preview::{Change, NewOwner, Preview};
 use crate::admin::report::Status;
-use crate::backend;
+use crate::backend::{self, Inspection};
 use crate::discovery::{self, Inventory, Problem};
-use crate::manifest::{Severity, nearest};
+use crate::manifest::{Flaw, Severity, Unset, nearest};
 use crate::plan::Graph;
 
 #[derive(Args)]
@@ -30,6 +31,10 @@ pub struct Check {
     /// Compare with the mesh behind this node, and show what would change
     #[arg(long)]
     url: Option<String>,
+
+    /// Take an unset variable for set, as where secrets are not at hand
+    #[arg(long)]
+    allow_unset: bool,
 
     /// Print JSON
     #[arg(long)]
@@ -57,15 +62,18 @@ struct Changes {
 
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
-        let inventory = discovery::scan(&self.paths, backend::flaw);
+        let unset = if self.allow_unset { Unset::IsAssumed } else { Unset::IsError };
+        let inventory = discovery::scan_with(&self.paths, backend::flaw, unset);
         let local: Vec<_> =
             inventory.offerings.iter().map(|offering| Identity::clone(&offering.identity)).collect();
         let mut in_mesh = Vec::new();
         let mut preview = None;
+        let mut list_size = ListSize::default();
         if self.url.is_some() {
             let client = Connection { url: self.url, json: self.json }.open().await?;
             let status: Status = client.read("status").await?;
             in_mesh = status.addons.into_iter().map(|addon| addon.identity).collect();
+            list_size.add_mesh(client.read("tools").await?);
             preview = Some(client.submit::<Preview>("preview", &local).await?);
         }
         let mut snapshot = Snapshot::default();
@@ -77,11 +85,18 @@ impl Check {
             local.iter().flat_map(|identity| unmet_dependencies(identity, &snapshot, &graph, &inventory)),
         );
         for manifest in inventory.offerings.iter().flat_map(|offering| &offering.manifest) {
-            problems.extend(backend::flaws_in_files(manifest).into_iter().map(|flaw| Problem {
+            let id = &manifest.identity.id;
+            let Inspection { flaws, tools } = backend::inspect(manifest);
+            let located = |flaw: Flaw| Problem {
                 severity: flaw.severity,
-                ..inventory.problem_at(&manifest.identity.id, flaw.key, flaw.message, flaw.hint)
-            }));
+                ..inventory.problem_at(id, flaw.key, flaw.message, flaw.hint)
+            };
+            problems.extend(flaws.into_iter().map(located));
+            if let Some(tools) = tools {
+                list_size.set(id, &tools);
+            }
         }
+        problems.extend(list_size.warning(&inventory, &self.paths[0]));
         if local.is_empty() && problems.is_empty() {
             problems.push(Problem::new(
                 Severity::Warning,

@@ -9,6 +9,7 @@ mod credentials;
 mod dev;
 mod exit_code;
 mod graph;
+mod list_size;
 mod new;
 mod print;
 mod progress;

@@ -17,6 +17,8 @@ pub struct CheckedFile {
     /// It has a manifest whose addon is not known.
     pub is_unreadable: bool,
     pub unreadable_ids: Vec<AddonId>,
+    /// `None` unless it is a server list.
+    pub disabled_entries: Option<Vec<AddonId>>,
     inputs: Inputs,
 }
 
@@ -37,6 +39,7 @@ impl CheckedFile {
             problems: Vec::new(),
             is_unreadable: false,
             unreadable_ids: parsed.unreadable_ids,
+            disabled_entries: parsed.disabled_entries,
             inputs: parsed.inputs,
         };
         for item in parsed.items {
@@ -101,7 +104,7 @@ impl CheckedFile {
 
 fn find_flaw(manifest: Option<&Manifest>, backend_check: BackendCheck) -> Option<Flaw> {
     let manifest = manifest?;
-    manifest.flaw().or_else(|| backend_check(manifest))
+    manifest.flaw().or_else(|| backend_check(manifest)).filter(|flaw| !manifest.is_assumed(flaw.key))
 }
 
 /// An error as the registry may store it: without the manifest's private text or this node's folders.

@@ -54,7 +54,7 @@ impl Format {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "toml" => Some(Self::Toml),
             "edn" => Some(Self::Edn),
-            "json" | "jsonc" => Some(Self::ServerList),
+            "json" | "jsonc" | "code-workspace" => Some(Self::ServerList),
             "jar" | "zip" => Some(Self::Archive),
             _ => None,
         }

@@ -37,7 +37,7 @@ pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;
 
-use crate::manifest::{Flaw, Manifest, Severity};
+use crate::manifest::{Flaw, Manifest, Severity, Unset};
 
 /// The static checks of a manifest that need a backend. The caller supplies them.
 pub type BackendCheck = fn(&Manifest) -> Option<Flaw>;
@@ -111,7 +111,11 @@ impl Inventory {
 /// Reads every manifest under `paths`. Nothing is started, and one bad file spoils no other.
 /// An archive's files are in a temporary folder for as long as its manifests live.
 pub fn scan(paths: &[PathBuf], backend_check: BackendCheck) -> Inventory {
-    scan::Scanner::new(paths.to_vec(), None, backend_check).scan(&Locations::new())
+    scan_with(paths, backend_check, Unset::IsError)
+}
+
+pub fn scan_with(paths: &[PathBuf], backend_check: BackendCheck, unset: Unset) -> Inventory {
+    scan::Scanner::new(paths.to_vec(), None, backend_check).with_unset(unset).scan(&Locations::new())
 }
 
 /// Publishes `inventory`, and wakes the receivers only if it differs from the last one.

@@ -1,6 +1,5 @@
 //! From one file to the addons that it describes.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,8 +11,9 @@ use super::archive_folder::ArchiveFolder;
 use super::inputs::Inputs;
 use super::locate::{Format, ManifestFile};
 use super::redact::PrivateText;
-use super::{ManifestLocation, Problem, edn, server_list};
-use crate::manifest::{self, Document, Manifest, Reading, Severity, UnpackedFolder};
+use super::server_list::{self, ListFile, ListedServer, User};
+use super::{ManifestLocation, Problem, edn};
+use crate::manifest::{self, Document, Environment, Manifest, Reading, Severity, UnpackedFolder, Unset};
 use crate::text_file::decode;
 
 /// The keys that can name a file beside the manifest.
@@ -24,6 +24,8 @@ pub struct ParsedFile {
     pub items: Vec<ParsedItem>,
     /// Those that can be made out in its unreadable manifests.
     pub unreadable_ids: Vec<AddonId>,
+    /// `None` unless it is a server list.
+    pub disabled_entries: Option<Vec<AddonId>>,
     pub inputs: Inputs,
 }
 
@@ -73,10 +75,10 @@ impl Origin {
 }
 
 /// Without `archives`, an archive is unpacked into a temporary folder that lasts as long as its manifests.
-pub fn parse(file: &ManifestFile, archives: Option<&ArchiveFolder>) -> ParsedFile {
+pub fn parse(file: &ManifestFile, archives: Option<&ArchiveFolder>, unset: Unset) -> ParsedFile {
     let format = Format::of(&file.path).unwrap_or(Format::Toml);
     let origin = Origin { path: file.path.clone(), in_archive: None };
-    let mut parser = FileParser { file, format, origin, unpacked: None, parsed: ParsedFile::default() };
+    let mut parser = FileParser { file, unset, origin, unpacked: None, parsed: ParsedFile::default() };
     let outcome = match format {
         Format::Toml | Format::Edn => parser.single_manifest(),
         Format::ServerList => parser.server_list(),
@@ -111,9 +113,16 @@ fn names_files(document: &Document) -> bool {
     document.iter().any(|(key, _, _)| KEYS_NAMING_FILES.contains(&key))
 }
 
+/// What an entry of a server list has beside its document.
+#[derive(Default)]
+struct EntryExtras {
+    problems: Vec<manifest::Problem>,
+    exclude_if_present: Vec<String>,
+}
+
 struct FileParser<'a> {
     file: &'a ManifestFile,
-    format: Format,
+    unset: Unset,
     /// Of the manifest that is being parsed.
     origin: Origin,
     unpacked: Option<Arc<UnpackedFolder>>,
@@ -124,7 +133,10 @@ impl FileParser<'_> {
     fn single_manifest(&mut self) -> Result<()> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
         match parse_document(&self.file.path, &text) {
-            Ok(document) => self.add_manifest(document, Vec::new(), &self.file.folder),
+            Ok(document) => match ListFile::from_toml(&text, &document) {
+                Some(list) => self.add_list(Ok(list), &User::of_this_process()),
+                None => self.add_manifest(document, &self.file.folder, EntryExtras::default()),
+            },
             Err(problem) => {
                 self.parsed.unreadable_ids.extend(Document::id_in_invalid_toml(&text));
                 self.add_unreadable(vec![problem]);
@@ -135,20 +147,32 @@ impl FileParser<'_> {
 
     fn server_list(&mut self) -> Result<()> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
-        let list = match server_list::read(&text, self.file, &mut self.parsed.inputs) {
+        let user = User::of_this_process();
+        let path = self.file.folder.join(self.file.path.file_name().unwrap_or_default());
+        self.add_list(ListFile::from_json(&text, &path, &user.start), &user);
+        Ok(())
+    }
+
+    fn add_list(&mut self, list: Result<ListFile, manifest::Problem>, user: &User) {
+        self.parsed.disabled_entries = Some(Vec::new());
+        let inputs = &mut self.parsed.inputs;
+        let list = match list.and_then(|list| server_list::read(&list, self.file, user, self.unset, inputs)) {
             Ok(list) => list,
-            Err(problem) => {
-                self.add_unreadable(vec![problem]);
-                return Ok(());
-            }
+            Err(problem) => return self.add_unreadable(vec![problem]),
         };
         for server in list.servers {
-            match server.document {
-                Some(document) => self.add_manifest(document, server.problems, &list.workspace),
-                None => self.parsed.items.push(ParsedItem::Skipped(self.origin.locate_all(server.problems))),
+            match server {
+                ListedServer::Entry { document, problems, exclude_if_present } => {
+                    self.add_manifest(document, &list.folder, EntryExtras { problems, exclude_if_present });
+                }
+                ListedServer::Disabled(id) => {
+                    self.parsed.disabled_entries.get_or_insert_default().extend(id.parse())
+                }
+                ListedServer::Skipped(problems) => {
+                    self.parsed.items.push(ParsedItem::Skipped(self.origin.locate_all(problems)));
+                }
             }
         }
-        Ok(())
     }
 
     fn archive(&mut self, archives: Option<&ArchiveFolder>) -> Result<()> {
@@ -162,7 +186,9 @@ impl FileParser<'_> {
             let path = root.join(&archived.path);
             self.origin.in_archive = Some(archived.path);
             match document {
-                Ok(document) => self.add_manifest(document, Vec::new(), path.parent().unwrap_or(&root)),
+                Ok(document) => {
+                    self.add_manifest(document, path.parent().unwrap_or(&root), EntryExtras::default())
+                }
                 Err(problem) => self.add_unreadable(vec![problem]),
             }
         }
@@ -185,25 +211,29 @@ impl FileParser<'_> {
         self.parsed.items.push(ParsedItem::Unreadable(self.origin.locate_all(problems)));
     }
 
-    /// `problems` are those that were found before the document was made.
-    fn add_manifest(&mut self, document: Document, mut problems: Vec<manifest::Problem>, folder: &Path) {
+    fn add_manifest(&mut self, document: Document, folder: &Path, extras: EntryExtras) {
+        let EntryExtras { mut problems, exclude_if_present } = extras;
         let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
         let private_text = PrivateText::of(&document);
         let id = document.id();
 
         let Reading { identity, manifest, problems: more_problems } =
-            Manifest::read(document, folder, &|name| env::var(name).ok());
+            Manifest::read(document, folder, Environment::of_this_process(self.unset));
         problems.extend(more_problems);
         let Some(identity) = identity else {
             self.parsed.unreadable_ids.extend(id);
             self.add_unreadable(problems);
             return;
         };
-        let is_from_list = self.format == Format::ServerList;
-        let unpacked = self.unpacked.clone();
+        let manifest = manifest.map(|mut manifest| {
+            manifest.is_from_list = self.parsed.disabled_entries.is_some();
+            manifest.unpacked.clone_from(&self.unpacked);
+            manifest.selection.exclude_if_present = exclude_if_present.into_iter().map(Into::into).collect();
+            Arc::new(manifest)
+        });
         self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
             identity: Arc::new(identity),
-            manifest: manifest.map(|manifest| Arc::new(Manifest { is_from_list, unpacked, ..manifest })),
+            manifest,
             problems,
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },

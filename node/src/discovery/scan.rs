@@ -11,11 +11,13 @@ use super::locate::{self, Layout, ManifestFile};
 use super::owners::Owners;
 use super::parse::parse;
 use super::{BackendCheck, Inventory, Locations};
+use crate::manifest::Unset;
 
 pub struct Scanner {
     paths: Vec<PathBuf>,
     archives: Option<ArchiveFolder>,
     backend_check: BackendCheck,
+    unset: Unset,
     /// `None` before the first scan, and after one that has panicked.
     last: Option<Scanned>,
 }
@@ -40,7 +42,11 @@ struct ChangedFiles {
 
 impl Scanner {
     pub fn new(paths: Vec<PathBuf>, archives: Option<ArchiveFolder>, backend_check: BackendCheck) -> Self {
-        Self { paths, archives, backend_check, last: None }
+        Self { paths, archives, backend_check, unset: Unset::IsError, last: None }
+    }
+
+    pub fn with_unset(self, unset: Unset) -> Self {
+        Self { unset, ..self }
     }
 
     /// The folders that the last full scan depends on.
@@ -80,7 +86,7 @@ impl Scanner {
             let cached = &mut scanned.files[index];
             if !cached.is_current(self.backend_check) {
                 let checked = self.read(cached.file.clone());
-                has_other_ids |= !checked.ids().eq(cached.ids());
+                has_other_ids |= !checked.ids().eq(cached.ids()) || checked.disabled_entries.is_some();
                 has_other_lines |= !checked.locations().eq(cached.locations());
                 *cached = checked;
             }
@@ -98,7 +104,7 @@ impl Scanner {
     }
 
     fn read(&self, file: ManifestFile) -> CheckedFile {
-        let parsed = parse(&file, self.archives.as_ref());
+        let parsed = parse(&file, self.archives.as_ref(), self.unset);
         CheckedFile::new(file, parsed, self.backend_check)
     }
 }
@@ -133,8 +139,9 @@ impl Scanned {
         let locations = checked.ids().cloned().zip(checked.locations().cloned());
         Arc::make_mut(&mut self.locations).extend(locations);
         self.by_real_path.insert(checked.file.real_path.clone(), self.files.len());
+        let is_list = checked.disabled_entries.is_some();
         self.files.push(checked);
-        self.owners.add_last(&self.files)
+        !is_list && self.owners.add_last(&self.files)
     }
 
     fn inventory(&self) -> Inventory {

@@ -28,7 +28,22 @@ pub(super) struct Field {
 impl Document {
     /// Adds a key. Its letter case, and `_` for `-`, make no difference.
     pub fn push(&mut self, key: &str, line: usize, value: Value) {
-        self.entries.push(Field { key: key.to_lowercase().replace('_', "-"), line, value });
+        self.entries.push(Field { key: plain(key), line, value });
+    }
+
+    /// Adds a key, in the place of any with that name.
+    pub fn set(&mut self, key: &str, line: usize, value: Value) {
+        self.entries.retain(|entry| entry.key != plain(key));
+        self.push(key, line, value);
+    }
+
+    /// Like [`Self::set`], but a table is added to one that is there.
+    pub fn merge(&mut self, key: &str, line: usize, value: Value) {
+        let earlier = self.entries.iter_mut().find(|entry| entry.key == plain(key));
+        match (earlier.map(|entry| &mut entry.value), value) {
+            (Some(Value::Object(earlier)), Value::Object(members)) => earlier.extend(members),
+            (_, value) => self.set(key, line, value),
+        }
     }
 
     /// Each key with its line and value.
@@ -65,6 +80,10 @@ impl Document {
         }
         Ok(document)
     }
+}
+
+fn plain(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
 }
 
 fn to_json(value: toml::Value) -> Value {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::document::{Document, Field};
-use super::expand::{Lookup, UnsetVariable, expand};
+use super::expand::{UnsetVariable, expand};
 use super::keys::Key;
 use super::value::ValueError;
-use super::{Problem, Severity};
+use super::{Environment, Problem, Severity, Unset};
 
 /// The Jaro-Winkler similarity above which one word counts as a misspelling of another.
 const MIN_SIMILARITY: f64 = 0.82;
@@ -31,20 +31,23 @@ pub(super) struct Fields<'a> {
     /// The keys that have not been taken yet.
     entries: Vec<Field>,
     lines: BTreeMap<String, usize>,
-    lookup: Lookup<'a>,
+    environment: Environment<'a>,
     /// The values of the variables that were expanded.
     pub expanded: Vec<String>,
+    /// The keys in which stand-ins took the place of unset variables.
+    pub assumed: Vec<String>,
     pub problems: Vec<Problem>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn new(keys: &'static [Key], document: Document, lookup: Lookup<'a>) -> Self {
+    pub fn new(keys: &'static [Key], document: Document, environment: Environment<'a>) -> Self {
         let mut fields = Self {
             keys,
             entries: Vec::new(),
             lines: BTreeMap::new(),
-            lookup,
+            environment,
             expanded: Vec::new(),
+            assumed: Vec::new(),
             problems: Vec::new(),
         };
         for entry in document.entries {
@@ -95,8 +98,11 @@ impl<'a> Fields<'a> {
     }
 
     fn parse_value<T>(&mut self, key: &str, value: Value, parser: Parser<T>) -> Option<T> {
+        let is_text =
+            value.is_string() && self.known(key).is_some_and(|known| !known.example.starts_with(['[', '{']));
         match parser(value) {
             Ok(parsed) => Some(parsed),
+            Err(_) if is_text && self.assumed.iter().any(|assumed| assumed == key) => None,
             Err(error) => {
                 self.error(key, format!("`{key}` {error}"), self.example(key));
                 None
@@ -105,17 +111,59 @@ impl<'a> Fields<'a> {
     }
 
     /// A value of `key`, or a part of one, with its variables expanded.
-    pub fn expanded(&mut self, key: &str, mut value: Value) -> Option<Value> {
-        let Err(UnsetVariable { name }) = expand(&mut value, self.lookup, &mut self.expanded) else {
-            return Some(value);
-        };
+    pub fn expanded(&mut self, key: &str, value: Value) -> Option<Value> {
+        let mut stand_ins = BTreeMap::new();
+        loop {
+            let mut attempt = value.clone();
+            let lookup =
+                |name: &str| (self.environment.lookup)(name).or_else(|| stand_ins.get(name).cloned());
+            let Err(UnsetVariable { name }) = expand(&mut attempt, &lookup, &mut self.expanded) else {
+                return Some(attempt);
+            };
+            if self.environment.unset == Unset::IsError {
+                self.report_unset(key, name);
+                return None;
+            }
+            let begins_text = value.to_string().contains(&format!("\"${{{name}}}"));
+            let is_url = begins_text && (key.ends_with("url") || key == "oauth");
+            stand_ins.insert(name, if is_url { "https://unset.invalid" } else { "1" }.to_owned());
+            self.assumed.push(key.to_owned());
+        }
+    }
+
+    fn report_unset(&mut self, key: &str, name: String) {
         let hint = format!("set it for the node, or give a default: ${{{name}:-default}}");
         // An unusual name may be part of a password. Backquotes mark it for redaction.
         let is_usual = name.starts_with(char::is_uppercase)
             && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'));
         let name = if is_usual { name } else { format!("`{name}`") };
         self.error(key, format!("`{key}` uses the variable {name}, which is not set"), hint);
-        None
+    }
+
+    /// For keys that restrict: with only a warning, a typing mistake would lift the restriction.
+    pub fn refuse_misspellings_of(&mut self, keys: &[&str]) {
+        let known_keys = self.keys;
+        let meant = |key: &str| {
+            nearest(key, known_keys.iter().map(|known| known.name)).filter(|near| keys.contains(near))
+        };
+        let misspelt: Vec<_> = self.entries.extract_if(.., |entry| meant(&entry.key).is_some()).collect();
+        for Field { key, .. } in misspelt {
+            self.error(
+                &key,
+                format!("unknown key `{key}`"),
+                format!("did you mean `{}`?", meant(&key).unwrap_or_default()),
+            );
+        }
+    }
+
+    pub fn refuse_other_keys(&mut self) {
+        let hint = format!(
+            "it takes `{}`",
+            self.keys.iter().map(|known| known.name).collect::<Vec<_>>().join("`, `")
+        );
+        for Field { key, .. } in std::mem::take(&mut self.entries) {
+            self.error(&key, format!("unknown key `{key}`"), &hint);
+        }
     }
 
     /// Reports it if `key` is missing.
@@ -143,7 +191,7 @@ impl<'a> Fields<'a> {
         for (member, value) in members {
             document.push(&member, self.line_of(key), value);
         }
-        let mut inner = Fields::new(keys, document, self.lookup);
+        let mut inner = Fields::new(keys, document, self.environment);
         let value = read(&mut inner);
         inner.warn_of_unused_keys(value.is_some());
         self.expanded.append(&mut inner.expanded);

@@ -47,7 +47,7 @@ pub(super) const KEYS: &[Key] = &[
     private("sharing", r#""shared""#, "Whether callers use one session with the server, or one each: per-caller"),
     private("oauth", r#"{ token-url = "https://id.example.com/token", client-id = "mesh", client-secret = "${SECRET}" }"#, "OAuth client credentials for the server"),
     private("tools", r#"[{ name = "uptime", run = ["uptime"] }]"#, "Tools that each run a program or send a request"),
-    private("openapi", r#""openapi.yaml""#, "The file or URL of an OpenAPI document"),
+    private("openapi", r#""openapi.yaml""#, "The file or URL of an OpenAPI or Swagger document"),
     private("base-url", r#""https://api.example.com/v1""#, "Takes the place of the document's servers"),
     private("credentials", r#"{ api_key = "${ACME_KEY}" }"#, "By the names of the document's security schemes"),
     private("tags", r#"["issues"]"#, "Chooses the operations with these tags"),
@@ -56,6 +56,9 @@ pub(super) const KEYS: &[Key] = &[
     private("descriptor-set", r#""api.binpb""#, "Describes that server, in place of reflection"),
     private("max-output", r#""1MiB""#, "The most that one call of an external addon may produce"),
     private("prefix", r#""acme""#, "Tools and prompts become PREFIX__NAME"),
+    private("include", r#"["read_*", "search"]"#, "The tools to publish, by the addon's own names"),
+    private("exclude", r#"["*_secret"]"#, "The tools to leave out, even if they are included"),
+    private("rewrite", r#"{ search = { name = "search_wiki" } }"#, "Changes to tools, by the addon's own names"),
     private("instances", "1", "The most instances in the cluster"),
     private("timeout", r#""5m""#, "For one call, waiting included"),
     private("start-timeout", r#""2m""#, "For one attempt to start"),
@@ -87,9 +90,16 @@ pub(super) const HTTP_KEYS: &[Key] = &[
     private("body", r#"{ title = "{title}" }"#, "Sent as JSON, unless a Content-Type header says otherwise"),
 ];
 
+#[rustfmt::skip]
+pub(super) const REWRITE_KEYS: &[Key] = &[
+    public("name", r#""search_wiki""#, "The tool's new name"),
+    public("description", r#""Search the company wiki""#, "The tool's new description"),
+    private("arguments", r#"{ space = "${WIKI_SPACE}" }"#, "Taken out of the schema, and set on every call"),
+];
+
 /// Whether a manifest, one of its tools or a tool's request has a key of this name.
 pub fn is_key(name: &str) -> bool {
-    [KEYS, TOOL_KEYS, HTTP_KEYS].into_iter().flatten().any(|key| key.name == name)
+    [KEYS, TOOL_KEYS, HTTP_KEYS, REWRITE_KEYS].into_iter().flatten().any(|key| key.name == name)
 }
 
 /// Whether a manifest's key of this name is stored in the registry.
@@ -108,6 +118,7 @@ impl Manifest {
         http["description"] = tool["properties"]["http"]["description"].take();
         tool["properties"]["http"] = http;
         schema["properties"]["tools"]["items"] = tool;
+        schema["properties"]["rewrite"]["additionalProperties"] = table_schema(REWRITE_KEYS, &[]);
         schema
     }
 }

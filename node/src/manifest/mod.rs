@@ -1,6 +1,7 @@
 //! The file that describes an addon: its identity, where its code is, and how it is run.
 
 mod document;
+mod environment;
 mod expand;
 pub mod external;
 mod fields;
@@ -8,6 +9,7 @@ mod flaw;
 mod keys;
 mod read;
 mod secrets;
+mod selection;
 #[cfg(test)]
 mod tests;
 mod unpacked;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use document::Document;
+pub use environment::{Environment, Unset};
 pub use expand::{UnsetVariable, expand_text};
 pub use fields::nearest;
 pub use flaw::{Flaw, linked_constructor, missing_program};
@@ -27,6 +30,7 @@ use hivemesh_addon_sdk::{Identity, Json};
 pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 pub use secrets::Secrets;
+pub use selection::Selection;
 pub use unpacked::UnpackedFolder;
 
 /// An addon's manifest, with variables expanded. Only `identity` and `instances` may leave the node.
@@ -38,6 +42,8 @@ pub struct Manifest {
     pub source: Source,
     /// Tools and prompts are published as `PREFIX__NAME`.
     pub prefix: Option<String>,
+    /// Which tools are published, and how.
+    pub selection: Selection,
     /// A cluster-wide cap on running instances.
     pub instances: Option<NonZeroU32>,
     /// Bounds on time and load.
@@ -46,6 +52,8 @@ pub struct Manifest {
     pub config: Json,
     /// The values of the variables that were expanded.
     pub expanded: Vec<String>,
+    /// The keys in which stand-ins took the place of unset variables.
+    pub assumed: Vec<String>,
     /// It was made from an entry of a client's server list.
     pub is_from_list: bool,
     /// The folder with its files, if it came in an archive.
@@ -59,13 +67,20 @@ impl Manifest {
             identity,
             source,
             prefix: None,
+            selection: Selection::default(),
             instances: None,
             limits: Limits::default(),
             config: Json::EMPTY_OBJECT,
             expanded: Vec::new(),
+            assumed: Vec::new(),
             is_from_list: false,
             unpacked: None,
         }
+    }
+
+    /// Whether the key's value is partly a stand-in, so that nothing can be said of it.
+    pub fn is_assumed(&self, key: &str) -> bool {
+        self.assumed.iter().any(|assumed| assumed == key)
     }
 }
 

@@ -10,7 +10,8 @@ use super::fields::Fields;
 use super::keys::KEYS;
 use super::value::{ValueError, count, duration, flag, positive, table, text, text_table, texts};
 use super::{
-    Bridge, ClientCredentials, Document, Limits, Manifest, Problem, Program, Server, Severity, Source,
+    Bridge, ClientCredentials, Document, Environment, Limits, Manifest, Problem, Program, Selection, Server,
+    Severity, Source,
 };
 
 /// The outcome of reading a document as a manifest.
@@ -25,9 +26,9 @@ pub struct Reading {
 }
 
 impl Manifest {
-    /// Reads a manifest that lies in `folder`, with `lookup` for its variables.
-    pub fn read(document: Document, folder: &Path, lookup: &dyn Fn(&str) -> Option<String>) -> Reading {
-        let mut fields = Fields::new(KEYS, document, lookup);
+    /// Reads a manifest that lies in `folder`, with its variables from `environment`.
+    pub fn read(document: Document, folder: &Path, environment: Environment) -> Reading {
+        let mut fields = Fields::new(KEYS, document, environment);
         let identity = match identity(&mut fields) {
             Some(identity) if fields.problems.is_empty() => Some(identity),
             _ => None,
@@ -85,7 +86,9 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
             queue: fields.take("queue", count).unwrap_or(defaults.queue),
         },
         config: fields.take("config", table).map_or(Json::EMPTY_OBJECT, |config| Json::of(&config)),
+        selection: Selection::read(fields),
         expanded: std::mem::take(&mut fields.expanded),
+        assumed: std::mem::take(&mut fields.assumed),
         source: source?,
         is_from_list: false,
         unpacked: None,

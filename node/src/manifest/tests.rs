@@ -19,7 +19,11 @@ Depth = 2
 fn read(text: &str) -> Reading {
     let lookup = |name: &str| (name == "KEY").then(|| "s3cret".to_owned());
     match Document::from_toml(text) {
-        Ok(document) => Manifest::read(document, Path::new("/addons"), &lookup),
+        Ok(document) => Manifest::read(
+            document,
+            Path::new("/addons"),
+            crate::manifest::Environment { lookup: &lookup, unset: crate::manifest::Unset::IsError },
+        ),
         Err(problem) => Reading { identity: None, manifest: None, problems: vec![problem] },
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_TOOL_NAME: usize = 128;
 
 /// Why a value cannot be converted. The message continues a sentence that begins with the key's name.
 #[derive(Debug, thiserror::Error)]
@@ -76,4 +77,13 @@ pub(super) fn duration(value: Value) -> Result<Duration, ValueError> {
         .map(Duration::from)
         .filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
         .ok_or(ValueError::Expected("a time with a unit (ms, s, m or h), above 0 and at most a year"))
+}
+
+pub(super) fn tool_name(value: Value) -> Result<String, ValueError> {
+    let name = text(value)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+    if !is_plain || !(1..=MAX_TOOL_NAME).contains(&name.len()) {
+        return Err(ValueError::Expected("up to 128 letters, digits, `_`, `-` and `.`"));
+    }
+    Ok(name)
 }

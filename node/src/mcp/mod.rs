@@ -5,6 +5,7 @@ pub mod headers;
 pub mod lines;
 mod message;
 pub mod multiline;
+pub mod resource_alias;
 mod revision;
 pub mod sse;
 pub mod url_elicitation;

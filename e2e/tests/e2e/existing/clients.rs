@@ -6,11 +6,23 @@ use serde_json::{Value, json};
 pub const SECRET: &str = "s3cret-t0ken";
 pub const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 
-/// A node that has `TOKEN` set, once its one addon is ready.
+pub const CERTIFICATE: &str = "server.crt";
+
+/// Writes [`CERTIFICATE`] and `server.key`.
+pub fn make_certificate(world: &World, host: &str) {
+    let made = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
+    world.write(CERTIFICATE, made.cert.pem());
+    world.write("server.key", made.signing_key.serialize_pem());
+}
+
+/// A node that has `TOKEN` set and trusts any [`CERTIFICATE`], once its one addon is ready.
 pub async fn serving(world: &World, keys: &str) -> Node {
     world.write("node/it.toml", format!("id = 'it'\ntype = 'external'\n{keys}"));
     let mut serve = world.command(binary("hivemesh"), &["serve"]);
     serve.env("TOKEN", SECRET);
+    if world.path(CERTIFICATE).exists() {
+        serve.env("SSL_CERT_FILE", CERTIFICATE);
+    }
     let node = world.node_from("node", serve);
     node.sees("it", "ready").await;
     node

@@ -3,7 +3,7 @@
 use hivemesh_e2e::harness::*;
 use serde_json::json;
 
-use super::clients::{SECRET, TRACE, failure, official, serving, traced};
+use super::clients::{SECRET, TRACE, failure, make_certificate, official, serving, traced};
 
 async fn start_forest_server(world: &World, mode: &str) -> (Process, String) {
     let address = format!("{}:50051", world.address());
@@ -84,4 +84,34 @@ async fn a_descriptor_set_stands_in_for_reflection() {
         format!("id = 'a'\ntype = 'external'\n{}", keys.replace("../", "").replace("Echo", "Eco")),
     );
     assert!(world.hivemesh(&["check", "typo.toml"]).await.stdout.contains("did you mean `Forest_Echo`?"));
+}
+
+#[tokio::test]
+async fn every_method_of_an_edition_gives_what_a_direct_call_gives_with_and_without_tls() {
+    let ticket = json!({"@type": "type.googleapis.com/acme.cargo.Ticket", "seat": 7});
+    let parcel = json!({"weight": 0, "count": 2, "label": {"text": "é"}, "sizes": [1, 2], "content": ticket});
+    let calls = [("Echo", parcel.clone()), ("Echo", json!({})), ("Issue", json!({})), ("Unload", parcel)];
+    for scheme in ["http", "https"] {
+        let world = World::default();
+        let host = world.address().to_string();
+        make_certificate(&world, &host);
+        let address = format!("{scheme}://{host}:50051");
+        let harbor = |words: &[&str]| {
+            let script = source("e2e/servers/harbor.py");
+            world.command(tool("python/bin/python"), &[&[script.to_str().unwrap(), &address], words].concat())
+        };
+        let server = world.start("harbor", harbor(&[]));
+        server.logs("listening").await;
+        let node = serving(&world, &format!("grpc = '{address}'")).await;
+        node.logs("acme.harbor.Undescribed is skipped: the server does not describe it").await;
+
+        let mcp = node.mcp();
+        let direct = run(harbor(&[&json!(calls).to_string()]), "").await.json();
+        for ((method, arguments), direct) in calls.iter().zip(direct.as_array().unwrap()) {
+            let result = mcp.call(&format!("Harbor_{method}"), arguments.clone()).await.unwrap();
+            assert_eq!(result.get("messages").unwrap_or(&result), direct, "{method}");
+        }
+        let sealed = mcp.call("Harbor_Seal", json!({})).await.unwrap();
+        assert_eq!(sealed["content"], json!({"@type": "type.googleapis.com/acme.Unknown", "value": "CAE="}));
+    }
 }

@@ -2,8 +2,11 @@
 
 pub mod clients;
 mod commands;
+mod documents;
+mod fastapi;
 mod files;
 mod grpc;
 mod public_apis;
 mod requests;
+mod selection;
 mod web_server;

@@ -48,13 +48,19 @@ async fn each_operation_of_the_example_documents_is_a_tool_or_has_a_reason() {
     let world = World::default();
     let mut documents = Vec::new();
     let web = WebServer::start(&world).await;
-    for folder in ["3.0/json", "3.0/yaml", "3.1/json", "3.1/yaml"] {
+    for folder in ["2.0/json", "2.0/yaml", "3.0/json", "3.0/yaml", "3.1/json", "3.1/yaml"] {
         let files = tool(&format!("npm/node_modules/@readme/oas-examples/{folder}")).read_dir().unwrap();
         for file in files.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+            let as_json = file.to_str().unwrap().replace("/yaml/", "/json/").replace(".yaml", ".json");
+            let operations = count_operations(as_json.into());
+            // One that has only webhooks is an error.
+            if operations == 0 {
+                continue;
+            }
             let id = format!("d{}", documents.len());
             let manifest = Manifest::new(&id, "external").with("openapi", file.to_str()).with("prefix", &*id);
             world.give("node", manifest.with("base-url", &*web.url));
-            documents.push((id, file));
+            documents.push((id, file, operations));
         }
     }
     assert!(documents.len() > 100);
@@ -62,12 +68,12 @@ async fn each_operation_of_the_example_documents_is_a_tool_or_has_a_reason() {
     assert_eq!(check.code, Some(0), "{}", check.stdout);
     let problems = check.json()["problems"].as_array().unwrap().clone();
     let node = world.node("node", &[]);
-    for (id, _) in &documents {
+    for (id, ..) in &documents {
         node.sees(id, "ready").await;
     }
 
     let tools = node.mcp().tools().await;
-    for (id, file) in &documents {
+    for (id, file, operations) in &documents {
         let reasons = problems
             .iter()
             .filter(|problem| problem["addon"] == **id)
@@ -76,12 +82,11 @@ async fn each_operation_of_the_example_documents_is_a_tool_or_has_a_reason() {
             .filter(|reason| reason.contains(" is skipped: ") && !reason.starts_with("the webhook"))
             .count();
         let listed = tools.iter().filter(|name| name.starts_with(&format!("{id}__"))).count();
-        let as_json = file.to_str().unwrap().replace("/yaml/", "/json/").replace(".yaml", ".json");
-        assert_eq!(listed + skipped, count_operations(as_json.into()), "{}", file.display());
+        assert_eq!(listed + skipped, *operations, "{}", file.display());
     }
     let reasons = problems
         .iter()
-        .map(|problem| problem["message"].as_str().unwrap().split_once(" is skipped: ").unwrap().1);
+        .filter_map(|problem| Some(problem["message"].as_str()?.split_once(" is skipped: ")?.1));
     assert_eq!(reasons.collect::<BTreeSet<_>>(), ["it is a request that the service sends"].into());
 
     // A schema is compiled by its tool's first call, and the node says so if it cannot be.

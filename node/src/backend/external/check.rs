@@ -1,11 +1,12 @@
 //! Checks of an external addon that start nothing and connect to nothing.
 
+use hivemesh_addon_sdk::Result;
 use hivemesh_addon_sdk::grpc::endpoint;
-use hivemesh_addon_sdk::{Error, Result};
 
 use super::toolset::Toolset;
 use super::{grpc, http, openapi, require_checkable};
-use crate::manifest::external::{Action, External, Service, Tool};
+use crate::backend::Inspection;
+use crate::manifest::external::{Action, External, Location, Service, Tool};
 use crate::manifest::{Flaw, Secrets, Severity, missing_program};
 use crate::net::http_client::{header_map, parse_url};
 
@@ -43,22 +44,31 @@ fn tool_flaw(tool: &Tool) -> Option<Flaw> {
 }
 
 /// Loads the tools from what is on disk. A failure is an error, and each operation that is skipped is a warning.
-pub fn flaws_in_files(settings: &External, secrets: &Secrets) -> Vec<Flaw> {
-    let error_at = |key, error: Error| vec![Flaw::error(key, secrets.scrub(&error.message), HINT)];
-    let flaws_of = |key, loaded: Option<Result<Toolset>>| match loaded {
-        Some(Ok(toolset)) => {
-            toolset.skipped.iter().map(|reason| Flaw::warning(key, reason, "it is not a tool")).collect()
+pub fn inspect(settings: &External, secrets: &Secrets) -> Inspection {
+    let (key, loaded) = match &settings.service {
+        Service::Tools(tools) => {
+            let definitions = tools.iter().map(|tool| tool.definition.clone()).collect();
+            ("tools", check_command_schemas(tools).map(|()| Toolset::listing(definitions)))
         }
-        Some(Err(error)) => error_at(key, error),
-        None => Vec::new(),
-    };
-    match &settings.service {
-        Service::Tools(tools) => match check_command_schemas(tools) {
-            Ok(()) => Vec::new(),
-            Err(error) => error_at("tools", error),
+        Service::OpenApi(api) => match &api.document {
+            Location::File(path) => ("openapi", openapi::load_file(path, api, &settings.headers)),
+            Location::Url(_) => return Inspection::default(),
         },
-        Service::OpenApi(api) => flaws_of("openapi", openapi::load_file(api, &settings.headers)),
-        Service::Grpc(server) => flaws_of("descriptor-set", grpc::load_file(server, settings)),
+        Service::Grpc(server) => match &server.descriptor_set {
+            Some(path) => ("descriptor-set", grpc::load_file(path, server, settings)),
+            None => return Inspection::default(),
+        },
+    };
+    match loaded {
+        Ok(Toolset { definitions, skipped, warnings, .. }) => {
+            let skipped = skipped.iter().map(|reason| Flaw::warning(key, reason, "it is not a tool"));
+            let loose =
+                warnings.iter().map(|what| Flaw::warning(key, what, "the service checks that itself"));
+            Inspection { flaws: skipped.chain(loose).collect(), tools: Some(definitions) }
+        }
+        Err(error) => {
+            Inspection { flaws: vec![Flaw::error(key, secrets.scrub(&error.message), HINT)], tools: None }
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Addon, Call, Definitions, Error, Host, Identity, Json, Method, Reply, Result};
 
-pub use self::check::{flaw, flaws_in_files};
+pub use self::check::{flaw, inspect};
 use self::error::ToolError;
 use self::toolset::{ToolEntry, Toolset};
 use super::{Context, Output};
@@ -111,7 +111,7 @@ impl Addon for External {
             Service::OpenApi(api) => openapi::load(api, settings.headers.clone()).await?,
             Service::Grpc(server) => grpc::load(server, &settings).await?,
         };
-        for reason in &self.tools.skipped {
+        for reason in self.tools.warnings.iter().chain(&self.tools.skipped) {
             self.output.add(reason.as_bytes());
         }
         Ok(())

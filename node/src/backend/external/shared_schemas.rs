@@ -7,6 +7,9 @@ use hivemesh_addon_sdk::{Json, Object, Value, json};
 
 /// Bytes of `$defs` in one schema.
 const MAX_DEFS_SIZE: usize = 32 << 10;
+const MIN_DEFS_SIZE: usize = 2 << 10;
+/// The tools of one addon share this, within the bounds above.
+const DEFS_SIZE_OF_ADDON: usize = 32 << 20;
 
 /// A schema, and the names that it refers to.
 pub struct LinkedSchema {
@@ -15,9 +18,10 @@ pub struct LinkedSchema {
 }
 
 /// Caches each schema by name, so that it is converted once however many tools use it.
-#[derive(Default)]
 pub struct SharedSchemas {
     by_name: HashMap<String, LinkedSchema>,
+    /// For one tool.
+    budget: usize,
 }
 
 /// A schema that refers to `name`, which it adds to `links`.
@@ -27,6 +31,11 @@ pub fn link(name: &str, links: &mut Vec<String>) -> Value {
 }
 
 impl SharedSchemas {
+    pub fn for_tools(count: usize) -> Self {
+        let budget = (DEFS_SIZE_OF_ADDON / count.max(1)).clamp(MIN_DEFS_SIZE, MAX_DEFS_SIZE);
+        Self { by_name: HashMap::new(), budget }
+    }
+
     /// `root` with the `$defs` that `links` lead to, breadth first. `make` converts a schema that is not cached.
     pub fn complete<E>(
         &mut self,
@@ -42,7 +51,7 @@ impl SharedSchemas {
             if !seen.insert(name.clone()) {
                 continue;
             }
-            if size >= MAX_DEFS_SIZE {
+            if size >= self.budget {
                 definitions.push((name, Json::EMPTY_OBJECT));
                 continue;
             }
@@ -76,7 +85,7 @@ mod tests {
             })
         };
         let root = Object::new().with("$ref", json!("#/$defs/x"));
-        let schema = SharedSchemas::default().complete(root, vec!["x".into()], make).unwrap();
+        let schema = SharedSchemas::for_tools(1).complete(root, vec!["x".into()], make).unwrap();
         assert!(schema.as_bytes().len() < 2 * MAX_DEFS_SIZE);
         assert!(!jsonschema::is_valid(&schema.parse().unwrap(), &json!({"l": {"r": 1}})));
     }

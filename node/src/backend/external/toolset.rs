@@ -1,7 +1,6 @@
 //! The tools of one external addon, and the names that generated ones get.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Call, Error, Json, Object, Reply, Result};
@@ -10,7 +9,7 @@ use super::ToolContext;
 use super::error::ToolError;
 use crate::backend::tool_name;
 use crate::manifest::nearest;
-use crate::{mcp, text_file};
+use crate::mcp;
 
 /// For an OpenAPI document, a descriptor set, or an answer of gRPC reflection.
 pub const MAX_DESCRIPTION_SIZE: usize = 64 << 20;
@@ -34,10 +33,17 @@ pub struct Toolset {
     pub definitions: Vec<Json>,
     /// A sentence for each operation that cannot be a tool.
     pub skipped: Vec<String>,
+    /// A sentence for each part of a schema that is left for the service to check.
+    pub warnings: Vec<String>,
     tools: HashMap<String, ToolEntry>,
 }
 
 impl Toolset {
+    /// Tools that are only to be looked at.
+    pub fn listing(definitions: Vec<Json>) -> Self {
+        Self { definitions, ..Self::default() }
+    }
+
     pub fn add(&mut self, name: String, definition: Json, defaults: Object, tool: impl Tool) {
         let is_repeatable = mcp::is_repeatable(&definition.object().unwrap_or_default());
         self.definitions.push(definition);
@@ -48,7 +54,7 @@ impl Toolset {
     pub fn generate(&mut self, wanted: &str, origin: &str, definition: Object, tool: impl Tool) {
         let mut name = plain_name(wanted);
         if name.is_empty() || name.len() > tool_name::MAX_LENGTH || self.tools.contains_key(&name) {
-            name = tool_name::tagged(&name, origin);
+            name = tool_name::tagged(&name, origin, tool_name::MAX_LENGTH);
         }
         let rest = definition.iter().map(|(key, value)| (key.into_owned(), value.clone()));
         let definition: Object = [("name".to_owned(), Json::of(&name))].into_iter().chain(rest).collect();
@@ -57,6 +63,15 @@ impl Toolset {
 
     pub fn skip(&mut self, operation: &str, why: impl std::fmt::Display) {
         self.skipped.push(format!("{operation} is skipped: {why}"));
+    }
+
+    /// An addon with no tools would look well and do nothing.
+    pub fn require_a_tool(self) -> Result<Self> {
+        match self.skipped.first() {
+            _ if !self.definitions.is_empty() => Ok(self),
+            Some(first) => Err(Error::new(format!("no operation can be a tool: {first}"))),
+            None => Err(Error::new("its service has no operations")),
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&ToolEntry> {
@@ -83,10 +98,4 @@ pub fn require_known<'a>(
         "`{key}` names `{name}`, which the service does not have{}",
         near.unwrap_or_default()
     )))
-}
-
-/// The file that describes a service.
-pub fn read_description(key: &str, path: &Path) -> Result<Vec<u8>> {
-    text_file::read_bytes(path, MAX_DESCRIPTION_SIZE as u64)
-        .map_err(|error| Error::new(format!("its `{key}` cannot be read: {error}")))
 }

@@ -43,11 +43,6 @@ fn plain_integer(json: &str) -> Option<String> {
     Some(format!("{sign}{significant}{zeros}"))
 }
 
-/// Whether `object` has the member `key` with the value `true`.
-pub fn is_true(object: &Object, key: &str) -> bool {
-    object.get(key).is_some_and(|value| value.as_bytes() == b"true")
-}
-
 /// A list's items, or else the value alone.
 pub fn items(value: &Json) -> Vec<Json> {
     value.array().unwrap_or_else(|| vec![value.clone()])
@@ -64,7 +59,7 @@ pub fn filled(template: &Template, arguments: &Object) -> Option<Json> {
 
 /// Clients of older revisions take only an object as structured content.
 pub fn structured(value: Json) -> Reply {
-    Reply::structured(&if value.is_object() { value } else { Object::new().with("result", value).into() })
+    Reply::structured_json(if value.is_object() { value } else { Object::new().with("result", value).into() })
 }
 
 /// The W3C trace headers of a call.

@@ -1,202 +1,314 @@
-//! One entry of a server list, as a manifest's keys.
+//! One entry of a server list, as a manifest's keys. A key that changes behaviour is honoured or reported, and one
+//! that restricts is applied, or the entry is down.
 
-use std::io;
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use hivemesh_addon_sdk::{Value, json};
-use serde_json::Map;
 
 use super::ListedServer;
-use super::variables::{Variables, literal};
-use crate::discovery::inputs::Inputs;
-use crate::discovery::this_node;
-use crate::manifest::{Document, Problem, Severity, UnsetVariable, expand_text, nearest};
+use super::client::Client;
+use super::list_file::{ListFile, plain_key};
+use super::restrictions::{Restrictions, intersection, texts};
+use super::variables::{Variables, literal, map_texts};
+use crate::manifest::{Document, Problem, Severity, Unset, nearest};
 
-const KNOWN_KEYS: &[&str] = &["command", "args", "env", "envfile", "cwd", "url", "headers", "disabled"];
-/// Keys that mean something only to a client. The transport is detected.
-const IGNORED_KEYS: &[&str] = &[
-    "type",
-    "transport",
-    "transporttype",
-    "autoapprove",
-    "alwaysallow",
-    "timeout",
-    "gallery",
-    "dev",
-    "name",
+const KNOWN_KEYS: &[&str] =
+    &["command", "args", "env", "envFile", "cwd", "url", "headers", "timeout", "hivemesh"];
+const INCLUDE_KEYS: &[&str] = &["includeTools", "enabledTools", "allowedTools"];
+const EXCLUDE_KEYS: &[&str] = &["excludeTools", "disabledTools", "blockedTools"];
+const SWITCH_KEYS: &[&str] = &["disabled", "enabled", "sandboxEnabled"];
+/// Keys that restrict in a way that hivemesh has no equal of, each with what it asks for.
+const UNSUPPORTED_KEYS: &[(&str, &str)] = &[
+    ("headersHelper", "headers from a program"),
+    ("http_headers_helper", "headers from a program"),
+    ("omit_tools_from", "tools that are hidden in some places"),
+    ("experimental_environment", "another machine"),
+    ("environment_id", "another machine"),
 ];
-
-#[derive(Debug, thiserror::Error)]
-enum ReadEnvFileError {
-    #[error(transparent)]
-    Expand(#[from] UnsetVariable),
-    #[error(transparent)]
-    Read(#[from] io::Error),
-}
+const LOGIN_KEYS: &[&str] = &[
+    "oauth",
+    "auth",
+    "scopes",
+    "oauth_resource",
+    "authProviderType",
+    "targetAudience",
+    "targetServiceAccount",
+];
+/// Keys that mean something only to a client, or that only skip its confirmations. The transport is detected.
+#[rustfmt::skip]
+const IGNORED_KEYS: &[&str] = &[
+    "type", "transport", "transporttype", "source", "name", "gallery", "dev", "settings", "remote", "required", "sandbox",
+    "autoapprove", "alwaysallow", "trust", "alwaysload", "watchpaths", "supportsparalleltoolcalls", "$schema",
+];
 
 pub struct EntryReader<'a> {
     pub name: &'a str,
     pub line: usize,
     /// The path of the server list.
-    pub list: &'a Path,
-    pub variables: &'a Variables<'a>,
-    pub inputs: &'a mut Inputs,
+    pub path: &'a Path,
+    pub list: &'a ListFile,
+    pub variables: Variables<'a>,
+    pub unset: Unset,
+    pub members: Members,
+    pub document: Document,
     pub problems: Vec<Problem>,
 }
 
-impl EntryReader<'_> {
-    pub fn read(mut self, id: String, value: Value) -> ListedServer {
-        let document = self.document(id, value);
-        ListedServer { document, problems: self.problems }
+/// The keys that have not been taken yet, each as it is written and with its value.
+#[derive(Default)]
+pub struct Members(BTreeMap<String, (String, Value)>);
+
+impl Members {
+    pub fn add(&mut self, members: serde_json::Map<String, Value>) {
+        let set = members.into_iter().filter(|(_, value)| !value.is_null());
+        self.0.extend(set.map(|(key, value)| (plain_key(&key), (key, value))));
     }
 
-    fn report(&mut self, severity: Severity, what: &str, hint: &str) {
+    pub fn take(&mut self, key: &str) -> Option<Value> {
+        self.0.remove(&plain_key(key)).map(|(_, value)| value)
+    }
+}
+
+impl EntryReader<'_> {
+    pub fn read(mut self, id: String, value: Value, mut restrictions: Restrictions) -> ListedServer {
+        let Value::Object(members) = value else {
+            self.report(Severity::Warning, "is not an object", "it is left out");
+            return ListedServer::Skipped(self.problems);
+        };
+        self.members.add(members);
+        let is_enabled = self.take_flag("enabled");
+        if self.take_flag("disabled") == Some(true) || is_enabled == Some(false) || restrictions.is_disabled {
+            return ListedServer::Disabled(id);
+        }
+        self.set("id", json!(id));
+        self.set("type", json!("mcp-bridge"));
+        self.set("prefix", literal(if self.name.is_empty() { &id } else { self.name }).into());
+        for key in ["description", "version"] {
+            if let Some(value) = self.members.take(key) {
+                self.set(key, value);
+            }
+        }
+        if !self.add_server() {
+            return ListedServer::Skipped(self.problems);
+        }
+        self.add_timeouts();
+        let exclude_if_present = std::mem::take(&mut restrictions.exclude);
+        self.add_tool_lists(&mut restrictions);
+        if restrictions.include.as_ref().is_some_and(Vec::is_empty)
+            || exclude_if_present.iter().any(|all| all == "*")
+        {
+            self.report(Severity::Warning, "has all its tools turned off", "the list's settings admit none");
+        }
+        self.add_own_keys(restrictions);
+        self.report_variables();
+        self.report_other_keys();
+        ListedServer::Entry { document: self.document, problems: self.problems, exclude_if_present }
+    }
+
+    pub fn set(&mut self, key: &str, value: Value) {
+        self.document.set(key, self.line, value);
+    }
+
+    pub fn report(&mut self, severity: Severity, what: &str, hint: &str) {
         let problem = Problem::error(self.line, format!("the server {:?} {what}", self.name), hint);
         self.problems.push(Problem { severity, ..problem });
     }
 
-    /// `None` if the entry is left out.
-    fn document(&mut self, id: String, value: Value) -> Option<Document> {
-        let Value::Object(members) = value else {
-            self.report(Severity::Warning, "is not an object", "it is left out");
-            return None;
-        };
-        let set = members.into_iter().filter(|(_, value)| !value.is_null());
-        let mut members: Map<_, _> = set.map(|(key, value)| (key.to_lowercase(), value)).collect();
-        if take_flag(&mut members, "disabled") == Some(true)
-            || take_flag(&mut members, "enabled") == Some(false)
-        {
-            return None;
-        }
-
-        let mut document = Document::default();
-        let prefix = literal(if self.name.is_empty() { &id } else { self.name });
-        document.push("id", self.line, id.into());
-        document.push("type", self.line, json!("mcp-bridge"));
-        document.push("prefix", self.line, prefix.into());
-        for key in ["description", "version"] {
-            if let Some(value) = members.remove(key) {
-                document.push(key, self.line, value);
-            }
-        }
-
-        let mut take = |key: &str| members.remove(key).map(|value| self.variables.rewrite(value));
-        let url = ["url", "serverurl", "httpurl"].into_iter().find_map(&mut take);
-        let command = take("command");
-        let args = take("args");
-        let cwd = take("cwd");
-        let env = take("env");
-        let env_file = take("envfile");
-        let headers = take("headers");
-
-        let command = command.filter(|command| command != "").map(|command| self.command(command, args));
-        let words = command.iter().filter_map(Value::as_array).flatten().chain(&url);
-        let words = words.filter_map(Value::as_str).map(|word| expanded(word).unwrap_or_default());
-        if this_node::is_named_by(words) {
-            self.report(Severity::Warning, "is hivemesh itself", "it is left out, or it would start a loop");
-            return None;
-        }
-        if let Some(command) = command {
-            document.push("command", self.line, command);
-            document.push("env", self.line, self.environment(env, env_file));
-            if let Some(cwd) = cwd {
-                document.push("cwd", self.line, cwd);
-            }
-        } else if let Some(headers) = headers {
-            document.push("headers", self.line, headers);
-        }
-        if let Some(url) = url
-            && url != ""
-        {
-            document.push("url", self.line, url);
-        }
-
-        for key in members.keys().filter(|key| !IGNORED_KEYS.contains(&key.as_str())) {
-            let hint = match nearest(key, KNOWN_KEYS.iter().copied()) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => "it is ignored".to_owned(),
-            };
-            self.report(Severity::Warning, &format!("has the unknown key `{key}`"), &hint);
-        }
-        Some(document)
+    /// A file of secrets is missing wherever their variables are.
+    pub fn severity_of_missing_secrets(&self) -> Severity {
+        if self.unset == Unset::IsAssumed { Severity::Warning } else { Severity::Error }
     }
 
-    /// The program and its arguments as one list. Cursor also takes a whole command line as `command`.
-    fn command(&mut self, command: Value, args: Option<Value>) -> Value {
-        let args = match args {
-            Some(Value::Array(args)) => args,
-            Some(single) => vec![single],
-            None => Vec::new(),
-        };
-        let Some(line) = command.as_str().map(str::trim) else { return json!([command]) };
-        let line = match line.strip_prefix("~/") {
-            Some(rest) => format!("${{HOME}}/{rest}"),
-            None => line.to_owned(),
-        };
-        if args.is_empty()
-            && !expanded(&line).is_ok_and(|path| self.inputs.is_file(self.variables.workspace.join(path)))
-            && let Some(words) = shlex::split(&line)
-        {
-            return words.into();
+    /// It may be in quotes, and in any letter case.
+    fn take_flag(&mut self, key: &str) -> Option<bool> {
+        let flag =
+            self.members.take(key)?.to_string().trim_matches('"').trim().to_ascii_lowercase().parse().ok();
+        if flag.is_none() {
+            self.report(
+                Severity::Error,
+                &format!("has a `{key}` that is neither true nor false"),
+                "write one of them",
+            );
         }
-        std::iter::once(Value::from(line)).chain(args).collect()
+        flag
     }
 
-    /// The variables of `envFile`, then `env`, then the one that lets a node detect that this list started it.
-    fn environment(&mut self, env: Option<Value>, file: Option<Value>) -> Value {
-        let mut all = Map::new();
-        if let Some(name) = file.as_ref().and_then(Value::as_str) {
-            match self.read_env_file(name) {
-                Ok(text) => all.extend(text.lines().filter_map(assignment)),
-                Err(why) => {
-                    let what = format!("has an `envFile` that cannot be read: {why}");
-                    self.report(Severity::Error, &what, "its path starts from the workspace");
+    fn add_timeouts(&mut self) {
+        if let Some(value) = self.members.take("timeout") {
+            match self.list.client.timeout_rule() {
+                Some(rule) if rule.limits_start => {
+                    self.set_times("timeout", &value, rule.unit, &["timeout", "start-timeout"])
+                }
+                Some(rule) => self.set_times("timeout", &value, rule.unit, &["timeout"]),
+                None => {
+                    let hint = r#"it is ignored; write "hivemesh": {"timeout": "30s"}"#;
+                    self.report(
+                        Severity::Warning,
+                        "has a `timeout`, which some clients give in seconds and some in ms",
+                        hint,
+                    );
                 }
             }
+        } else if let Some(default) = self.list.settings.get("context_server_timeout") {
+            self.set_times("context_server_timeout", default, Duration::from_secs(1), &["timeout"]);
         }
-        match env {
-            Some(Value::Object(env)) => all.extend(env),
-            Some(malformed) => return malformed,
+        for (key, unit, target) in [
+            ("startup_timeout_ms", Duration::from_millis(1), "start-timeout"),
+            ("startup_timeout_sec", Duration::from_secs(1), "start-timeout"),
+            ("tool_timeout_sec", Duration::from_secs(1), "timeout"),
+        ] {
+            if let Some(value) = self.members.take(key) {
+                self.set_times(key, &value, unit, &[target]);
+            }
+        }
+    }
+
+    fn set_times(&mut self, key: &str, value: &Value, unit: Duration, targets: &[&str]) {
+        let count = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        let milliseconds = count.map_or(0, |count| (count * unit.as_secs_f64() * 1000.0).round() as u64);
+        // Claude Code takes a smaller number for a mistake.
+        let least = if self.list.client == Client::ClaudeCode { 1000 } else { 1 };
+        if milliseconds < least {
+            self.report(
+                Severity::Warning,
+                &format!("has a `{key}` that is no time of {least} ms or more"),
+                "it is ignored",
+            );
+            return;
+        }
+        for target in targets {
+            self.set(target, format!("{milliseconds}ms").into());
+        }
+    }
+
+    fn add_tool_lists(&mut self, restrictions: &mut Restrictions) {
+        for key in INCLUDE_KEYS {
+            let names = self.members.take(key).map(|value| self.tool_names(key, &value));
+            restrictions.include = intersection(restrictions.include.take(), names);
+        }
+        for key in EXCLUDE_KEYS {
+            let names = self.members.take(key).map(|value| self.tool_names(key, &value));
+            restrictions.exclude.extend(names.unwrap_or_default());
+        }
+        let asks = |mode: &Value| mode.is_string() && mode != "auto" && mode != "approve";
+        match self.members.take("tools") {
+            Some(Value::Object(by_name)) if self.list.client == Client::Codex => {
+                for (tool, settings) in by_name {
+                    restrictions.asks |= asks(&settings["approval_mode"]);
+                    if settings["enabled"] == false {
+                        restrictions.exclude.push(tool);
+                    }
+                }
+            }
+            Some(names) => {
+                restrictions.include =
+                    intersection(restrictions.include.take(), Some(self.tool_names("tools", &names)))
+            }
             None => {}
         }
-        all.insert(this_node::PARENT_LISTS.to_owned(), this_node::parent_lists_with(self.list).into());
-        all.into()
+        restrictions.asks |= self.members.take("default_tools_approval_mode").is_some_and(|mode| asks(&mode));
     }
 
-    fn read_env_file(&mut self, name: &str) -> Result<String, ReadEnvFileError> {
-        let path = self.variables.workspace.join(expanded(name)?);
-        Ok(self.inputs.read_text(&path)?)
+    fn tool_names(&mut self, key: &str, value: &Value) -> Vec<String> {
+        let names = texts(value);
+        if names.len() != value.as_array().map_or(1, Vec::len) {
+            self.report(
+                Severity::Error,
+                &format!("has a `{key}` that is not a list of names"),
+                r#"write ["one", "other"]"#,
+            );
+        }
+        // Gemini CLI allows `name(arguments)`, and goes by the name.
+        names.iter().map(|name| literal(name.split('(').next().unwrap_or_default())).collect()
     }
-}
 
-/// Removes a member, and reads it as a boolean that may be in quotes and in any letter case.
-fn take_flag(members: &mut Map<String, Value>, key: &str) -> Option<bool> {
-    members.remove(key)?.to_string().trim_matches('"').to_ascii_lowercase().parse().ok()
-}
-
-fn expanded(text: &str) -> Result<String, UnsetVariable> {
-    expand_text(text, &|name| std::env::var(name).ok(), &mut Vec::new())
-}
-
-/// A line of a `.env` file.
-fn assignment(line: &str) -> Option<(String, Value)> {
-    let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-    if name.starts_with('#') {
-        return None;
-    }
-    Some((name.trim().to_owned(), literal(without_quotes_or_comment(value.trim())).into()))
-}
-
-fn without_quotes_or_comment(value: &str) -> &str {
-    for quote in ['"', '\''] {
-        if let Some(rest) = value.strip_prefix(quote)
-            && let Some((quoted, _)) = rest.rsplit_once(quote)
-        {
-            return quoted;
+    /// Adds the `hivemesh` object. Its keys replace the entry's, but it lifts no restriction.
+    fn add_own_keys(&mut self, Restrictions { mut include, mut exclude, asks, .. }: Restrictions) {
+        let own = self
+            .members
+            .take("hivemesh")
+            .map(|own| map_texts(own, &mut |text| self.variables.rewrite_text(text)));
+        let own = match own {
+            Some(Value::Object(own)) => own,
+            None => serde_json::Map::new(),
+            Some(_) => {
+                return self.report(
+                    Severity::Error,
+                    "has a `hivemesh` that is not an object",
+                    "it takes a manifest's keys",
+                );
+            }
+        };
+        for (key, value) in own {
+            match &*plain_key(&key) {
+                "include" => include = intersection(include, Some(self.tool_names("include", &value))),
+                "exclude" => exclude.extend(self.tool_names("exclude", &value)),
+                _ => self.document.merge(&key, self.line, value),
+            }
+        }
+        if let Some(include) = include {
+            self.set("include", include.into());
+        }
+        if !exclude.is_empty() {
+            self.set("exclude", exclude.into());
+        }
+        if asks {
+            let hint = "hivemesh does not ask: set that in the client for hivemesh, or exclude those tools";
+            self.report(Severity::Warning, "has tools that its client asks about before a call", hint);
         }
     }
-    match value.split_once(" #") {
-        Some((before_comment, _)) => before_comment.trim_end(),
-        None => value,
+
+    fn report_variables(&mut self) {
+        let folders = self.variables.folders;
+        if self.variables.uses_workspace && folders.holds_home(&folders.workspace) {
+            let what = "uses the workspace folder, which would be the whole home folder";
+            self.report(Severity::Error, what, "start hivemesh in a project's folder, or name the folder");
+        }
+        if let Some(error) = self.variables.unreadable.take() {
+            let what = format!("takes a value from a file that cannot be read: {error}");
+            self.report(self.severity_of_missing_secrets(), &what, "its path starts from the list's folder");
+        }
+    }
+
+    fn report_other_keys(&mut self) {
+        const REMOVE: &str = "to run it without, remove that key";
+        if self.take_flag("sandboxEnabled") == Some(true) {
+            self.report(Severity::Error, "has `sandboxEnabled`, and hivemesh has no sandbox", REMOVE);
+        }
+        for (key, asks_for) in UNSUPPORTED_KEYS {
+            if self.members.take(key).is_some_and(|value| value != "local" && value != json!([])) {
+                self.report(Severity::Error, &format!("has `{key}`, which asks for {asks_for}"), REMOVE);
+            }
+        }
+        let logins: Vec<_> = LOGIN_KEYS
+            .iter()
+            .filter(|key| self.members.take(key).is_some_and(|value| value != false))
+            .collect();
+        if let Some(key) = logins.first() {
+            let hint = "if it needs a login, put a token in its `headers`";
+            self.report(Severity::Warning, &format!("has `{key}`, and hivemesh does no browser login"), hint);
+        }
+
+        let restricting = [INCLUDE_KEYS, EXCLUDE_KEYS, SWITCH_KEYS, &["hivemesh"]].concat();
+        for (plain, (key, _)) in std::mem::take(&mut self.members.0) {
+            if IGNORED_KEYS.contains(&&*plain) || key.starts_with(['_', '/', '#']) {
+                continue;
+            }
+            let what = format!("has the unknown key `{key}`");
+            if ["include", "exclude", "rewrite"].contains(&&*plain) {
+                self.report(Severity::Error, &what, "put it under `hivemesh`");
+                continue;
+            }
+            match nearest(&key, KNOWN_KEYS.iter().chain(&restricting).copied()) {
+                Some(near) => {
+                    let severity =
+                        if restricting.contains(&near) { Severity::Error } else { Severity::Warning };
+                    self.report(severity, &what, &format!("did you mean `{near}`?"));
+                }
+                None => self.report(Severity::Warning, &what, "it is ignored"),
+            }
+        }
     }
 }

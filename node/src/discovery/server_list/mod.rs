@@ -1,85 +1,126 @@
-//! The server lists of Claude Desktop, Claude Code, Cursor and VS Code. Each entry becomes a bridge's manifest.
+//! The server lists of MCP clients. Each entry becomes a bridge's manifest.
+//!
+//! ```text
+//! list_file (client) -> folders, restrictions -> entry (server, variables) -> Document
+//! ```
 
+mod client;
 mod entry;
+mod env_file;
+mod folders;
+mod list_file;
+mod restrictions;
+mod server;
+#[cfg(test)]
+mod tests;
 mod variables;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use hivemesh_addon_sdk::{AddonId, Value};
 use hivemesh_registry::Digest;
-use jsonc_parser::ast;
-use jsonc_parser::common::Ranged;
 
-use self::entry::EntryReader;
+use self::client::Client;
+use self::entry::{EntryReader, Members};
+use self::folders::Folders;
+pub use self::folders::User;
+pub use self::list_file::ListFile;
+use self::restrictions::{Restrictions, Subject};
 use self::variables::Variables;
 use super::inputs::Inputs;
 use super::locate::ManifestFile;
-use crate::manifest::{Document, Problem};
-use crate::text_file::LineIndex;
+use crate::manifest::{Document, Problem, Severity, Unset};
 
-const HINT: &str = r#"a server list looks like {"mcpServers": {"NAME": {"command": "npx", "args": []}}}"#;
+/// Claude Code's settings in a project or in the home folder. They can forbid what its list has.
+const CLAUDE_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
 pub struct ServerList {
-    /// The project that the list belongs to, where its servers run.
-    pub workspace: PathBuf,
+    /// Where its servers run.
+    pub folder: PathBuf,
     pub servers: Vec<ListedServer>,
 }
 
-pub struct ListedServer {
-    /// The entry as a manifest, unless it is left out.
-    pub document: Option<Document>,
-    pub problems: Vec<Problem>,
+pub enum ListedServer {
+    Entry {
+        document: Document,
+        problems: Vec<Problem>,
+        exclude_if_present: Vec<String>,
+    },
+    /// With its id. It also turns off an earlier list's entry of that name.
+    Disabled(String),
+    Skipped(Vec<Problem>),
 }
 
-pub fn read(text: &str, file: &ManifestFile, inputs: &mut Inputs) -> Result<ServerList, Problem> {
-    let tree =
-        jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default()).map_err(|error| {
-            Problem::error(error.line_display(), format!("invalid JSON: {}", error.kind()), HINT)
-        })?;
-    let no_list = || Problem::error(1, "it has no `mcpServers` or `servers` object", HINT);
-    let Some(ast::Value::Object(mut top)) = tree.value else { return Err(no_list()) };
-    // VS Code's settings.json has the list one level down.
-    let mut top = top.take_object("mcp").unwrap_or(top);
-    let lists: Vec<_> =
-        ["servers", "mcpServers"].into_iter().filter_map(|key| top.take_object(key)).collect();
-    if lists.is_empty() {
-        return Err(no_list());
-    }
-
-    let is_settings = file.folder.ends_with(".vscode") || file.folder.ends_with(".cursor");
-    let workspace = match file.folder.parent() {
-        Some(project) if is_settings => project.to_owned(),
-        _ => file.folder.clone(),
-    };
-    let prompts = top.take("inputs").map(|property| Value::from(property.value)).unwrap_or_default();
-    let variables = Variables { workspace: &workspace, inputs: &prompts };
-
-    let lines = LineIndex::new(text);
-    // Of a repeated name the last counts, as it does for the clients.
-    let mut entries = BTreeMap::new();
-    for property in lists.into_iter().flat_map(|list| list.properties) {
-        let line = lines.line_at(property.start());
-        entries.insert(property.name.into_string(), (line, property.value));
-    }
+pub fn read(
+    list: &ListFile,
+    file: &ManifestFile,
+    user: &User,
+    unset: Unset,
+    inputs: &mut Inputs,
+) -> Result<ServerList, Problem> {
+    let folders = Folders::new(file, list, user);
+    let beside =
+        if list.client == Client::ClaudeCode { claude_settings(&folders, inputs)? } else { Vec::new() };
     let mut slug_counts = HashMap::new();
-    for name in entries.keys() {
+    for name in list.entries.keys() {
         *slug_counts.entry(slug(name)).or_default() += 1;
     }
 
     let mut servers = Vec::new();
-    for (name, (line, value)) in entries {
-        let reader = EntryReader {
-            name: &name,
-            line,
-            list: &file.path,
-            variables: &variables,
+    for (name, entry) in &list.entries {
+        let variables = Variables {
+            client: list.client,
+            folders: &folders,
+            folder: &file.folder,
+            prompts: &list.prompts,
             inputs,
+            uses_workspace: false,
+            unreadable: None,
+        };
+        let reader = EntryReader {
+            name,
+            line: entry.line,
+            path: &file.path,
+            list,
+            variables,
+            unset,
+            members: Members::default(),
+            document: Document::default(),
             problems: Vec::new(),
         };
-        servers.push(reader.read(addon_id(&name, &slug_counts), value.into()));
+        let restrictions =
+            Restrictions::of(&Subject { name, entry: &entry.value }, list, &beside, &user.start);
+        servers.push(reader.read(addon_id(name, &slug_counts), entry.value.clone(), restrictions));
     }
-    Ok(ServerList { workspace, servers })
+    if list.other_projects > 0 {
+        let message = format!("the servers of {} of its `projects` are left out", list.other_projects);
+        let problem = Problem::error(1, message, "those of the folder that hivemesh is started in count");
+        servers.push(ListedServer::Skipped(vec![Problem { severity: Severity::Warning, ..problem }]));
+    }
+    Ok(ServerList { folder: folders.working, servers })
+}
+
+fn claude_settings(folders: &Folders, inputs: &mut Inputs) -> Result<Vec<Value>, Problem> {
+    let mut all = Vec::new();
+    for name in CLAUDE_SETTINGS {
+        let path = folders.root.join(name);
+        if !inputs.is_file(path.clone()) {
+            continue;
+        }
+        let unreadable = |why| {
+            Problem::error(
+                1,
+                format!("{name}, which may restrict its servers, cannot be read: {why}"),
+                "mend that file",
+            )
+        };
+        let text = inputs.read_text(&path).map_err(|error| unreadable(error.to_string()))?;
+        let settings = list_file::parse_json(&text)
+            .map_err(|problem| unreadable(format!("line {}: {}", problem.line, problem.message)))?;
+        all.extend(settings.map(Value::from));
+    }
+    Ok(all)
 }
 
 /// The name's slug. A digest of the name is added if the slug is empty or another name has it too.

@@ -100,3 +100,27 @@ fn each_mistake_in_a_list_has_its_line_and_cause() {
     }
     assert_only_problem(&scan_file(root.path(), "mcp.json", "{}"), "it has no `mcpServers` or `servers`");
 }
+
+#[test]
+fn a_later_list_replaces_or_turns_off_an_entry_and_keeps_it_while_it_is_broken() {
+    let root = tempfile::tempdir().unwrap();
+    let entry = |word: &str| json!({"command": "sh", "args": [word]});
+    write(
+        root.path(),
+        "user.json",
+        json!({"mcpServers": {"a": entry("user"), "b": entry("user"), "c": entry("user")}}).to_string(),
+    );
+    write(
+        root.path(),
+        "project.toml",
+        "[mcp_servers]\na = { command = 'sh', args = ['project'] }\nb.enabled = false",
+    );
+    let mut scanner =
+        Scanner::new(["user.json", "project.toml"].map(|name| root.path().join(name)).into(), None, |_| None);
+    let inventory = scanner.scan(&Locations::new());
+    assert_eq!((ids(&inventory), &inventory.problems[..]), (vec!["c", "a"], &[][..]));
+    assert_eq!(program(&inventory, 1).args, ["project"]);
+
+    write(root.path(), "project.toml", "[mcp_servers");
+    assert!(!ids(&scanner.scan(&inventory.locations)).contains(&"a"));
+}

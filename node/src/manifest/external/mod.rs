@@ -75,6 +75,13 @@ pub struct OpenApi {
     pub operations: Vec<String>,
 }
 
+impl OpenApi {
+    /// Whether every operation is to be a tool.
+    pub fn chooses_all(&self) -> bool {
+        self.tags.is_empty() && self.operations.is_empty()
+    }
+}
+
 /// Where a document is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {

@@ -12,11 +12,10 @@ use crate::manifest::Program;
 use crate::manifest::fields::Fields;
 use crate::manifest::keys::TOOL_KEYS;
 use crate::manifest::read::{address, one_of, program_environment};
-use crate::manifest::value::{ValueError, flag, table, text, text_table, texts};
+use crate::manifest::value::{ValueError, flag, table, text, text_table, texts, tool_name};
 
 const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
 const MAX_SIZE: u64 = 1 << 30;
-const MAX_TOOL_NAME: usize = 128;
 
 pub fn external(folder: &Path, fields: &mut Fields) -> Option<External> {
     let service = match one_of(&["tools", "openapi", "grpc"], fields)? {
@@ -56,15 +55,6 @@ fn tool_tables(value: Value) -> Result<Vec<Map<String, Value>>, ValueError> {
         Value::Array(items) => items.into_iter().map(table).collect(),
         _ => Err(ValueError::Expected("a list of tables, each under [[tools]]")),
     }
-}
-
-fn tool_name(value: Value) -> Result<String, ValueError> {
-    let name = text(value)?;
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-    if !is_plain || !(1..=MAX_TOOL_NAME).contains(&name.len()) {
-        return Err(ValueError::Expected("up to 128 letters, digits, `_`, `-` and `.`"));
-    }
-    Ok(name)
 }
 
 fn tools(folder: &Path, fields: &mut Fields) -> Option<Vec<Tool>> {
@@ -131,6 +121,8 @@ fn tool(fields: &mut Fields, folder: &Path, environment: &Program) -> Option<Too
     definition.set("inputSchema", Json::of(&schema));
     if fields.take("read-only", flag).unwrap_or(is_safe) {
         definition.set("annotations", json!({"readOnlyHint": true}));
+    } else if matches!(&action, Action::Http(request) if request.method == "DELETE") {
+        definition.set("annotations", json!({"readOnlyHint": false, "destructiveHint": true}));
     }
     Some(Tool { name: name?, definition: definition.into(), defaults: parameters.defaults, action })
 }

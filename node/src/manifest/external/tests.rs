@@ -9,7 +9,11 @@ fn read(tool: &str) -> Reading {
          input_schema.properties.x = {{}}\n{tool}"
     );
     let lookup = |name: &str| (name == "KEY").then(|| "s3cret{x}".to_owned());
-    Manifest::read(Document::from_toml(&text).unwrap(), Path::new("/addons"), &lookup)
+    Manifest::read(
+        Document::from_toml(&text).unwrap(),
+        Path::new("/addons"),
+        crate::manifest::Environment { lookup: &lookup, unset: crate::manifest::Unset::IsError },
+    )
 }
 
 #[test]

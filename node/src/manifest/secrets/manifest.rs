@@ -17,6 +17,9 @@ pub fn secrets(manifest: &Manifest) -> Vec<String> {
     let mut found = Found::default();
 
     found.config("", &manifest.config.parse().unwrap_or_default());
+    for rewrite in manifest.selection.rewrites.values() {
+        found.config("", &rewrite.arguments.to_json().parse().unwrap_or_default());
+    }
     match &manifest.source {
         Source::Process(program) => found.program(program),
         Source::Bridge(bridge) => found.bridge(bridge),

@@ -10,7 +10,15 @@ use crate::manifest::Document;
 fn secrets(keys: &str) -> Secrets {
     let document = Document::from_toml(&format!("id = 'a'\ntype = 'mcp-bridge'\n{keys}")).unwrap();
     let variable = |name: &str| Some(if name == "HOST" { "localhost" } else { "swordfish" }.to_owned());
-    Secrets::of(&Manifest::read(document, Path::new("/"), &variable).manifest.unwrap())
+    Secrets::of(
+        &Manifest::read(
+            document,
+            Path::new("/"),
+            crate::manifest::Environment { lookup: &variable, unset: crate::manifest::Unset::IsError },
+        )
+        .manifest
+        .unwrap(),
+    )
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! One method as a tool: from JSON to its request, and from its answers back.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply, Result, json};
 use http::uri::PathAndQuery;
-use prost_reflect::{DynamicMessage, MethodDescriptor, SerializeOptions};
+use prost_reflect::MethodDescriptor;
 use tokio::time::Instant;
 use tonic::{Request, Streaming};
 
 use super::client::{RawClient, tool_error};
+use super::codec::Codec;
 use super::schema::{VALUE, well_known_schema};
 use crate::backend::external::error::{ArgumentError, ToolError};
 use crate::backend::external::toolset::Tool;
@@ -18,22 +21,27 @@ pub struct Method {
     descriptor: MethodDescriptor,
     path: PathAndQuery,
     client: RawClient,
+    codec: Arc<Codec>,
 }
 
 impl Method {
     /// `label` is `SERVICE/METHOD`.
-    pub fn new(descriptor: MethodDescriptor, label: &str, client: RawClient) -> Result<Self> {
-        Ok(Self { descriptor, path: format!("/{label}").parse()?, client })
+    pub fn new(
+        descriptor: MethodDescriptor,
+        label: &str,
+        client: RawClient,
+        codec: Arc<Codec>,
+    ) -> Result<Self> {
+        Ok(Self { descriptor, path: format!("/{label}").parse()?, client, codec })
     }
 
-    fn request(&self, arguments: &Object, call: &Call) -> Result<Request<Bytes>, ArgumentError> {
+    async fn request(&self, arguments: &Object, call: &Call) -> Result<Request<Bytes>, ArgumentError> {
         let input = self.descriptor.input();
         let value = match arguments.get(VALUE) {
             Some(value) if well_known_schema(&input).is_some() => value.clone(),
             _ => arguments.to_json(),
         };
-        let message =
-            DynamicMessage::deserialize(input, &mut serde_json::Deserializer::from_slice(value.as_bytes()));
+        let message = self.codec.encode(&input, &value).await;
         let mut request = self.client.request(&message.map_err(ArgumentError::InvalidProtobuf)?);
         for (name, value) in values::trace(call) {
             if let Ok(value) = value.parse() {
@@ -46,17 +54,10 @@ impl Method {
         Ok(request)
     }
 
-    /// Fields at their defaults are written out: to a reader, a missing count is not a count of 0.
     async fn next(&self, answers: &mut Streaming<Bytes>) -> Result<Option<Json>, ToolError> {
         let Some(bytes) = answers.message().await.map_err(tool_error)? else { return Ok(None) };
-        let unreadable =
-            |error: &dyn std::error::Error| ToolError::Failed(format!("the answer cannot be read: {error}"));
-        let message =
-            DynamicMessage::decode(self.descriptor.output(), bytes).map_err(|error| unreadable(&error))?;
-        let mut text = Vec::new();
-        let options = SerializeOptions::new().skip_default_fields(false);
-        let written = message.serialize_with_options(&mut serde_json::Serializer::new(&mut text), &options);
-        written.and_then(|()| Json::from_text(text)).map(Some).map_err(|error| unreadable(&error))
+        let json = self.codec.decode(&self.descriptor.output(), bytes).await;
+        json.map(Some).map_err(|error| ToolError::Failed(format!("the answer cannot be read: {error}")))
     }
 
     async fn answer(
@@ -109,7 +110,7 @@ impl Method {
 #[async_trait]
 impl Tool for Method {
     async fn call(&self, arguments: &Object, call: &Call, context: &ToolContext) -> Result<Reply, ToolError> {
-        let answer = self.answer(self.request(arguments, call)?, call, context).await;
+        let answer = self.answer(self.request(arguments, call).await?, call, context).await;
         answer.map(values::structured).map_err(|error| error.map_message(|why| context.secrets.scrub(&why)))
     }
 }

@@ -1,23 +1,48 @@
 //! Any gRPC server as tools, one for each unary or server-streaming method, by protobuf's JSON mapping.
 
 mod client;
+mod codec;
+mod editions;
 mod method;
 mod reflection;
 mod schema;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use hivemesh_addon_sdk::grpc::endpoint;
 use hivemesh_addon_sdk::{Error, Json, Object, Result, json};
-use prost_reflect::{DescriptorPool, MethodDescriptor, ServiceDescriptor};
+use prost::Message;
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 use tonic::transport::{ClientTlsConfig, Endpoint};
 
 use self::client::RawClient;
+use self::codec::Codec;
+use self::editions::decode_file;
 use self::method::Method;
+use self::reflection::{Reflection, ReflectionError};
 use self::schema::{MessageSchemas, UndescribedMessage};
 use super::run_blocking;
-use super::toolset::{Toolset, read_description, require_known};
+use super::toolset::{MAX_DESCRIPTION_SIZE, Toolset, require_known};
 use crate::manifest::external::{External, GrpcServer};
+use crate::text_file;
+
+/// What is known of a server's services.
+struct Description {
+    pool: DescriptorPool,
+    /// The names of those that it serves.
+    services: Vec<String>,
+    /// Those that are not in the pool, each with the cause.
+    undescribed: Vec<(String, ReflectionError)>,
+    reflection: Option<Reflection>,
+}
+
+/// `google.protobuf.FileDescriptorSet`, with its files still as bytes.
+#[derive(Message)]
+struct DescriptorSet {
+    #[prost(bytes, repeated, tag = "1")]
+    files: Vec<Vec<u8>>,
+}
 
 pub async fn load(server: GrpcServer, settings: &External) -> Result<Toolset> {
     let address = server.address.clone();
@@ -25,19 +50,17 @@ pub async fn load(server: GrpcServer, settings: &External) -> Result<Toolset> {
     let channel = channel
         .map_err(|error| Error::new(format!("its server cannot be reached: {}", Error::from(error))))?;
     let client = RawClient::new(channel, &settings.headers)?;
-    let services = match server.descriptor_set.clone() {
+    let description = match server.descriptor_set.clone() {
         Some(path) => run_blocking(move || read_descriptor_set(&path)).await?,
-        None => reflection::services(&client).await?,
+        None => reflect(&client).await?,
     };
-    run_blocking(move || tools(&services, &server, &client)).await
+    run_blocking(move || tools(description, &server, &client)).await
 }
 
-/// `None` if only the server can describe itself. Nothing is connected to.
-pub fn load_file(server: &GrpcServer, settings: &External) -> Option<Result<Toolset>> {
-    let services = read_descriptor_set(server.descriptor_set.as_ref()?);
-    let client = endpoint(&server.address)
-        .and_then(|endpoint| RawClient::new(endpoint.connect_lazy(), &settings.headers));
-    Some(services.and_then(|services| tools(&services, server, &client?)))
+/// Nothing is connected to.
+pub fn load_file(path: &Path, server: &GrpcServer, settings: &External) -> Result<Toolset> {
+    let client = RawClient::new(endpoint(&server.address)?.connect_lazy(), &settings.headers)?;
+    tools(read_descriptor_set(path)?, server, &client)
 }
 
 fn endpoint_with_tls(address: &str) -> Result<Endpoint> {
@@ -48,44 +71,84 @@ fn endpoint_with_tls(address: &str) -> Result<Endpoint> {
     Ok(endpoint)
 }
 
-fn read_descriptor_set(path: &Path) -> Result<Vec<ServiceDescriptor>> {
+fn is_for_callers(service: &str) -> bool {
+    !service.starts_with("grpc.reflection.")
+}
+
+async fn reflect(client: &RawClient) -> Result<Description> {
+    let (reflection, mut services) = Reflection::open(client.clone()).await?;
+    services.retain(|service| is_for_callers(service));
     // It already has protobuf's own types.
     let mut pool = DescriptorPool::global();
-    pool.decode_file_descriptor_set(&read_description("descriptor-set", path)?[..]).map_err(|error| {
+    let mut undescribed = Vec::new();
+    for service in &services {
+        match reflection.add(service, &mut pool).await {
+            Ok(()) if pool.get_service_by_name(service).is_some() => {}
+            Ok(()) => undescribed.push((service.clone(), ReflectionError::Undescribed)),
+            Err(error @ ReflectionError::Failed(_)) => return Err(error.into()),
+            Err(error) => undescribed.push((service.clone(), error)),
+        }
+    }
+    Ok(Description { pool, services, undescribed, reflection: Some(reflection) })
+}
+
+fn read_descriptor_set(path: &Path) -> Result<Description> {
+    let bytes = text_file::read_bytes(path, MAX_DESCRIPTION_SIZE as u64)
+        .map_err(|error| Error::new(format!("its `descriptor-set` cannot be read: {error}")))?;
+    let link = || -> Result<DescriptorPool> {
+        let set = DescriptorSet::decode(&bytes[..])?;
+        let files = set.files.iter().map(|file| decode_file(file)).collect::<Result<Vec<_>, _>>()?;
+        let mut pool = DescriptorPool::global();
+        pool.add_file_descriptor_protos(files)?;
+        Ok(pool)
+    };
+    let pool = link().map_err(|error| {
         Error::new(format!(
             "its `descriptor-set` is invalid: {error}; make it with `protoc --include_imports -o FILE`"
         ))
     })?;
-    Ok(pool.services().collect())
+    let names = pool.services().map(|service| service.full_name().to_owned());
+    let services = names.filter(|name| is_for_callers(name)).collect();
+    Ok(Description { pool, services, undescribed: Vec::new(), reflection: None })
 }
 
-fn tools(services: &[ServiceDescriptor], server: &GrpcServer, client: &RawClient) -> Result<Toolset> {
+fn tools(description: Description, server: &GrpcServer, client: &RawClient) -> Result<Toolset> {
+    let Description { pool, mut services, undescribed, reflection } = description;
+    services.sort();
+    services.dedup();
+    let is_chosen = |name: &String| server.operations.is_empty() || server.operations.contains(name);
     let mut toolset = Toolset::default();
-    let mut schemas = MessageSchemas::default();
-    let mut all_names = Vec::new();
-    let mut services: Vec<_> =
-        services.iter().filter(|service| !service.full_name().starts_with("grpc.reflection.")).collect();
-    services.sort_by_key(|service| service.full_name());
-    for method in services.iter().flat_map(|service| service.methods()) {
+    for (service, why) in undescribed.iter().filter(|(service, _)| is_chosen(service)) {
+        toolset.skip(service, why);
+    }
+    let described: Vec<_> = services.iter().filter_map(|name| pool.get_service_by_name(name)).collect();
+    let methods: Vec<_> = described.iter().flat_map(|service| service.methods()).collect();
+    let codec = Arc::new(Codec::new(pool, reflection));
+    let mut schemas = MessageSchemas::for_tools(methods.len());
+    let mut all_names = services;
+    for method in methods {
         let service = method.parent_service();
         let label = format!("{}/{}", service.full_name(), method.name());
         let name = format!("{}_{}", service.name(), method.name());
         let names = [service.full_name().to_owned(), label.clone(), name.clone()];
-        let is_chosen =
-            server.operations.is_empty() || names.iter().any(|name| server.operations.contains(name));
-        all_names.extend(names);
-        if !is_chosen {
+        all_names.extend_from_slice(&names);
+        if !names.iter().any(is_chosen) {
             continue;
         }
         if method.is_client_streaming() {
             toolset.skip(&label, "it takes a stream, and a call has one request");
         } else {
             let definition = definition(&method, &label, &mut schemas)?;
-            toolset.generate(&name, &label, definition, Method::new(method, &label, client.clone())?);
+            toolset.generate(
+                &name,
+                &label,
+                definition,
+                Method::new(method, &label, client.clone(), codec.clone())?,
+            );
         }
     }
     require_known("operations", &server.operations, &all_names)?;
-    Ok(toolset)
+    toolset.require_a_tool()
 }
 
 fn definition(

@@ -12,12 +12,15 @@ pub const VALUE: &str = "value";
 #[error("the message {0} is not described")]
 pub struct UndescribedMessage(String);
 
-#[derive(Default)]
 pub struct MessageSchemas {
     shared: SharedSchemas,
 }
 
 impl MessageSchemas {
+    pub fn for_tools(count: usize) -> Self {
+        Self { shared: SharedSchemas::for_tools(count) }
+    }
+
     /// The schema of a method's input or output.
     pub fn of(&mut self, message: &MessageDescriptor, is_stream: bool) -> Result<Json, UndescribedMessage> {
         let mut links = Vec::new();

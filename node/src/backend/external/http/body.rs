@@ -1,5 +1,7 @@
 //! A value as the body of a request.
 
+use std::collections::HashMap;
+
 use base64::prelude::*;
 use hivemesh_addon_sdk::Json;
 
@@ -7,7 +9,6 @@ use super::Request;
 use crate::backend::external::error::ArgumentError;
 use crate::backend::external::values::{items, text};
 use crate::net::percent_encoded;
-use crate::private::nonce;
 
 /// How a value is written, the most useful first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,13 +28,18 @@ pub fn essence(media: &str) -> &str {
 
 impl Format {
     pub fn of(media: &str) -> Self {
+        if media == "application/json" {
+            return Self::Json;
+        }
         match &*essence(media).to_lowercase() {
             "application/x-www-form-urlencoded" => Self::Form,
             "multipart/form-data" => Self::Multipart,
             media if media.ends_with("/json") || media.ends_with("+json") => Self::Json,
             media
                 if media.starts_with("text/")
-                    || ["xml", "yaml", "ndjson"].iter().any(|suffix| media.ends_with(suffix)) =>
+                    || ["xml", "yaml", "ndjson", "jsonl", "json-seq"]
+                        .iter()
+                        .any(|suffix| media.ends_with(suffix)) =>
             {
                 Self::Text
             }
@@ -60,51 +66,23 @@ pub fn fields(value: &Json) -> Result<Vec<(String, Json)>, ArgumentError> {
         .collect())
 }
 
-fn decoded(value: &Json) -> Result<Vec<u8>, ArgumentError> {
-    BASE64_STANDARD.decode(text(value)).map_err(|_| ArgumentError::NotBase64)
+pub fn decoded(base64: &str) -> Result<Vec<u8>, ArgumentError> {
+    BASE64_STANDARD.decode(base64).map_err(|_| ArgumentError::NotBase64)
 }
 
 impl Request {
-    /// `files` are the fields of a multipart form that hold bytes.
-    pub fn body(&mut self, media: &str, value: &Json, files: &[String]) -> Result<(), ArgumentError> {
-        self.header("content-type", media)?;
+    pub fn body(&mut self, media: &str, value: &Json) -> Result<(), ArgumentError> {
         self.body = Some(match Format::of(media) {
-            Format::Json => value.as_bytes().to_vec(),
+            Format::Json => value.clone().into_bytes(),
             Format::Form => {
                 let pairs: Vec<_> =
                     fields(value)?.iter().flat_map(|(name, value)| pairs(name, value)).collect();
                 pairs.join("&").into()
             }
-            Format::Multipart => self.multipart(value, files)?,
+            Format::Multipart => return self.multipart(&fields(value)?, &HashMap::new()),
             Format::Text => text(value).into(),
-            Format::Binary => decoded(value)?,
+            Format::Binary => decoded(&text(value))?.into(),
         });
-        Ok(())
-    }
-
-    fn multipart(&mut self, value: &Json, files: &[String]) -> Result<Vec<u8>, ArgumentError> {
-        // A caller who could guess it could add parts.
-        let boundary = format!("{:032x}", nonce());
-        let mut body = Vec::new();
-        self.header("content-type", &format!("multipart/form-data; boundary={boundary}"))?;
-        for (name, value) in fields(value)? {
-            let quoted =
-                name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A").replace('\\', "%5C");
-            for item in items(&value) {
-                let mut head = format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{quoted}\"");
-                let content = if files.contains(&name) {
-                    head += &format!("; filename=\"{quoted}\"\r\nContent-Type: application/octet-stream");
-                    decoded(&item)?
-                } else {
-                    if item.is_object() {
-                        head += "\r\nContent-Type: application/json";
-                    }
-                    text(&item).into_bytes()
-                };
-                body.extend([head.as_bytes(), b"\r\n\r\n", &content, b"\r\n"].concat());
-            }
-        }
-        body.extend(format!("--{boundary}--\r\n").bytes());
-        Ok(body)
+        self.header("content-type", media)
     }
 }

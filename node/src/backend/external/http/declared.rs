@@ -72,7 +72,7 @@ impl Tool for HttpTool {
                 .into_iter()
                 .find_map(|headers| headers.get("content-type"));
             let media = media.and_then(|value| value.to_str().ok()).map(String::from);
-            request.body(media.as_deref().unwrap_or("application/json"), &value, &[])?;
+            request.body(media.as_deref().unwrap_or("application/json"), &value)?;
         }
         self.sender.answer(request, call, context).await
     }

@@ -2,8 +2,10 @@
 
 pub mod body;
 mod declared;
+pub mod multipart;
 mod request;
 mod response;
+mod response_headers;
 mod sender;
 
 pub use declared::HttpTool;

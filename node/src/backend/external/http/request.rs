@@ -1,8 +1,10 @@
 //! A request that is being filled with a call's values. None of them can change the host, climb the path or add a header.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
+use reqwest::{Response, Url};
 
 use crate::backend::external::error::ArgumentError;
 
@@ -10,7 +12,7 @@ pub struct Request {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
-    pub body: Option<Vec<u8>>,
+    pub body: Option<Bytes>,
 }
 
 /// Checks an encoded value for use in a path. An empty one would name the collection instead of its member.
@@ -46,6 +48,29 @@ impl Request {
         let name = HeaderName::try_from(name).map_err(|_| invalid())?;
         self.headers.insert(name, value);
         Ok(())
+    }
+
+    /// Becomes the request that a redirect on the same origin asks for. Returns `false` for any other response.
+    /// After a 301 or 302, nobody can tell whether a write was done, so it is neither repeated nor turned into a read.
+    pub fn follow(&mut self, response: &Response) -> bool {
+        let status = response.status();
+        let is_followed = match status {
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => self.method.is_safe(),
+            StatusCode::SEE_OTHER | StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => true,
+            _ => false,
+        };
+        let location = response.headers().get(LOCATION).filter(|_| is_followed);
+        let target =
+            location.and_then(|value| self.url.join(&String::from_utf8_lossy(value.as_bytes())).ok());
+        let Some(target) = target.filter(|target| target.origin() == self.url.origin()) else { return false };
+        self.url.set_path(target.path());
+        self.url.set_query(target.query());
+        if status == StatusCode::SEE_OTHER && self.method != Method::HEAD {
+            self.method = Method::GET;
+            self.body = None;
+            self.headers.remove(CONTENT_TYPE);
+        }
+        true
     }
 }
 

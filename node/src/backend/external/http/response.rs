@@ -1,12 +1,17 @@
 //! From an HTTP response to a tool's result.
 
+use std::borrow::Cow;
+
 use base64::prelude::*;
+use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 use hivemesh_addon_sdk::{Json, Reply, json};
-use http::header::CONTENT_TYPE;
+use http::Method;
+use http::header::{CONTENT_TYPE, LOCATION};
 use reqwest::Response;
 
 use super::body::{Format, essence};
+use super::{Request, response_headers};
 use crate::backend::external::error::ToolError;
 use crate::backend::external::{ToolContext, values};
 use crate::memory::Intake;
@@ -19,12 +24,35 @@ pub fn transport_error(error: reqwest::Error) -> ToolError {
     if was_sent { ToolError::ConnectionBroke(message) } else { ToolError::Failed(message) }
 }
 
-pub async fn reply(response: Response, context: &ToolContext) -> Result<Reply, ToolError> {
+/// `method` is the call's, and `answered` the request that any redirects have led to.
+pub async fn reply(
+    response: Response,
+    method: &Method,
+    answered: &Request,
+    context: &ToolContext,
+) -> Result<Reply, ToolError> {
     let status = response.status();
-    if status.is_redirection() && response.headers().contains_key("location") {
-        return Err(ToolError::Failed(format!(
-            "HTTP {status}: the redirect leads to another host or never ends, so it is not followed"
-        )));
+    let mut notes = response_headers::lines(response.headers(), &answered.url, &context.secrets);
+    let was_redirected_to_result = answered.method != method;
+    if was_redirected_to_result {
+        let location = response_headers::shown(answered.url.as_str(), &answered.url);
+        notes.push(format!(
+            "The {method} was answered with 303 See Other: {}",
+            context.secrets.scrub(&location)
+        ));
+    }
+    // A failure's text is cut, so the notes come before the body.
+    let summary = || match &notes[..] {
+        [] => format!("HTTP {status}"),
+        notes => format!("HTTP {status} ({})", notes.join(". ")),
+    };
+    if status.is_redirection() && response.headers().contains_key(LOCATION) {
+        let why = if answered.method.is_safe() {
+            "the redirect leads to another host or never ends, so it is not followed"
+        } else {
+            "the redirect is not followed, and the request may not have been carried out"
+        };
+        return Err(ToolError::Failed(format!("{}: {why}", summary())));
     }
     let media = response
         .headers()
@@ -37,24 +65,54 @@ pub async fn reply(response: Response, context: &ToolContext) -> Result<Reply, T
         .await
         .map_err(transport_error)?;
     let Some(body) = body else {
-        return Err(ToolError::Failed(format!("HTTP {status}, but {}", context.output_limit_message())));
+        return Err(ToolError::Failed(format!("{}, but {}", summary(), context.output_limit_message())));
     };
-    let (text, _, is_binary) = charset(&media).unwrap_or(UTF_8).decode(&body);
     if !status.is_success() {
-        return Err(ToolError::Failed(format!("HTTP {status}: {text}")));
+        let (text, ..) = charset(&media).unwrap_or(UTF_8).decode(&body);
+        return Err(ToolError::Failed(format!("{}: {text}", summary())));
     }
-    if body.is_empty() {
-        return Ok(Reply::text(format!("HTTP {status}")));
-    }
-    if is_binary {
-        return Ok(binary_reply(&body, essence(&media)));
-    }
-    if Format::of(&media) == Format::Json
-        && let Ok(json) = Json::from_text(text.to_string())
+    let reply =
+        if body.is_empty() { Reply::text(format!("HTTP {status}")) } else { body_reply(&body, &media) };
+    Ok(with_notes(reply, &notes))
+}
+
+fn body_reply(body: &Bytes, media: &str) -> Reply {
+    let Some(text) = text_of(body, media) else { return binary_reply(body, essence(media)) };
+    let utf8 = || match &text {
+        Cow::Borrowed(text) => body.slice_ref(text.as_bytes()),
+        Cow::Owned(text) => text.clone().into(),
+    };
+    if Format::of(media) == Format::Json
+        && let Ok(json) = Json::from_text(utf8())
     {
-        return Ok(values::structured(json));
+        return values::structured(json);
     }
-    Ok(Reply::text(text))
+    Reply::text(text)
+}
+
+/// `None` for bytes. What does not say that it is text must be plain UTF-8, or decoding would change it.
+fn text_of<'a>(body: &'a [u8], media: &str) -> Option<Cow<'a, str>> {
+    let charset = charset(media);
+    if charset.is_some() || Format::of(media) != Format::Binary {
+        let (text, _, has_errors) = charset.unwrap_or(UTF_8).decode(body);
+        return (!has_errors).then_some(text);
+    }
+    if media.starts_with("image/") || media.starts_with("audio/") || body.contains(&0) {
+        return None;
+    }
+    str::from_utf8(body).ok().map(Cow::from)
+}
+
+/// Adds them as a last text, so that the structured content stays the service's own.
+fn with_notes(reply: Reply, notes: &[String]) -> Reply {
+    match reply {
+        Reply::Complete(result) if !notes.is_empty() => {
+            let mut blocks = result.get("content").and_then(Json::array).unwrap_or_default();
+            blocks.push(json!({"type": "text", "text": notes.join("\n")}).into());
+            Reply::Complete(result.with("content", Json::array_of(&blocks)))
+        }
+        reply => reply,
+    }
 }
 
 fn charset(media: &str) -> Option<&'static Encoding> {

@@ -34,7 +34,7 @@ impl Senders {
         if let Some(sender) = self.by_origin.get(&origin) {
             return Ok(sender.clone());
         }
-        let client = http_client::confined(url, |_| true).referer(false).build()?;
+        let client = http_client::confined(url, |_| false).build()?;
         let sender = Arc::new(Sender { client, headers: self.headers.clone() });
         self.by_origin.insert(origin, sender.clone());
         Ok(sender)
@@ -42,13 +42,29 @@ impl Senders {
 }
 
 impl Sender {
+    /// Follows redirects, and leaves `request` as the one that was answered.
+    pub async fn send(&self, request: &mut Request) -> Result<Response, ToolError> {
+        let mut redirects = 0;
+        loop {
+            let response = self.send_once(request).await?;
+            if redirects == http_client::MAX_REDIRECTS || !request.follow(&response) {
+                return Ok(response);
+            }
+            redirects += 1;
+        }
+    }
+
     /// The manifest's headers take precedence, so that no value replaces a credential.
-    pub async fn send(&self, Request { method, url, headers, body }: Request) -> Result<Response, ToolError> {
+    async fn send_once(
+        &self,
+        Request { method, url, headers, body }: &Request,
+    ) -> Result<Response, ToolError> {
         // Some servers refuse a POST that does not state its length, even if that is 0.
         let is_empty_write = body.is_none() && ["POST", "PUT", "PATCH"].contains(&method.as_str());
-        let request = self.client.request(method, url).headers(headers).headers(self.headers.clone());
+        let request = self.client.request(method.clone(), url.clone());
+        let request = request.headers(headers.clone()).headers(self.headers.clone());
         let request = match body {
-            Some(body) => request.body(body),
+            Some(body) => request.body(body.clone()),
             None if is_empty_write => request.header("content-length", 0),
             None => request,
         };
@@ -65,13 +81,14 @@ impl Sender {
         for (name, value) in values::trace(call) {
             request.header(name, value)?;
         }
-        let host = request.url.authority().rsplit('@').next().unwrap_or_default().to_owned();
-        let outcome = match self.send(request).await {
-            Ok(response) => response::reply(response, context).await,
+        let method = request.method.clone();
+        let outcome = match self.send(&mut request).await {
+            Ok(response) => response::reply(response, &method, &request, context).await,
             Err(error) => Err(error),
         };
         // A server's error message may quote the request.
+        let host = || request.url.authority().rsplit('@').next().unwrap_or_default();
         outcome
-            .map_err(|error| error.map_message(|why| context.secrets.scrub(&why).replace(&host, "[hidden]")))
+            .map_err(|error| error.map_message(|why| context.secrets.scrub(&why).replace(host(), "[hidden]")))
     }
 }

@@ -1,136 +1,113 @@
-//! An OpenAPI 3.0 or 3.1 document as tools, one for each operation.
+//! A Swagger 2.0 or OpenAPI 3 document as tools, one for each operation.
 //!
 //! ```text
-//! load   document -> describe (schema, security, server) -> operation
-//! call   operation -> style -> http
+//! load   files -> document -> paths -> swagger -> describe (schema, request_body, security, server) -> operation
+//! call   operation -> style, request_body -> http
 //! ```
 
 mod describe;
 mod document;
 mod error;
+mod files;
+mod keywords;
 mod operation;
+mod outline;
+mod paths;
+mod request_body;
+mod scalar;
 mod schema;
 mod security;
 mod server;
 mod style;
+mod swagger;
 #[cfg(test)]
 mod tests;
+mod yaml;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use hivemesh_addon_sdk::{Error, Json, Result};
-use http::Method;
+use hivemesh_addon_sdk::{Error, Result};
 use reqwest::Url;
 
-use self::describe::{Describer, OperationSpec};
+use self::describe::Describer;
 use self::document::Document;
-use self::error::FetchDocumentError;
-use super::http::{Request, Senders, transport_error};
+use self::error::{ReadFileError, ResolveError};
+use self::files::Files;
+use self::paths::{OperationSpec, Operations};
+use super::http::Senders;
 use super::run_blocking;
-use super::toolset::{MAX_DESCRIPTION_SIZE, Toolset, plain_name, read_description, require_known};
+use super::toolset::{Toolset, plain_name, require_known};
 use crate::manifest::external::{Location, OpenApi};
-use crate::memory::{Account, Intake};
 use crate::net::http_client::parse_url;
-use crate::text_file::TooLarge;
-
-const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 
 type Headers = BTreeMap<String, String>;
 
 pub async fn load(api: OpenApi, headers: Headers) -> Result<Toolset> {
     let url = match api.document.clone() {
         Location::Url(url) => parse_url("openapi", &url)?,
-        Location::File(path) => {
-            return run_blocking(move || tools(read_description("openapi", &path)?, None, &api, &headers))
-                .await;
-        }
+        Location::File(path) => return run_blocking(move || load_file(&path, &api, &headers)).await,
     };
     // The headers are for the service, and the document may be kept by someone else.
     let base = api.base_url.as_deref().and_then(|base| Url::parse(base).ok());
     let sent =
         if base.is_some_and(|base| base.origin() == url.origin()) { headers.clone() } else { Headers::new() };
-    let bytes = fetch(url.clone(), sent)
-        .await
-        .map_err(|why| Error::new(format!("its `openapi` cannot be fetched: {why}")))?;
-    run_blocking(move || tools(bytes, Some(&url), &api, &headers)).await
+    let origin = url.clone();
+    let sender = run_blocking(move || Senders::new(&sent)?.for_url(&origin)).await?;
+    let (files, fetch_all) = Files::at_url(url, &sender);
+    let (toolset, ()) = tokio::join!(run_blocking(move || tools(files, &api, &headers)), fetch_all);
+    toolset
 }
 
-/// `None` if the document is not on disk.
-pub fn load_file(api: &OpenApi, headers: &Headers) -> Option<Result<Toolset>> {
-    let Location::File(path) = &api.document else { return None };
-    Some(read_description("openapi", path).and_then(|bytes| tools(bytes, None, api, headers)))
+pub fn load_file(path: &Path, api: &OpenApi, headers: &Headers) -> Result<Toolset> {
+    tools(Files::on_disk(path).map_err(unreadable)?, api, headers)
 }
 
-async fn fetch(url: Url, headers: Headers) -> Result<Vec<u8>, FetchDocumentError> {
-    let request = Request::new(Method::GET, url.as_str())?;
-    let sender = run_blocking(move || Senders::new(&headers)?.for_url(&url))
-        .await
-        .map_err(FetchDocumentError::Client)?;
-    let response = sender.send(request).await?;
-    if !response.status().is_success() {
-        return Err(FetchDocumentError::Status(response.status()));
-    }
-    let body = Intake::new(Account::unlimited()).read_body(response, MAX_DESCRIPTION_SIZE).await;
-    match body.map_err(transport_error)? {
-        Some(body) => Ok(body.into()),
-        None => Err(TooLarge { limit: MAX_DESCRIPTION_SIZE as u64 }.into()),
-    }
+fn unreadable(why: ReadFileError) -> Error {
+    Error::new(format!("its `openapi` {why}"))
 }
 
-fn tools(bytes: Vec<u8>, source: Option<&Url>, api: &OpenApi, headers: &Headers) -> Result<Toolset> {
-    let document =
-        Document::parse(bytes).map_err(|why| Error::new(format!("its `openapi` is invalid: {why}")))?;
-    let mut describer = Describer::new(&document, source, api, Senders::new(headers)?)?;
-    let chooses_all = api.tags.is_empty() && api.operations.is_empty();
+fn incomplete(why: ResolveError) -> Error {
+    Error::new(format!("its `openapi` cannot be read whole: {why}"))
+}
+
+fn tools(files: Files, api: &OpenApi, headers: &Headers) -> Result<Toolset> {
+    let document = Document::open(files).map_err(unreadable)?;
+    let operations = Operations::of(&document).map_err(incomplete)?;
+    document.require_complete().map_err(incomplete)?;
     let mut toolset = Toolset::default();
-    let mut all_names = Vec::new();
-    let mut all_tags = Vec::new();
-    let paths = document.top.get("paths").and_then(Json::object).unwrap_or_default();
-    for (path, item) in paths.iter().filter(|(path, _)| !path.starts_with("x-")) {
-        let item = match document.resolved(item) {
-            Ok(item) => item,
-            Err(error) => {
-                toolset.skip(&path, error);
-                continue;
-            }
-        };
-        for key in METHODS {
-            let Some(members) = item.get(key).and_then(Json::object) else { continue };
-            let method = key.to_uppercase();
-            let label = format!("{method} {path}");
-            let id = match members.string("operationId") {
-                Some(id) => id.into_owned(),
-                None => plain_name(&format!("{key} {path}")),
-            };
-            let names = [plain_name(&id), id.clone(), label.clone()];
-            let tags: Vec<String> =
-                members.get("tags").and_then(|tags| tags.parse().ok()).unwrap_or_default();
-            let is_chosen = chooses_all
-                || tags.iter().any(|tag| api.tags.contains(tag))
-                || names.iter().any(|name| api.operations.contains(name));
-            all_names.extend(names);
-            all_tags.extend(tags);
-            if !is_chosen {
-                continue;
-            }
-            let spec = OperationSpec { method: &method, path: &path, item: &item, members: &members };
-            match describer.describe(&spec) {
-                Ok((definition, operation)) => toolset.generate(&id, &label, definition, operation),
-                Err(error) => toolset.skip(&label, error),
-            }
-        }
+    for (label, error) in operations.unreadable {
+        toolset.skip(&label, error);
     }
-    if chooses_all {
-        for (name, _) in document.top.get("webhooks").and_then(Json::object).unwrap_or_default().iter() {
+    let chosen = chosen(operations.found, api)?;
+    let mut describer = Describer::new(&document, api, chosen.len(), Senders::new(headers)?)?;
+    for spec in &chosen {
+        match describer.describe(spec) {
+            Ok((definition, operation)) => toolset.generate(&spec.id(), &spec.label(), definition, operation),
+            Err(error) => toolset.skip(&spec.label(), error),
+        }
+        document.require_complete().map_err(incomplete)?;
+    }
+    if api.chooses_all() {
+        for (name, _) in document.resolved_at(&document.top, "webhooks").unwrap_or_default().iter() {
             toolset.skip(&format!("the webhook {name}"), "it is a request that the service sends");
         }
     }
-    require_known("tags", &api.tags, &all_tags)?;
-    require_known("operations", &api.operations, &all_names)?;
-    match toolset.skipped.first() {
-        Some(first) if toolset.definitions.is_empty() && !all_names.is_empty() => {
-            Err(Error::new(format!("no operation can be a tool: {first}")))
-        }
-        _ => Ok(toolset),
+    toolset.warnings.extend(describer.into_warnings());
+    toolset.require_a_tool()
+}
+
+/// Those that the manifest's `tags` and `operations` name.
+fn chosen(mut operations: Vec<OperationSpec>, api: &OpenApi) -> Result<Vec<OperationSpec>> {
+    if api.chooses_all() {
+        return Ok(operations);
     }
+    let names = |spec: &OperationSpec| [plain_name(&spec.id()), spec.id(), spec.label()];
+    require_known("tags", &api.tags, &operations.iter().flat_map(OperationSpec::tags).collect::<Vec<_>>())?;
+    require_known("operations", &api.operations, &operations.iter().flat_map(names).collect::<Vec<_>>())?;
+    operations.retain(|spec| {
+        spec.tags().iter().any(|tag| api.tags.contains(tag))
+            || names(spec).iter().any(|name| api.operations.contains(name))
+    });
+    Ok(operations)
 }

@@ -1,43 +1,55 @@
 //! One operation as a tool: from a call's arguments to its request.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{Call, Json, Object, Reply};
 use http::Method;
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
+use super::request_body::RequestBody;
 use super::security::Credential;
-use super::style::Style;
+use super::style::{Style, Target};
 use crate::backend::external::ToolContext;
 use crate::backend::external::error::{ArgumentError, ToolError};
-use crate::backend::external::http::body::{self, Format};
 use crate::backend::external::http::{Request, Sender, in_path};
 use crate::backend::external::toolset::Tool;
-use crate::backend::external::values::given;
+use crate::backend::external::values::{given, text};
 use crate::net::percent_encoded;
 
 /// The argument that holds the request's body.
 pub const BODY: &str = "body";
 
 /// Where a parameter goes in a request: OpenAPI's `in`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ParameterLocation {
     Path,
     Query,
+    /// It is the whole query.
+    QueryString,
     Header,
     Cookie,
 }
 
 impl ParameterLocation {
     pub fn named(name: &str) -> Option<Self> {
-        match name {
+        match &*name.to_lowercase() {
             "path" => Some(Self::Path),
             "query" => Some(Self::Query),
+            "querystring" => Some(Self::QueryString),
             "header" => Some(Self::Header),
             "cookie" => Some(Self::Cookie),
             _ => None,
+        }
+    }
+
+    pub fn target(self) -> Target {
+        match self {
+            Self::Path => Target::Path,
+            Self::Query | Self::QueryString => Target::Query,
+            Self::Header => Target::Header,
+            Self::Cookie => Target::Cookie,
         }
     }
 }
@@ -47,17 +59,15 @@ pub struct Parameter {
     pub argument: String,
     pub name: String,
     pub location: ParameterLocation,
-    pub style: Style,
-    /// It is sent as one text of JSON.
-    pub is_json: bool,
+    pub spelling: Spelling,
 }
 
-pub struct RequestBody {
-    pub media: String,
-    /// The fields of a multipart form that hold bytes.
-    pub files: Vec<String>,
-    /// The fields of a form that declare a style.
-    pub styles: HashMap<String, Style>,
+pub enum Spelling {
+    Styled(Style),
+    /// As one text of JSON.
+    Json(Style),
+    /// As the pairs of a form.
+    Form(Box<RequestBody>),
 }
 
 pub struct Operation {
@@ -77,30 +87,34 @@ impl Operation {
         let mut query = Vec::new();
         let mut cookies = Vec::new();
         let mut headers = Vec::new();
-        for Parameter { argument, name, location, style, is_json } in &self.parameters {
-            let value = match given(arguments, argument) {
-                Some(value) if *is_json => Json::of(&value.to_string()),
-                Some(value) => value.clone(),
-                None if *location == ParameterLocation::Path => {
+        for Parameter { argument, name, location, spelling } in &self.parameters {
+            let (style, value) = match (given(arguments, argument), spelling) {
+                (Some(value), Spelling::Styled(style)) => (style, value.clone()),
+                (Some(value), Spelling::Json(style)) => (style, Json::of(&value.to_string())),
+                (Some(value), Spelling::Form(form)) => {
+                    query.extend(form.pairs(value)?);
+                    continue;
+                }
+                (None, _) if *location == ParameterLocation::Path => {
                     return Err(ArgumentError::Missing(argument.clone()));
                 }
-                None => continue,
+                (None, _) => continue,
             };
             match location {
                 ParameterLocation::Path => {
-                    path =
-                        path.replace(&format!("{{{name}}}"), &in_path(argument, style.in_path(name, &value))?)
+                    path = path.replace(&format!("{{{name}}}"), &in_path(argument, style.text(name, &value))?)
                 }
                 ParameterLocation::Query => query.extend(style.pairs(name, &value)),
+                ParameterLocation::QueryString => query.push(percent_encoded(&text(&value))),
                 ParameterLocation::Cookie => cookies.extend(style.pairs(name, &value)),
-                ParameterLocation::Header => headers.push((name, style.in_header(&value))),
+                ParameterLocation::Header => headers.push((name, style.text(name, &value))),
             }
         }
         for Credential { location, name, value } in &self.credentials {
             match location {
                 ParameterLocation::Query => replace_pair(&mut query, name, &percent_encoded(value)),
                 ParameterLocation::Cookie => replace_pair(&mut cookies, name, value),
-                ParameterLocation::Header | ParameterLocation::Path => headers.push((name, value.clone())),
+                _ => headers.push((name, value.clone())),
             }
         }
 
@@ -125,23 +139,10 @@ impl Operation {
 /// Adds `name=value`, and removes other pairs of that name. An object argument becomes pairs whose names the
 /// caller chooses, and none of those may stand in for a credential.
 fn replace_pair(pairs: &mut Vec<String>, name: &str, value: &str) {
-    let start = format!("{}=", percent_encoded(name));
-    pairs.retain(|pair| !pair.starts_with(&start));
-    pairs.push(start + value);
-}
-
-impl RequestBody {
-    fn write(&self, value: &Json, request: &mut Request) -> Result<(), ArgumentError> {
-        if Format::of(&self.media) != Format::Form {
-            return request.body(&self.media, value, &self.files);
-        }
-        let pairs = |(name, value): &(String, Json)| match self.styles.get(name) {
-            Some(style) => style.pairs(name, value),
-            None => body::pairs(name, value),
-        };
-        request.body = Some(body::fields(value)?.iter().flat_map(pairs).collect::<Vec<_>>().join("&").into());
-        request.header("content-type", &self.media)
-    }
+    pairs.retain(|pair| {
+        percent_decode_str(pair.split('=').next().unwrap_or_default()).decode_utf8_lossy() != name
+    });
+    pairs.push(format!("{}={value}", percent_encoded(name)));
 }
 
 #[async_trait]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use base64::prelude::*;
 use hivemesh_addon_sdk::{Error, Json, Object, Result};
 
-use super::document::Document;
+use super::document::{Document, Version};
 use super::operation::ParameterLocation;
 use crate::backend::external::toolset::require_known;
 use crate::manifest::external::OpenApi;
@@ -24,11 +24,12 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn new(document: &Document, api: &OpenApi) -> Result<Self> {
-        let schemes = document
-            .at("#/components/securitySchemes")
-            .ok()
-            .and_then(|schemes| schemes.object())
-            .unwrap_or_default();
+        let pointer = match document.version {
+            Version::Swagger => "#/securityDefinitions",
+            Version::OpenApi30 | Version::OpenApi31OrLater => "#/components/securitySchemes",
+        };
+        let schemes =
+            document.at(pointer).and_then(|schemes| document.resolved(&schemes)).unwrap_or_default();
         let names: Vec<_> = schemes.iter().map(|(name, _)| name.into_owned()).collect();
         require_known("credentials", api.credentials.keys(), &names)?;
         let mut by_scheme = HashMap::new();
@@ -67,15 +68,16 @@ impl Credential {
         let http_scheme = scheme.string("scheme").map(|name| name.to_lowercase());
         let value = match (&*scheme.string("type")?, http_scheme.as_deref()) {
             ("apiKey", _) => {
-                let location = ParameterLocation::named(&scheme.string("in")?)
-                    .filter(|location| *location != ParameterLocation::Path)?;
+                let location = ParameterLocation::named(&scheme.string("in")?).filter(|location| {
+                    !matches!(location, ParameterLocation::Path | ParameterLocation::QueryString)
+                })?;
                 return Some(Self {
                     location,
                     name: scheme.string("name")?.into_owned(),
                     value: secret.to_owned(),
                 });
             }
-            ("http", Some("basic")) => format!("Basic {}", BASE64_STANDARD.encode(secret)),
+            ("http", Some("basic")) | ("basic", _) => format!("Basic {}", BASE64_STANDARD.encode(secret)),
             ("http", Some("bearer")) | ("oauth2" | "openIdConnect", _) => format!("Bearer {secret}"),
             _ => return None,
         };

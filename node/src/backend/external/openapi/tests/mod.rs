@@ -1,25 +1,49 @@
-use hivemesh_addon_sdk::{Object, Value, json};
+mod files;
+mod schemas;
 
-use super::style::Style;
+use hivemesh_addon_sdk::{Json, Object, Value, json};
+
+use super::style::{Style, Target};
 use super::*;
 
-fn load(text: impl Into<Vec<u8>>) -> Result<Toolset> {
-    let api = OpenApi {
+/// Loads `api.yaml` among these files.
+fn load_files(files: &[(&str, &[u8])]) -> Result<Toolset> {
+    let root = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        let path = root.path().join("api").join(name);
+        std::fs::create_dir_all(path.with_file_name("")).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+    load_file(&root.path().join("api/api.yaml"), &api(), &Headers::new())
+}
+
+fn api() -> OpenApi {
+    OpenApi {
         document: Location::Url(String::new()),
         base_url: Some("http://localhost".to_owned()),
         credentials: BTreeMap::new(),
         tags: Vec::new(),
         operations: Vec::new(),
-    };
-    tools(text.into(), None, &api, &Headers::new())
+    }
+}
+
+fn load(text: impl Into<Vec<u8>>) -> Result<Toolset> {
+    load_files(&[("api.yaml", &text.into())])
+}
+
+fn input_schema(toolset: &Toolset, index: usize) -> Value {
+    toolset.definitions[index].parse::<Value>().unwrap()["inputSchema"].take()
+}
+
+/// One operation, whose body is the schema `Root`.
+fn with_body(version: &str, schemas: Value) -> Toolset {
+    let content = json!({"application/json": {"schema": {"$ref": "#/components/schemas/Root"}}});
+    let paths = json!({"/": {"post": {"requestBody": {"content": content}}}});
+    load(json!({"openapi": version, "paths": paths, "components": {"schemas": schemas}}).to_string()).unwrap()
 }
 
 fn accepts(schemas: &Value, body: Value) -> bool {
-    let content = json!({"application/json": {"schema": {"$ref": "#/components/schemas/Root"}}});
-    let paths = json!({"/": {"post": {"requestBody": {"content": content}}}});
-    let document = json!({"openapi": "3.0.3", "paths": paths, "components": {"schemas": schemas}});
-    let tool: Value = load(document.to_string()).unwrap().definitions[0].parse().unwrap();
-    jsonschema::is_valid(&tool["inputSchema"], &json!({"body": body}))
+    jsonschema::is_valid(&input_schema(&with_body("3.0.3", schemas.clone()), 0), &json!({"body": body}))
 }
 
 #[test]
@@ -39,9 +63,10 @@ fn each_style_spells_a_list_and_an_object() {
         ("deepObject", true, ["p%5B0%5D=a%20b&p%5B1%5D=2", "p%5Bk%5D=1&p%5Bl%5D=%2F"]),
     ] {
         let declaration = Object::new().with("style", json!(style)).with("explode", json!(explode));
-        let spelled = values.each_ref().map(|value| match Style::of(&declaration, false) {
-            Ok(style) => style.in_path("p", value),
-            Err(_) => Style::of(&declaration, true).unwrap().pairs("p", value).join("&"),
+        let is_pair = !["simple", "label", "matrix"].contains(&style);
+        let spelled = values.each_ref().map(|value| match is_pair {
+            true => Style::of(&declaration, Target::Query).unwrap().pairs("p", value).join("&"),
+            false => Style::of(&declaration, Target::Path).unwrap().text("p", value),
         });
         assert_eq!(spelled, expected, "{style} {explode}");
     }
@@ -75,7 +100,8 @@ paths:
     get:
       parameters: [{name: country, in: query, schema: {enum: [NO, SE]}}]
       responses: {200: {description: Fine}}
-    put: {requestBody: {$ref: 'other.yaml#/body'}}
+    put: {requestBody: {$ref: '#/body'}}
+    psot: {}
     post: {parameters: [{$ref: '#/paths/~1a/post/parameters/0'}]}
 ";
 
@@ -86,7 +112,8 @@ fn a_document_as_people_save_it_loads_and_what_is_skipped_has_a_reason() {
     assert_eq!(
         clean.skipped,
         [
-            "PUT /a is skipped: it refers to another document: bundle them into one",
+            "psot /a is skipped: its method is unknown",
+            "PUT /a is skipped: it refers to #/body, which does not exist",
             "POST /a is skipped: its references go round in a circle"
         ]
     );
@@ -101,7 +128,7 @@ fn a_document_that_cannot_be_used_says_why() {
     let aliases: String =
         (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     for (text, cause) in [
-        ("swagger: '2.0'".to_owned(), "convert it to OpenAPI 3"),
+        ("swagger: '2.0'".to_owned(), "has no operations"),
         ("<html>".to_owned(), "does not say `openapi"),
         ("{\n\"openapi\": }".to_owned(), "line 2"),
         (format!("openapi: 3.0.0\na0: &a0 x\n{aliases}"), "is invalid"),

@@ -1,0 +1,163 @@
+//! The keywords of a schema that hold no other schema, in the form that JSON Schema asks for.
+
+use std::collections::{HashMap, HashSet};
+
+use hivemesh_addon_sdk::{Json, Object, json};
+use jsonschema::json::JsonText;
+
+use super::scalar;
+use crate::backend::external::http::body::Format;
+use crate::backend::external::values::{self, items};
+
+const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
+const BOUNDS: [(&str, &str); 2] = [("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")];
+
+/// What becomes of a keyword.
+pub enum Keyword {
+    Kept(&'static str, Json),
+    /// It does not help to make a value.
+    Dropped,
+    /// It would be kept, but its value cannot be understood.
+    Malformed,
+}
+
+/// What the other keywords of a schema depend on.
+pub struct Keywords<'a> {
+    schema: &'a Object,
+    /// Empty if it has none, or one that is unknown.
+    pub types: Vec<&'static str>,
+    pub holds_bytes: bool,
+}
+
+/// Compiling a pattern is slow, and documents repeat them.
+#[derive(Default)]
+pub struct Patterns {
+    is_valid: HashMap<String, bool>,
+}
+
+/// Whether a schema stands for raw bytes, which a call gives in base64.
+pub fn holds_bytes(schema: &Object) -> bool {
+    let is = |key, word| schema.string(key).is_some_and(|text| text == word);
+    let has_binary_media =
+        schema.string("contentMediaType").is_some_and(|media| Format::of(&media) == Format::Binary);
+    is("format", "binary")
+        || is("type", "file")
+        || (has_binary_media && schema.get("contentEncoding").is_none())
+}
+
+impl<'a> Keywords<'a> {
+    pub fn of(schema: &'a Object) -> Self {
+        let known_type = |name: &Json| {
+            // YAML reads an unquoted `null` as no text.
+            let name = if name.is_null() { "null".into() } else { name.string()?.trim().to_lowercase() };
+            if name == "file" { Some("string") } else { TYPES.into_iter().find(|known| *known == name) }
+        };
+        let declared = schema.get("type").filter(|kind| !kind.is_null()).map(items).unwrap_or_default();
+        let mut types: Vec<_> = declared.iter().map(known_type).collect::<Option<_>>().unwrap_or_default();
+        let mut seen = HashSet::new();
+        types.retain(|name| seen.insert(*name));
+        Self { schema, types, holds_bytes: holds_bytes(schema) }
+    }
+
+    pub fn convert(&self, key: &str, value: &Json, patterns: &mut Patterns) -> Keyword {
+        let among = |keys: &[&'static str]| keys.iter().copied().find(|known| *known == key);
+        let (key, value) = if let Some(key) = among(&["const", "default"]) {
+            match self.of_own_type(value) {
+                None if key == "default" => return Keyword::Dropped,
+                value => (key, value),
+            }
+        } else if value.is_null() {
+            return Keyword::Dropped;
+        } else if let Some(key) =
+            among(&["description", "title", "format", "contentEncoding", "contentMediaType"])
+        {
+            match scalar::text(value) {
+                Some(text) if key != "format" || text != "binary" => (key, Some(Json::of(&text))),
+                _ => return Keyword::Dropped,
+            }
+        } else if let Some(key) =
+            among(&["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"])
+        {
+            // Base64 is longer than its bytes.
+            if self.holds_bytes {
+                return Keyword::Dropped;
+            }
+            (key, count(value))
+        } else if let Some(key) = among(&["uniqueItems", "deprecated"]) {
+            (key, scalar::flag(value).map(|flag| Json::of(&flag)))
+        } else {
+            match key {
+                "type" if self.types.len() == 1 => ("type", Some(Json::of(self.types[0]))),
+                "type" => ("type", (!self.types.is_empty()).then(|| Json::of(&self.types))),
+                "enum" => ("enum", self.choices(value)),
+                "pattern" => ("pattern", patterns.checked(value)),
+                _ => return self.bound(key, value),
+            }
+        };
+        value.map_or(Keyword::Malformed, |value| Keyword::Kept(key, value))
+    }
+
+    /// Before 3.1, `exclusiveMinimum` is a flag on `minimum`.
+    fn bound(&self, key: &str, value: &Json) -> Keyword {
+        let key = match BOUNDS
+            .into_iter()
+            .find(|(inclusive, exclusive)| key == *inclusive || key == *exclusive)
+        {
+            None => return Keyword::Dropped,
+            Some((_, exclusive)) if key == exclusive && scalar::flag(value).is_some() => {
+                return Keyword::Dropped;
+            }
+            Some((_, exclusive)) if key == exclusive || scalar::is_true(self.schema, exclusive) => exclusive,
+            Some((inclusive, _)) => inclusive,
+        };
+        scalar::number(value).map_or(Keyword::Malformed, |number| Keyword::Kept(key, number))
+    }
+
+    /// `None` if no value could be one of them.
+    fn choices(&self, declared: &Json) -> Option<Json> {
+        let choices: Vec<_> =
+            declared.array()?.iter().filter_map(|choice| self.of_own_type(choice)).collect();
+        (!choices.is_empty()).then(|| Json::array_of(&choices))
+    }
+
+    /// `value` as one of the schema's types. Authors put numbers in quotes, and leave them off texts.
+    fn of_own_type(&self, value: &Json) -> Option<Json> {
+        let has = |name| self.types.contains(&name);
+        let takes_numbers = has("number") || has("integer");
+        let fits = match value.as_bytes().first()? {
+            b'"' => has("string"),
+            b'{' => has("object"),
+            b'[' => has("array"),
+            b't' | b'f' => has("boolean"),
+            b'n' => true,
+            _ => takes_numbers,
+        };
+        if fits || self.types.is_empty() {
+            Some(value.clone())
+        } else if has("string") {
+            scalar::text(value).map(|text| Json::of(&text))
+        } else if takes_numbers {
+            scalar::number(value)
+        } else if has("boolean") {
+            scalar::flag(value).map(|flag| Json::of(&flag))
+        } else {
+            None
+        }
+    }
+}
+
+fn count(value: &Json) -> Option<Json> {
+    values::text(&scalar::number(value)?).parse::<u64>().ok().map(|count| Json::of(&count))
+}
+
+impl Patterns {
+    /// One that cannot be compiled would leave the whole schema unchecked.
+    fn checked(&mut self, pattern: &Json) -> Option<Json> {
+        let pattern = scalar::text(pattern)?;
+        let compiles = |pattern: &String| {
+            jsonschema::options_for::<JsonText>().build(&json!({"pattern": pattern})).is_ok()
+        };
+        let is_valid = *self.is_valid.entry(pattern.clone()).or_insert_with_key(compiles);
+        is_valid.then(|| Json::of(&pattern))
+    }
+}

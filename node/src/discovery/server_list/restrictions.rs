@@ -1,0 +1,181 @@
+//! What a client's settings outside an entry forbid: the whole server, or some of its tools.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hivemesh_addon_sdk::Value;
+
+use super::client::Client;
+use super::list_file::ListFile;
+use crate::pattern::Pattern;
+
+#[derive(Default)]
+pub struct Restrictions {
+    pub is_disabled: bool,
+    /// `None` for all.
+    pub include: Option<Vec<String>>,
+    pub exclude: Vec<String>,
+    /// The client would ask the user before some calls.
+    pub asks: bool,
+}
+
+/// The server that restrictions are looked up for.
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub entry: &'a Value,
+}
+
+/// A list of texts, or a single one.
+pub fn texts(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+        single => single.as_str().into_iter().collect(),
+    }
+}
+
+/// The patterns for what both lists admit. Where two patterns overlap only in part, that part is lost.
+pub fn intersection(one: Option<Vec<String>>, other: Option<Vec<String>>) -> Option<Vec<String>> {
+    let (Some(one), Some(other)) = (&one, &other) else { return one.or(other) };
+    let is_within = |pattern: &&String, list: &[String]| {
+        list.iter().any(|wider| Pattern::from(wider.clone()).matches(pattern))
+    };
+    let both = one
+        .iter()
+        .filter(|item| is_within(item, other))
+        .chain(other.iter().filter(|item| is_within(item, one)));
+    Some(both.cloned().collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+/// The patterns for the rest of a name, if `glob` is to match a name that begins with `prefix`. A `?` in the rest
+/// becomes `*`.
+fn after_prefix(glob: &str, prefix: &str) -> Vec<String> {
+    let with_empty_stars = |rests: BTreeSet<&'_ str>| -> Vec<String> {
+        rests.into_iter().flat_map(|rest| [rest, rest.trim_start_matches('*')]).map(String::from).collect()
+    };
+    let mut rests = with_empty_stars([glob].into());
+    for letter in prefix.chars() {
+        let advanced = rests.iter().filter_map(|rest| match rest.starts_with('*') {
+            true => Some(rest.as_str()),
+            false => rest.strip_prefix([letter, '?']),
+        });
+        rests = with_empty_stars(advanced.collect());
+    }
+    rests.iter().filter(|rest| !rest.is_empty()).map(|rest| rest.replace('?', "*")).collect()
+}
+
+/// A server's name as it stands in the names of its tools.
+fn in_tool_names(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+impl Restrictions {
+    /// `beside` are Claude Code's files of settings that go with the list, and `start` is the project that is in use.
+    pub fn of(subject: &Subject, list: &ListFile, beside: &[Value], start: &Path) -> Self {
+        let mut restrictions = Self::default();
+        match list.client {
+            Client::Gemini => restrictions.add_gemini(subject.name, &list.settings),
+            Client::Zed => restrictions.add_zed(subject.name, &list.settings),
+            Client::Opencode => restrictions.add_opencode(subject.name, &list.tool_rules),
+            _ => {
+                let project = &list.settings["projects"][&*start.to_string_lossy()];
+                for settings in [&list.settings, project].into_iter().chain(beside) {
+                    restrictions.add_claude_code(subject, settings);
+                }
+            }
+        }
+        restrictions
+    }
+
+    fn add_gemini(&mut self, name: &str, settings: &Value) {
+        for allowed in [&settings["mcp"]["allowed"], &settings["allowMCPServers"]].map(texts) {
+            self.is_disabled |= !allowed.is_empty() && !allowed.contains(&name);
+        }
+        for excluded in [&settings["mcp"]["excluded"], &settings["excludeMCPServers"]].map(texts) {
+            self.is_disabled |= excluded.contains(&name);
+        }
+        self.is_disabled |= settings["admin"]["mcp"]["enabled"] == false;
+        let prefixes = [format!("mcp_{}_", in_tool_names(name)), format!("{name}__")];
+        for tool in [&settings["tools"]["exclude"], &settings["excludeTools"]].into_iter().flat_map(texts) {
+            let own = prefixes.iter().find_map(|prefix| tool.strip_prefix(prefix));
+            self.exclude.push(own.unwrap_or(tool).to_owned());
+        }
+    }
+
+    fn add_claude_code(&mut self, Subject { name, entry }: &Subject, settings: &Value) {
+        let disabled = [&settings["disabledMcpServers"], &settings["disabledMcpjsonServers"]];
+        self.is_disabled |= disabled.into_iter().flat_map(texts).any(|other| other == *name);
+        let command = [texts(&entry["command"]), texts(&entry["args"])].concat();
+        let names_it = |item: &Value| {
+            let url = item["serverUrl"].as_str().zip(entry["url"].as_str());
+            item["serverName"] == *name
+                || (!command.is_empty() && texts(&item["serverCommand"]) == command)
+                || url.is_some_and(|(pattern, url)| Pattern::from(pattern.to_owned()).matches(url))
+        };
+        self.is_disabled |=
+            settings["deniedMcpServers"].as_array().is_some_and(|items| items.iter().any(names_it));
+        self.is_disabled |=
+            settings["allowedMcpServers"].as_array().is_some_and(|items| !items.iter().any(names_it));
+
+        let server = format!("mcp__{}", in_tool_names(name));
+        let tools_of = |rule: &str| {
+            if rule == server { vec!["*".to_owned()] } else { after_prefix(rule, &format!("{server}__")) }
+        };
+        self.exclude.extend(texts(&settings["permissions"]["deny"]).into_iter().flat_map(tools_of));
+        self.asks |=
+            texts(&settings["permissions"]["ask"]).into_iter().any(|rule| !tools_of(rule).is_empty());
+    }
+
+    fn add_zed(&mut self, name: &str, settings: &Value) {
+        self.is_disabled |= settings["disable_ai"] == true;
+        let agent = &settings["agent"];
+        let profile_name = agent["default_profile"].as_str().unwrap_or("write");
+        let profile = &agent["profiles"][profile_name];
+        let tools = profile["context_servers"][name]["tools"].as_object();
+        let switched = |on: bool| {
+            tools.into_iter().flatten().filter(move |(_, state)| **state == on).map(|(tool, _)| tool.clone())
+        };
+        if !profile["enable_all_context_servers"].as_bool().unwrap_or(profile_name == "write") {
+            self.include = Some(switched(true).collect());
+        }
+        self.exclude.extend(switched(false));
+
+        let permissions = &agent["tool_permissions"];
+        let prefix = format!("mcp:{name}:");
+        let mut permitted = Vec::new();
+        for (tool, rule) in permissions["tools"].as_object().into_iter().flatten() {
+            match (tool.strip_prefix(&prefix), rule["default"].as_str()) {
+                (Some(tool), Some("deny")) => self.exclude.push(tool.to_owned()),
+                (Some(tool), Some(_)) => permitted.push(tool.to_owned()),
+                _ => {}
+            }
+        }
+        if permissions["default"] == "deny" {
+            self.include = intersection(self.include.take(), Some(permitted));
+        }
+    }
+
+    /// The last rule that matches a tool counts. What `include` and `exclude` cannot say stays forbidden.
+    fn add_opencode(&mut self, name: &str, rules: &[(String, Value)]) {
+        let prefix = format!("{}_", in_tool_names(name));
+        for (glob, action) in rules {
+            let action = if action.is_object() { &action["*"] } else { action };
+            let is_allowed = *action == true || action == "allow" || action == "ask";
+            if action.is_null() || (is_allowed && glob.contains('?')) {
+                continue;
+            }
+            for pattern in after_prefix(glob, &prefix) {
+                self.asks |= action == "ask";
+                match (is_allowed, &*pattern) {
+                    (true, "*") => (self.include, self.exclude) = (None, Vec::new()),
+                    (false, "*") => (self.include, self.exclude) = (Some(Vec::new()), Vec::new()),
+                    (false, _) => self.exclude.push(pattern),
+                    (true, _) => {
+                        let allowed = Pattern::from(pattern.clone());
+                        self.exclude.retain(|denied| !allowed.matches(denied));
+                        self.include.iter_mut().for_each(|include| include.push(pattern.clone()));
+                    }
+                }
+            }
+        }
+    }
+}
