@@ -35,6 +35,8 @@ class Harbor(services.HarborServicer):
     def Seal(self, parcel: Any, context: grpc.ServicerContext) -> Any:
         parcel.content.type_url = "type.googleapis.com/acme.Unknown"
         parcel.content.value = b"\x08\x01"
+        for _ in range(parcel.weight):
+            parcel.content.Pack(messages.Parcel(content=parcel.content))
         return parcel
 
     def Unload(self, parcel: Any, context: grpc.ServicerContext) -> Iterator[Any]:

@@ -17,14 +17,16 @@ pub struct CheckedFile {
     /// It has a manifest whose addon is not known.
     pub is_unreadable: bool,
     pub unreadable_ids: Vec<AddonId>,
-    /// `None` unless it is a server list.
-    pub disabled_entries: Option<Vec<AddonId>>,
+    /// Of a server list, the names that it decides on. While it cannot be read, it keeps those that it had.
+    pub entry_names: Vec<String>,
     inputs: Inputs,
 }
 
 pub struct CheckedAddon {
     pub offering: Arc<Offering>,
     pub location: Arc<ManifestLocation>,
+    /// Its name in a server list.
+    pub entry_name: Option<String>,
     /// What the static checks were given, and what they found.
     manifest: Option<Arc<Manifest>>,
     flaw: Option<Flaw>,
@@ -39,7 +41,7 @@ impl CheckedFile {
             problems: Vec::new(),
             is_unreadable: false,
             unreadable_ids: parsed.unreadable_ids,
-            disabled_entries: parsed.disabled_entries,
+            entry_names: parsed.entry_names,
             inputs: parsed.inputs,
         };
         for item in parsed.items {
@@ -94,7 +96,9 @@ impl CheckedFile {
                 identity: addon.identity,
                 file: Some(self.file.name.clone()),
                 manifest,
+                is_forbidden: addon.is_forbidden,
             }),
+            entry_name: addon.entry_name,
             location: Arc::new(addon.location),
             manifest: addon.manifest,
             flaw,

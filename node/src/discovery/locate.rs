@@ -26,6 +26,11 @@ pub struct ManifestFile {
 }
 
 impl ManifestFile {
+    /// Absolute, with its links as they are.
+    pub fn whole_path(&self) -> PathBuf {
+        self.folder.join(self.path.file_name().unwrap_or_default())
+    }
+
     fn new(file: &Item, root: &Path, path_index: usize) -> Self {
         let name = match file.path.strip_prefix(root) {
             Ok(relative) if !relative.as_os_str().is_empty() => relative.as_os_str(),

@@ -50,6 +50,8 @@ pub struct Offering {
     pub file: Option<String>,
     /// The manifest, or why it cannot run here. Either way the addon keeps its load order and reserved names.
     pub manifest: Result<Arc<Manifest>, String>,
+    /// Its error is a restriction that cannot be applied, so an earlier manifest must not serve on.
+    pub is_forbidden: bool,
 }
 
 /// What the paths hold. Inventories share what has not changed, so cloning and comparing them follow few pointers.

@@ -32,13 +32,16 @@ pub struct Owners {
 
 impl Owners {
     /// Of two files with one id, the one that had it in `previous` keeps it, and otherwise the first by PATH and name.
-    /// Among server lists, the last that has the id decides.
+    /// Among server lists, the last that has the name decides.
     pub fn new(files: &[CheckedFile], previous: &Locations) -> Self {
-        let last_lists = last_lists(files, previous);
+        let mut last_lists = HashMap::new();
+        for (file, checked) in files.iter().enumerate() {
+            last_lists.extend(checked.entry_names.iter().map(|name| (name, file)));
+        }
         let mut candidates = Vec::new();
         for (file, checked) in files.iter().enumerate() {
             for (addon, id) in checked.ids().enumerate() {
-                if checked.disabled_entries.is_some() && last_lists[id] != file {
+                if checked.addons[addon].entry_name.as_ref().is_some_and(|name| last_lists[name] != file) {
                     continue;
                 }
                 let is_new = previous.get(id).is_none_or(|old| old.path != checked.file.path);
@@ -104,23 +107,4 @@ impl Owners {
             Arc::new(addon.location.problem(id, "id", message, "give each addon its own id".into()))
         })
     }
-}
-
-/// For each id in a server list, the index of the last list that has it. One that cannot be read has those that it had.
-fn last_lists<'a>(files: &'a [CheckedFile], previous: &'a Locations) -> HashMap<&'a AddonId, usize> {
-    let mut last = HashMap::new();
-    for (index, checked) in files.iter().enumerate() {
-        last.extend(
-            checked
-                .disabled_entries
-                .iter()
-                .flat_map(|disabled| disabled.iter().chain(checked.ids()))
-                .map(|id| (id, index)),
-        );
-        if checked.is_unreadable && !last.is_empty() {
-            let earlier = previous.iter().filter(|(_, location)| location.path == checked.file.path);
-            last.extend(earlier.map(|(id, _)| (id, index)));
-        }
-    }
-    last
 }

@@ -24,8 +24,8 @@ pub struct ParsedFile {
     pub items: Vec<ParsedItem>,
     /// Those that can be made out in its unreadable manifests.
     pub unreadable_ids: Vec<AddonId>,
-    /// `None` unless it is a server list.
-    pub disabled_entries: Option<Vec<AddonId>>,
+    /// Of a server list, the names of the entries that replace or turn off those of earlier lists.
+    pub entry_names: Vec<String>,
     pub inputs: Inputs,
 }
 
@@ -43,6 +43,9 @@ pub struct ParsedAddon {
     /// `None` if the manifest has errors.
     pub manifest: Option<Arc<Manifest>>,
     pub problems: Vec<manifest::Problem>,
+    /// Its name in a server list.
+    pub entry_name: Option<String>,
+    pub is_forbidden: bool,
     pub origin: Origin,
     pub location: ManifestLocation,
     pub private_text: PrivateText,
@@ -116,6 +119,7 @@ fn names_files(document: &Document) -> bool {
 /// What an entry of a server list has beside its document.
 #[derive(Default)]
 struct EntryExtras {
+    name: Option<String>,
     problems: Vec<manifest::Problem>,
     exclude_if_present: Vec<String>,
 }
@@ -133,7 +137,7 @@ impl FileParser<'_> {
     fn single_manifest(&mut self) -> Result<()> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
         match parse_document(&self.file.path, &text) {
-            Ok(document) => match ListFile::from_toml(&text, &document) {
+            Ok(document) => match ListFile::from_toml(&text, &document, &self.file.whole_path()) {
                 Some(list) => self.add_list(Ok(list), &User::of_this_process()),
                 None => self.add_manifest(document, &self.file.folder, EntryExtras::default()),
             },
@@ -148,13 +152,11 @@ impl FileParser<'_> {
     fn server_list(&mut self) -> Result<()> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
         let user = User::of_this_process();
-        let path = self.file.folder.join(self.file.path.file_name().unwrap_or_default());
-        self.add_list(ListFile::from_json(&text, &path, &user.start), &user);
+        self.add_list(ListFile::from_json(&text, &self.file.whole_path(), &user.start), &user);
         Ok(())
     }
 
     fn add_list(&mut self, list: Result<ListFile, manifest::Problem>, user: &User) {
-        self.parsed.disabled_entries = Some(Vec::new());
         let inputs = &mut self.parsed.inputs;
         let list = match list.and_then(|list| server_list::read(&list, self.file, user, self.unset, inputs)) {
             Ok(list) => list,
@@ -162,12 +164,15 @@ impl FileParser<'_> {
         };
         for server in list.servers {
             match server {
-                ListedServer::Entry { document, problems, exclude_if_present } => {
-                    self.add_manifest(document, &list.folder, EntryExtras { problems, exclude_if_present });
+                ListedServer::Entry { name, document, problems, exclude_if_present } => {
+                    self.parsed.entry_names.push(name.clone());
+                    self.add_manifest(
+                        document,
+                        &list.folder,
+                        EntryExtras { name: Some(name), problems, exclude_if_present },
+                    );
                 }
-                ListedServer::Disabled(id) => {
-                    self.parsed.disabled_entries.get_or_insert_default().extend(id.parse())
-                }
+                ListedServer::Disabled(name) => self.parsed.entry_names.push(name),
                 ListedServer::Skipped(problems) => {
                     self.parsed.items.push(ParsedItem::Skipped(self.origin.locate_all(problems)));
                 }
@@ -212,7 +217,8 @@ impl FileParser<'_> {
     }
 
     fn add_manifest(&mut self, document: Document, folder: &Path, extras: EntryExtras) {
-        let EntryExtras { mut problems, exclude_if_present } = extras;
+        let EntryExtras { name: entry_name, mut problems, exclude_if_present } = extras;
+        let is_forbidden = problems.iter().any(|problem| problem.severity == Severity::Error);
         let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
         let private_text = PrivateText::of(&document);
         let id = document.id();
@@ -226,7 +232,7 @@ impl FileParser<'_> {
             return;
         };
         let manifest = manifest.map(|mut manifest| {
-            manifest.is_from_list = self.parsed.disabled_entries.is_some();
+            manifest.is_from_list = entry_name.is_some();
             manifest.unpacked.clone_from(&self.unpacked);
             manifest.selection.exclude_if_present = exclude_if_present.into_iter().map(Into::into).collect();
             Arc::new(manifest)
@@ -235,6 +241,8 @@ impl FileParser<'_> {
             identity: Arc::new(identity),
             manifest,
             problems,
+            entry_name,
+            is_forbidden,
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },
             private_text,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::archive_folder::ArchiveFolder;
 use super::changes::Changes;
 use super::checked_file::CheckedFile;
-use super::locate::{self, Layout, ManifestFile};
+use super::locate::{self, Format, Layout, ManifestFile};
 use super::owners::Owners;
 use super::parse::parse;
 use super::{BackendCheck, Inventory, Locations};
@@ -68,7 +68,11 @@ impl Scanner {
             by_real_path.insert(file.real_path.clone(), files.len());
             files.push(match cache.remove(&file.real_path) {
                 Some(cached) if cached.file == file && cached.is_current(self.backend_check) => cached,
-                _ => self.read(file),
+                Some(cached) => self.read(file, &cached.entry_names),
+                None => {
+                    let names = recorded_entry_names(&file, previous);
+                    self.read(file, &names)
+                }
             });
         }
         let owners = Owners::new(&files, previous);
@@ -85,14 +89,14 @@ impl Scanner {
         for index in saved {
             let cached = &mut scanned.files[index];
             if !cached.is_current(self.backend_check) {
-                let checked = self.read(cached.file.clone());
-                has_other_ids |= !checked.ids().eq(cached.ids()) || checked.disabled_entries.is_some();
+                let checked = self.read(cached.file.clone(), &cached.entry_names);
+                has_other_ids |= !checked.ids().eq(cached.ids()) || checked.entry_names != cached.entry_names;
                 has_other_lines |= !checked.locations().eq(cached.locations());
                 *cached = checked;
             }
         }
         for file in added {
-            has_other_ids |= !scanned.add(self.read(file));
+            has_other_ids |= !scanned.add(self.read(file, &[]));
         }
         if has_other_ids {
             scanned.owners = Owners::new(&scanned.files, previous);
@@ -103,10 +107,23 @@ impl Scanner {
         Some(self.last.insert(scanned).inventory())
     }
 
-    fn read(&self, file: ManifestFile) -> CheckedFile {
+    /// `earlier_names` are the entries that the file had as a server list.
+    fn read(&self, file: ManifestFile, earlier_names: &[String]) -> CheckedFile {
         let parsed = parse(&file, self.archives.as_ref(), self.unset);
-        CheckedFile::new(file, parsed, self.backend_check)
+        let mut checked = CheckedFile::new(file, parsed, self.backend_check);
+        if checked.is_unreadable && checked.entry_names.is_empty() {
+            checked.entry_names = earlier_names.to_vec();
+        }
+        checked
     }
+}
+
+/// What the registry remembers of a server list that is read for the first time. An entry's name is mostly its id.
+fn recorded_entry_names(file: &ManifestFile, previous: &Locations) -> Vec<String> {
+    if Format::of(&file.path) != Some(Format::ServerList) {
+        return Vec::new();
+    }
+    previous.iter().filter(|(_, location)| location.path == file.path).map(|(id, _)| id.to_string()).collect()
 }
 
 impl Scanned {
@@ -139,7 +156,7 @@ impl Scanned {
         let locations = checked.ids().cloned().zip(checked.locations().cloned());
         Arc::make_mut(&mut self.locations).extend(locations);
         self.by_real_path.insert(checked.file.real_path.clone(), self.files.len());
-        let is_list = checked.disabled_entries.is_some();
+        let is_list = !checked.entry_names.is_empty();
         self.files.push(checked);
         !is_list && self.owners.add_last(&self.files)
     }

@@ -146,6 +146,9 @@ impl InstanceActor {
         self.transition("its earlier runs have ended", Self::after_runs_ended);
         self.transition("the plan or its manifest has changed", |actor, state| {
             match actor.assignment.permission {
+                _ if actor.assignment.offering.is_forbidden && state.versions().is_some() => {
+                    actor.stop(state, AfterStop::Wait, context)
+                }
                 Permission::Hold => state,
                 Permission::Start => actor.take_up_manifest(state),
                 Permission::Standby => actor.stand_by(state, context),

@@ -136,7 +136,12 @@ impl Host {
                 return false;
             }
             let identity = Arc::new(manifest.identity.clone());
-            joined.push(Arc::new(Offering { identity, file: None, manifest: Ok(Arc::new(manifest)) }));
+            joined.push(Arc::new(Offering {
+                identity,
+                file: None,
+                manifest: Ok(Arc::new(manifest)),
+                is_forbidden: false,
+            }));
             true
         });
         is_added.then(|| Membership { host: self.clone(), id })

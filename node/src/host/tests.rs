@@ -116,7 +116,12 @@ fn offering(version: &str) -> Offering {
     let mut manifest = Manifest::new(identity.clone(), Source::Endpoint(String::new()));
     manifest.limits.concurrency = NonZeroU32::new(2).unwrap();
     manifest.limits.queue = 1;
-    Offering { identity: Arc::new(identity), file: None, manifest: Ok(Arc::new(manifest)) }
+    Offering {
+        identity: Arc::new(identity),
+        file: None,
+        manifest: Ok(Arc::new(manifest)),
+        is_forbidden: false,
+    }
 }
 
 /// The instance has the manifest `v1`, and no grant yet.
@@ -225,6 +230,18 @@ impl Test {
             .await
             .unwrap()
     }
+}
+
+#[test]
+fn an_edit_that_forbids_an_instance_stops_it() {
+    on_paused_time(async |mut test| {
+        test.permit(Permission::Start);
+        test.goes_through(&["starting", "running"]).await;
+        test.edit(Offering { manifest: Err("no sandbox".to_owned()), is_forbidden: true, ..offering("v1") });
+        assert_eq!(test.state().await, "waiting");
+        assert_eq!(*test.reported(), InstanceState::Invalid("no sandbox".to_owned()));
+        assert!(test.call("t").await.is_err());
+    });
 }
 
 #[test]

@@ -12,19 +12,38 @@ pub struct UnsetVariable {
     pub name: String,
 }
 
+/// Gives the text for a variable that has neither a value nor a default. It is told whether that begins its text.
+pub(super) type OnUnset<'a> = &'a mut dyn FnMut(&str, bool) -> Result<&'static str, UnsetVariable>;
+
 /// Expands every string in `value`, and adds the variables' values to `used`.
-pub(super) fn expand(value: &mut Value, lookup: Lookup, used: &mut Vec<String>) -> Result<(), UnsetVariable> {
+pub(super) fn expand(
+    value: &mut Value,
+    lookup: Lookup,
+    on_unset: OnUnset,
+    used: &mut Vec<String>,
+) -> Result<(), UnsetVariable> {
     match value {
-        Value::String(text) => *text = expand_text(text, lookup, used)?,
-        Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, lookup, used))?,
-        Value::Object(members) => members.values_mut().try_for_each(|item| expand(item, lookup, used))?,
+        Value::String(text) => *text = expand_with(text, lookup, on_unset, used)?,
+        Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, lookup, on_unset, used))?,
+        Value::Object(members) => {
+            members.values_mut().try_for_each(|item| expand(item, lookup, on_unset, used))?
+        }
         _ => {}
     }
     Ok(())
 }
 
 /// Expands the variables in a text, and adds their values to `used`.
-pub fn expand_text(mut rest: &str, lookup: Lookup, used: &mut Vec<String>) -> Result<String, UnsetVariable> {
+pub fn expand_text(text: &str, lookup: Lookup, used: &mut Vec<String>) -> Result<String, UnsetVariable> {
+    expand_with(text, lookup, &mut |name, _| Err(UnsetVariable { name: name.to_owned() }), used)
+}
+
+fn expand_with(
+    mut rest: &str,
+    lookup: Lookup,
+    on_unset: OnUnset,
+    used: &mut Vec<String>,
+) -> Result<String, UnsetVariable> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         // `$${` is a literal `${`.
@@ -46,7 +65,7 @@ pub fn expand_text(mut rest: &str, lookup: Lookup, used: &mut Vec<String>) -> Re
                 used.push(value);
             }
             (None, Some(default)) => out.push_str(default),
-            (None, None) => return Err(UnsetVariable { name: name.to_owned() }),
+            (None, None) => out.push_str(on_unset(name, out.is_empty())?),
         }
         rest = after;
     }

@@ -111,33 +111,27 @@ impl<'a> Fields<'a> {
     }
 
     /// A value of `key`, or a part of one, with its variables expanded.
-    pub fn expanded(&mut self, key: &str, value: Value) -> Option<Value> {
-        let mut stand_ins = BTreeMap::new();
-        loop {
-            let mut attempt = value.clone();
-            let lookup =
-                |name: &str| (self.environment.lookup)(name).or_else(|| stand_ins.get(name).cloned());
-            let Err(UnsetVariable { name }) = expand(&mut attempt, &lookup, &mut self.expanded) else {
-                return Some(attempt);
-            };
-            if self.environment.unset == Unset::IsError {
-                self.report_unset(key, name);
-                return None;
+    pub fn expanded(&mut self, key: &str, mut value: Value) -> Option<Value> {
+        let Environment { lookup, unset } = self.environment;
+        let mut stand_in = |name: &str, begins_text: bool| {
+            if unset == Unset::IsError {
+                return Err(UnsetVariable { name: name.to_owned() });
             }
-            let begins_text = value.to_string().contains(&format!("\"${{{name}}}"));
-            let is_url = begins_text && (key.ends_with("url") || key == "oauth");
-            stand_ins.insert(name, if is_url { "https://unset.invalid" } else { "1" }.to_owned());
             self.assumed.push(key.to_owned());
-        }
-    }
-
-    fn report_unset(&mut self, key: &str, name: String) {
+            let is_url = begins_text && (key.ends_with("url") || key == "oauth");
+            Ok(if is_url { "https://unset.invalid" } else { "1" })
+        };
+        let Err(UnsetVariable { name }) = expand(&mut value, lookup, &mut stand_in, &mut self.expanded)
+        else {
+            return Some(value);
+        };
         let hint = format!("set it for the node, or give a default: ${{{name}:-default}}");
         // An unusual name may be part of a password. Backquotes mark it for redaction.
         let is_usual = name.starts_with(char::is_uppercase)
             && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'));
         let name = if is_usual { name } else { format!("`{name}`") };
         self.error(key, format!("`{key}` uses the variable {name}, which is not set"), hint);
+        None
     }
 
     /// For keys that restrict: with only a warning, a typing mistake would lift the restriction.

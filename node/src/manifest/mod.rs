@@ -30,7 +30,7 @@ use hivemesh_addon_sdk::{Identity, Json};
 pub use keys::{is_key, is_public_key};
 pub use read::Reading;
 pub use secrets::Secrets;
-pub use selection::Selection;
+pub use selection::{Selection, as_clients_spell};
 pub use unpacked::UnpackedFolder;
 
 /// An addon's manifest, with variables expanded. Only `identity` and `instances` may leave the node.

@@ -34,6 +34,7 @@ impl Selection {
         let matches = |pattern: &Pattern| pattern.matches(tool);
         self.include.as_ref().is_none_or(|include| include.iter().any(matches))
             && !self.exclude.iter().chain(&self.exclude_if_present).any(matches)
+            && !self.exclude_if_present.iter().any(|pattern| pattern.matches(&as_clients_spell(tool)))
     }
 
     pub(super) fn read(fields: &mut Fields) -> Self {
@@ -60,6 +61,11 @@ impl Selection {
         fields.refuse_misspellings_of(&["include", "exclude", "rewrite"]);
         Self { include, exclude, exclude_if_present: Vec::new(), rewrites }
     }
+}
+
+/// A name with `_` for each character that clients do not take in a tool's.
+pub fn as_clients_spell(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 fn patterns(value: Value) -> Result<Vec<Pattern>, ValueError> {

@@ -30,6 +30,7 @@ paths:
         - {name: csv, in: query, type: array, items: {type: integer}}
         - {name: multi, in: query, type: array, items: {type: string}, collectionFormat: multi}
         - {name: pipes, in: query, type: array, items: {type: string}, collectionFormat: pipes}
+        - {name: grid, in: query, type: array, items: {type: array, collectionFormat: pipes, items: {}}}
     put: {operationId: save, parameters: [{name: boat, in: body, required: true, schema: {$ref: '#/definitions/Boat'}}]}
     patch: {operationId: form, parameters: [{name: tags, in: formData, type: array, items: {type: string}}]}
     post: {operationId: upload, parameters: [{name: scan, in: formData, type: file}]}
@@ -51,6 +52,7 @@ async fn a_swagger_document_gives_the_server_the_parameters_and_the_bodies() {
         sent(&node, "save", json!({"id": 7, "body": {"name": null}})).await,
         r#"PUT /v1/boats/7 {"name":null}"#
     );
+    assert!(sent(&node, "find", json!({"id": 7, "grid": [[1, 2], [3]]})).await.contains("?grid=1%7C2,3&"));
     assert!(failure(&node, "save", json!({"id": 7, "body": {}})).await.contains("name"));
     assert_eq!(
         sent(&node, "form", json!({"id": 7, "body": {"tags": ["a", "b"]}})).await,
@@ -77,8 +79,12 @@ paths:
       requestBody:
         content:
           multipart/form-data:
-            schema: {properties: {scan: {contentMediaType: image/png}, list: {contentMediaType: text/csv}}}
-            encoding: {about: {contentType: application/xml}, tags: {style: form, explode: false}}
+            schema: {properties: {scan: {contentMediaType: image/png}, list: {contentMediaType: text/csv}, icon: {}}}
+            encoding:
+              about: {contentType: application/xml}
+              tags: {style: form, explode: false}
+              icon: {contentType: image/gif}
+              sizes: {contentType: application/json}
     put: {$ref: 'http://127.0.0.1:1/elsewhere.yaml'}
     patch: {$ref: /status/404}
   /moved?/boats: {get: {operationId: read}, post: {operationId: write}}
@@ -101,12 +107,14 @@ async fn a_document_of_3_2_is_fetched_with_its_other_files_and_its_encodings_are
         "GET /boats?a=1&a=2&b=%26"
     );
     assert_eq!(sent(&node, "copy", json!({"to": "a/b:c&d=%41%"})).await, "COPY /boats?to=a/b:c%26d%3D%41%25");
-    let form = json!({"scan": "aGk=", "list": "a,b", "about": "<a/>", "tags": ["x", "y"]});
+    let form = json!({"scan": "aGk=", "list": "a,b", "about": "<a/>", "tags": ["x", "y"], "icon": "aGk=", "sizes": ["s"]});
     let upload = sent(&node, "upload", json!({"body": form})).await;
     for part in [
         "filename=\"scan\"\r\nContent-Type: image/png\r\n\r\nhi\r\n",
         "filename=\"list\"\r\nContent-Type: text/csv\r\n\r\na,b\r\n",
         "name=\"about\"\r\nContent-Type: application/xml\r\n\r\n<a/>\r\n",
+        "filename=\"icon\"\r\nContent-Type: image/gif\r\n\r\nhi\r\n",
+        "Content-Type: application/json\r\n\r\n[\"s\"]\r\n",
         "name=\"tags\"\r\n\r\nx,y\r\n",
     ] {
         assert!(upload.contains(part), "{part} in {upload}");

@@ -113,5 +113,8 @@ async fn every_method_of_an_edition_gives_what_a_direct_call_gives_with_and_with
         }
         let sealed = mcp.call("Harbor_Seal", json!({})).await.unwrap();
         assert_eq!(sealed["content"], json!({"@type": "type.googleapis.com/acme.Unknown", "value": "CAE="}));
+        assert!(
+            mcp.call("Harbor_Seal", json!({"weight": 2000})).await.unwrap()["content"]["content"].is_object()
+        );
     }
 }

@@ -6,7 +6,7 @@ use hivemesh_addon_sdk::{Definitions, Json, Object};
 
 use super::fixed::FixedArguments;
 use crate::backend::tool_name;
-use crate::manifest::{Flaw, Manifest, Selection, nearest};
+use crate::manifest::{Flaw, Manifest, Selection, as_clients_spell, nearest};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Publication {
@@ -61,7 +61,7 @@ impl Publication {
             (None, Some(length)) if name.len() > length => (name.to_owned(), length),
             (None, _) => return name.to_owned(),
         };
-        let safe = plain.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let safe = as_clients_spell(&plain);
         if safe == plain && safe.len() <= max_length {
             safe
         } else {
@@ -72,9 +72,9 @@ impl Publication {
     pub fn apply(&self, definitions: &mut Definitions) -> Originals {
         let mut originals = Originals::default();
         let tools: Vec<_> = std::mem::take(&mut definitions.tools).into_iter().map(Named::new).collect();
-        let own_names = tools.iter().filter_map(|tool| tool.name.as_deref());
+        let own_names: Vec<_> = tools.iter().filter_map(|tool| tool.name.as_deref()).collect();
         let composites = definitions.commands.iter().map(|command| command.tool.as_str());
-        originals.warnings = self.unmatched(&own_names.chain(composites).collect::<Vec<_>>());
+        originals.warnings = self.unmatched(&own_names, &composites.collect::<Vec<_>>());
         definitions.tools = self.publish_tools(tools, &mut originals);
 
         definitions.commands.retain(|command| self.selection.admits(&command.tool));
@@ -142,13 +142,14 @@ impl Publication {
         Some(fixed)
     }
 
-    /// A warning for each pattern and rewrite that names none of the tools.
-    fn unmatched(&self, own_names: &[&str]) -> Vec<Flaw> {
+    /// A warning for each pattern and rewrite that names none of the tools. A composite tool is not the addon's to rewrite.
+    fn unmatched(&self, own_names: &[&str], composites: &[&str]) -> Vec<Flaw> {
         let Selection { include, exclude, rewrites, .. } = &self.selection;
         let mut unmatched = Vec::new();
         for (key, patterns) in [("include", include.as_deref().unwrap_or_default()), ("exclude", exclude)] {
-            let unused =
-                patterns.iter().filter(|pattern| !own_names.iter().any(|name| pattern.matches(name)));
+            let unused = patterns
+                .iter()
+                .filter(|pattern| !own_names.iter().chain(composites).any(|name| pattern.matches(name)));
             unmatched.extend(unused.map(|pattern| (key, pattern.to_string())));
         }
         let unused = rewrites.keys().filter(|tool| !own_names.contains(&tool.as_str()));

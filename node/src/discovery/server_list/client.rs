@@ -26,22 +26,37 @@ pub struct TimeoutRule {
     pub limits_start: bool,
 }
 
+/// Where clients keep their settings, in a project or in the home folder.
+const SETTINGS_FOLDERS: [(&str, Client); 12] = [
+    (".claude", Client::ClaudeCode),
+    (".claude-plugin", Client::ClaudeCode),
+    (".codex", Client::Codex),
+    (".copilot", Client::CopilotCli),
+    (".cursor", Client::Cursor),
+    (".devcontainer", Client::VsCode),
+    (".gemini", Client::Gemini),
+    (".kiro/settings", Client::Unknown),
+    (".opencode", Client::Opencode),
+    (".roo", Client::Cline),
+    (".vscode", Client::VsCode),
+    (".zed", Client::Zed),
+];
+
+/// The name that `folder` ends with, and its client, if it is one of those.
+pub fn settings_folder(folder: &Path) -> Option<(&'static str, Client)> {
+    SETTINGS_FOLDERS.into_iter().find(|(name, _)| folder.ends_with(name))
+}
+
 impl Client {
-    /// For a file that has `mcpServers`, or its servers at the top.
     pub fn of_path(path: &Path) -> Self {
-        let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let folder = path.parent().map(name_of).unwrap_or_default();
-        match (&*folder, &*name_of(path)) {
-            (".cursor", _) => Self::Cursor,
-            (".vscode", _) => Self::VsCode,
-            (".claude" | ".claude-plugin", _) | (_, ".mcp.json" | ".claude.json" | "managed-mcp.json") => {
-                Self::ClaudeCode
-            }
-            (".gemini", _) | (_, "settings.json" | "gemini-extension.json") => Self::Gemini,
-            (".roo", _) | (_, "cline_mcp_settings.json" | "mcp_settings.json") => Self::Cline,
-            (".copilot", _) => Self::CopilotCli,
-            (_, "claude_desktop_config.json") => Self::ClaudeDesktop,
-            _ => Self::Unknown,
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        match &*name {
+            ".mcp.json" | ".claude.json" | "managed-mcp.json" => Self::ClaudeCode,
+            "claude_desktop_config.json" => Self::ClaudeDesktop,
+            "gemini-extension.json" => Self::Gemini,
+            "opencode.json" | "opencode.jsonc" => Self::Opencode,
+            "cline_mcp_settings.json" | "mcp_settings.json" => Self::Cline,
+            _ => settings_folder(path.parent().unwrap_or(path)).map_or(Self::Unknown, |(_, client)| client),
         }
     }
 

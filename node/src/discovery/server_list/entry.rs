@@ -61,11 +61,6 @@ pub struct EntryReader<'a> {
 pub struct Members(BTreeMap<String, (String, Value)>);
 
 impl Members {
-    pub fn add(&mut self, members: serde_json::Map<String, Value>) {
-        let set = members.into_iter().filter(|(_, value)| !value.is_null());
-        self.0.extend(set.map(|(key, value)| (plain_key(&key), (key, value))));
-    }
-
     pub fn take(&mut self, key: &str) -> Option<Value> {
         self.0.remove(&plain_key(key)).map(|(_, value)| value)
     }
@@ -77,10 +72,13 @@ impl EntryReader<'_> {
             self.report(Severity::Warning, "is not an object", "it is left out");
             return ListedServer::Skipped(self.problems);
         };
-        self.members.add(members);
-        let is_enabled = self.take_flag("enabled");
-        if self.take_flag("disabled") == Some(true) || is_enabled == Some(false) || restrictions.is_disabled {
-            return ListedServer::Disabled(id);
+        self.add_members(members);
+        let switches = ["enabled", "isActive"].map(|key| self.take_flag(key));
+        if self.take_flag("disabled") == Some(true)
+            || switches.contains(&Some(false))
+            || restrictions.is_disabled
+        {
+            return ListedServer::Disabled(self.name.to_owned());
         }
         self.set("id", json!(id));
         self.set("type", json!("mcp-bridge"));
@@ -104,7 +102,24 @@ impl EntryReader<'_> {
         self.add_own_keys(restrictions);
         self.report_variables();
         self.report_other_keys();
-        ListedServer::Entry { document: self.document, problems: self.problems, exclude_if_present }
+        ListedServer::Entry {
+            name: self.name.to_owned(),
+            document: self.document,
+            problems: self.problems,
+            exclude_if_present,
+        }
+    }
+
+    pub fn add_members(&mut self, members: serde_json::Map<String, Value>) {
+        for (key, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
+            if let Some((other, earlier)) =
+                self.members.0.insert(plain_key(&key), (key.clone(), value.clone()))
+                && other != key
+                && earlier != value
+            {
+                self.report(Severity::Error, &format!("has both `{other}` and `{key}`"), "keep one");
+            }
+        }
     }
 
     pub fn set(&mut self, key: &str, value: Value) {
@@ -291,24 +306,32 @@ impl EntryReader<'_> {
             self.report(Severity::Warning, &format!("has `{key}`, and hivemesh does no browser login"), hint);
         }
 
-        let restricting = [INCLUDE_KEYS, EXCLUDE_KEYS, SWITCH_KEYS, &["hivemesh"]].concat();
-        for (plain, (key, _)) in std::mem::take(&mut self.members.0) {
-            if IGNORED_KEYS.contains(&&*plain) || key.starts_with(['_', '/', '#']) {
-                continue;
-            }
-            let what = format!("has the unknown key `{key}`");
-            if ["include", "exclude", "rewrite"].contains(&&*plain) {
-                self.report(Severity::Error, &what, "put it under `hivemesh`");
-                continue;
-            }
-            match nearest(&key, KNOWN_KEYS.iter().chain(&restricting).copied()) {
-                Some(near) => {
-                    let severity =
-                        if restricting.contains(&near) { Severity::Error } else { Severity::Warning };
-                    self.report(severity, &what, &format!("did you mean `{near}`?"));
-                }
-                None => self.report(Severity::Warning, &what, "it is ignored"),
+        for (plain, (key, value)) in std::mem::take(&mut self.members.0) {
+            if !IGNORED_KEYS.contains(&&*plain) && !key.starts_with(['_', '/', '#']) {
+                let (severity, hint) = judge_unknown_key(&key, &value);
+                self.report(severity, &format!("has the unknown key `{key}`"), &hint);
             }
         }
+    }
+}
+
+/// With a hint. One that may be meant to restrict is an error.
+fn judge_unknown_key(key: &str, value: &Value) -> (Severity, String) {
+    let plain = plain_key(key);
+    if ["include", "exclude", "rewrite"].contains(&&*plain) {
+        return (Severity::Error, "put it under `hivemesh`".to_owned());
+    }
+    let restricting = [INCLUDE_KEYS, EXCLUDE_KEYS, SWITCH_KEYS, &["hivemesh"]].concat();
+    if let Some(meant) =
+        restricting.iter().find(|known| strsim::damerau_levenshtein(&plain, &plain_key(known)) == 1)
+    {
+        return (Severity::Error, format!("did you mean `{meant}`?"));
+    }
+    if plain.contains("tool") && (value.is_array() || value.is_object()) {
+        return (Severity::Error, "it may restrict tools: use `includeTools` or `excludeTools`".to_owned());
+    }
+    match nearest(key, KNOWN_KEYS.iter().copied()) {
+        Some(near) => (Severity::Warning, format!("did you mean `{near}`?")),
+        None => (Severity::Warning, "it is ignored".to_owned()),
     }
 }

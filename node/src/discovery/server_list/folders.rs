@@ -4,24 +4,9 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::client::Client;
+use super::client::{Client, settings_folder};
 use super::list_file::ListFile;
 use crate::discovery::locate::ManifestFile;
-
-/// Where clients keep their settings in a project.
-const SETTINGS_FOLDERS: [&str; 11] = [
-    ".claude",
-    ".claude-plugin",
-    ".codex",
-    ".cursor",
-    ".devcontainer",
-    ".gemini",
-    ".kiro/settings",
-    ".opencode",
-    ".roo",
-    ".vscode",
-    ".zed",
-];
 
 /// Where the node is run.
 pub struct User {
@@ -67,15 +52,15 @@ fn real(path: &Path) -> PathBuf {
 impl Folders {
     pub fn new(file: &ManifestFile, list: &ListFile, user: &User) -> Self {
         let name = file.path.file_name().unwrap_or_default();
-        let settings_folder = SETTINGS_FOLDERS.iter().find(|name| file.folder.ends_with(name));
-        let levels = settings_folder.map_or(0, |name| name.split('/').count());
+        let settings_folder = settings_folder(&file.folder);
+        let levels = settings_folder.map_or(0, |(name, _)| name.split('/').count());
         let root = file.folder.ancestors().nth(levels).unwrap_or(&file.folder).to_owned();
         let real_root = real(&root);
 
         let is_plugin = name == "gemini-extension.json"
             || file.folder.ends_with(".claude-plugin")
             || (name == ".mcp.json" && real_root.starts_with(user.home.join(".claude")))
-            || (name == ".mcp.json" && list.is_bare && root.join(".claude-plugin").is_dir());
+            || (name == ".mcp.json" && root.join(".claude-plugin").is_dir() && list.is_for_plugin());
         let is_of_project = settings_folder.is_some() || name == ".mcp.json";
         let is_users =
             user.home.starts_with(&real_root) || (!is_of_project && user.keeps_settings_in(&real_root));

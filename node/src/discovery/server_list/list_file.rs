@@ -103,7 +103,8 @@ impl ListFile {
         let lines = LineIndex::new(text);
         let mut file = Self::new(Client::of_path(path), ast::Value::Object(top.clone()).into());
         let mut lists = Vec::new();
-        for (keys, client) in PLACES {
+        let client_by_path = file.client;
+        for (keys, client) in PLACES.into_iter().filter(|_| client_by_path != Client::Opencode) {
             let Some(property) = member_at(&top, keys) else { continue };
             match &property.value {
                 ast::Value::Object(list) => lists.push(list),
@@ -114,8 +115,9 @@ impl ListFile {
                     return Err(Problem::error(lines.line_at(property.start()), message, hint));
                 }
             }
-            if file.client == Client::Unknown || !has_own_folder(path) {
-                file.client = client.unwrap_or(Client::of_path(path));
+            // People copy VS Code's `servers` into other clients' files.
+            if matches!(client_by_path, Client::Unknown | Client::ClaudeCode) {
+                file.client = client.unwrap_or(client_by_path);
             }
             let beside = [&keys[..keys.len() - 1], &["inputs"]].concat();
             if let Some(inputs) = member_at(&top, &beside) {
@@ -135,7 +137,10 @@ impl ListFile {
             }
         }
         if lists.is_empty() && projects.is_none() {
-            lists.push(file.unwrapped_list(&top).ok_or_else(no_list)?);
+            lists.extend(file.unwrapped_list(&top));
+            if lists.is_empty() && client_by_path == Client::Unknown {
+                return Err(no_list());
+            }
         }
         for property in lists.iter().flat_map(|list| &list.properties) {
             let name = property.name.as_str();
@@ -151,6 +156,7 @@ impl ListFile {
     /// opencode's list, or the top itself.
     fn unwrapped_list<'a, 'b>(&mut self, top: &'a ast::Object<'b>) -> Option<&'a ast::Object<'b>> {
         if let Some(list) = object_at(top, &["mcp"])
+            && matches!(self.client, Client::Opencode | Client::Unknown)
             && list.properties.iter().all(|property| property.value.as_object().is_some())
         {
             self.client = Client::Opencode;
@@ -175,16 +181,24 @@ impl ListFile {
         self.is_bare.then_some(top)
     }
 
+    /// A plugin's repository may have a list for the people who work on it, under the same name.
+    pub fn is_for_plugin(&self) -> bool {
+        self.is_bare || self.settings.to_string().contains("${CLAUDE_PLUGIN_")
+    }
+
     /// `None` unless the TOML `text`, which is `document`, is Codex's configuration.
-    pub fn from_toml(text: &str, document: &Document) -> Option<Self> {
-        let (_, line, servers) = document.iter().find(|(key, ..)| *key == "mcp-servers")?;
+    pub fn from_toml(text: &str, document: &Document, path: &Path) -> Option<Self> {
         if document.iter().any(|(key, ..)| key == "id") {
             return None;
         }
+        let mut file = Self::new(Client::Codex, Value::Null);
+        let Some((_, line, servers)) = document.iter().find(|(key, ..)| *key == "mcp-servers") else {
+            let has_other_settings = document.iter().next().is_some();
+            return (has_other_settings && Client::of_path(path) == Client::Codex).then_some(file);
+        };
         let lines = LineIndex::new(text);
         let top = DeTable::parse(text).ok()?;
         let (_, spanned) = top.get_ref().iter().find(|(key, _)| plain_key(key.get_ref()) == "mcpservers")?;
-        let mut file = Self::new(Client::Codex, Value::Null);
         for name in spanned.get_ref().as_table()?.keys() {
             let value = servers[name.get_ref().as_ref()].clone();
             let entry = RawEntry { line: lines.line_at(name.span().start).max(line), value };
@@ -192,10 +206,4 @@ impl ListFile {
         }
         Some(file)
     }
-}
-
-/// Whether a file is in a folder that is named for its client. That says more than its keys, which people mix up.
-fn has_own_folder(path: &Path) -> bool {
-    path.parent()
-        .is_some_and(|folder| [".cursor", ".gemini", ".roo"].iter().any(|name| folder.ends_with(name)))
 }

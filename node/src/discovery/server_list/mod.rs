@@ -15,7 +15,7 @@ mod server;
 mod tests;
 mod variables;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use hivemesh_addon_sdk::{AddonId, Value};
@@ -43,11 +43,12 @@ pub struct ServerList {
 
 pub enum ListedServer {
     Entry {
+        name: String,
         document: Document,
         problems: Vec<Problem>,
         exclude_if_present: Vec<String>,
     },
-    /// With its id. It also turns off an earlier list's entry of that name.
+    /// With its name. It also turns off an earlier list's entry of that name.
     Disabled(String),
     Skipped(Vec<Problem>),
 }
@@ -93,6 +94,10 @@ pub fn read(
             Restrictions::of(&Subject { name, entry: &entry.value }, list, &beside, &user.start);
         servers.push(reader.read(addon_id(name, &slug_counts), entry.value.clone(), restrictions));
     }
+    if list.entries.is_empty() {
+        let problem = Problem::error(1, "it has no servers", "see Server lists in docs/existing-files.md");
+        servers.push(ListedServer::Skipped(vec![Problem { severity: Severity::Warning, ..problem }]));
+    }
     if list.other_projects > 0 {
         let message = format!("the servers of {} of its `projects` are left out", list.other_projects);
         let problem = Problem::error(1, message, "those of the folder that hivemesh is started in count");
@@ -103,8 +108,9 @@ pub fn read(
 
 fn claude_settings(folders: &Folders, inputs: &mut Inputs) -> Result<Vec<Value>, Problem> {
     let mut all = Vec::new();
-    for name in CLAUDE_SETTINGS {
-        let path = folders.root.join(name);
+    let projects = BTreeSet::from([&folders.root, &folders.workspace]);
+    for (project, name) in projects.iter().flat_map(|project| CLAUDE_SETTINGS.map(|name| (project, name))) {
+        let path = project.join(name);
         if !inputs.is_file(path.clone()) {
             continue;
         }

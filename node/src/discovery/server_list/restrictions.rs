@@ -7,6 +7,8 @@ use hivemesh_addon_sdk::Value;
 
 use super::client::Client;
 use super::list_file::ListFile;
+use super::variables::expanded;
+use crate::manifest::as_clients_spell;
 use crate::pattern::Pattern;
 
 #[derive(Default)]
@@ -25,6 +27,41 @@ pub struct Subject<'a> {
     pub entry: &'a Value,
 }
 
+impl Subject<'_> {
+    /// Items of the lists go by `serverName`, `serverCommand` or `serverUrl`. An allowed name counts only if no item
+    /// is of the server's own kind.
+    fn is_barred(&self, allowed: &Value, denied: &Value) -> bool {
+        let own_kind = if self.entry["url"].is_string() { "serverUrl" } else { "serverCommand" };
+        let is_allowed = allowed.as_array().is_none_or(|items| {
+            let has_own_kind = items.iter().any(|item| item.get(own_kind).is_some());
+            items
+                .iter()
+                .any(|item| if has_own_kind { self.is_located_by(item) } else { self.is_named_by(item) })
+        });
+        let mut denied = denied.as_array().into_iter().flatten();
+        !is_allowed || denied.any(|item| self.is_named_by(item) || self.is_located_by(item))
+    }
+
+    fn is_named_by(&self, item: &Value) -> bool {
+        item == self.name || item["serverName"] == self.name
+    }
+
+    fn is_located_by(&self, item: &Value) -> bool {
+        let words = |values: &[&Value]| -> Vec<String> {
+            values
+                .iter()
+                .flat_map(|value| texts(value))
+                .map(|word| expanded(word).unwrap_or_else(|_| word.to_owned()))
+                .collect()
+        };
+        let command = words(&[&self.entry["command"], &self.entry["args"]]);
+        let url_pattern = words(&[&item["serverUrl"]]).pop().map(Pattern::from);
+        (!command.is_empty() && words(&[&item["serverCommand"]]) == command)
+            || url_pattern
+                .is_some_and(|pattern| words(&[&self.entry["url"]]).iter().any(|url| pattern.matches(url)))
+    }
+}
+
 /// A list of texts, or a single one.
 pub fn texts(value: &Value) -> Vec<&str> {
     match value {
@@ -36,14 +73,16 @@ pub fn texts(value: &Value) -> Vec<&str> {
 /// The patterns for what both lists admit. Where two patterns overlap only in part, that part is lost.
 pub fn intersection(one: Option<Vec<String>>, other: Option<Vec<String>>) -> Option<Vec<String>> {
     let (Some(one), Some(other)) = (&one, &other) else { return one.or(other) };
-    let is_within = |pattern: &&String, list: &[String]| {
-        list.iter().any(|wider| Pattern::from(wider.clone()).matches(pattern))
-    };
-    let both = one
-        .iter()
-        .filter(|item| is_within(item, other))
-        .chain(other.iter().filter(|item| is_within(item, one)));
-    Some(both.cloned().collect::<BTreeSet<_>>().into_iter().collect())
+    let mut both = BTreeSet::new();
+    for (narrower, wider) in [(one, other), (other, one)] {
+        let exact: BTreeSet<_> = wider.iter().collect();
+        let patterns: Vec<_> =
+            wider.iter().filter(|text| text.contains('*')).cloned().map(Pattern::from).collect();
+        let is_within =
+            |item: &&String| exact.contains(item) || patterns.iter().any(|pattern| pattern.matches(item));
+        both.extend(narrower.iter().filter(is_within).cloned());
+    }
+    Some(both.into_iter().collect())
 }
 
 /// The patterns for the rest of a name, if `glob` is to match a name that begins with `prefix`. A `?` in the rest
@@ -63,20 +102,17 @@ fn after_prefix(glob: &str, prefix: &str) -> Vec<String> {
     rests.iter().filter(|rest| !rest.is_empty()).map(|rest| rest.replace('?', "*")).collect()
 }
 
-/// A server's name as it stands in the names of its tools.
-fn in_tool_names(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
-}
-
 impl Restrictions {
     /// `beside` are Claude Code's files of settings that go with the list, and `start` is the project that is in use.
     pub fn of(subject: &Subject, list: &ListFile, beside: &[Value], start: &Path) -> Self {
         let mut restrictions = Self::default();
         match list.client {
-            Client::Gemini => restrictions.add_gemini(subject.name, &list.settings),
             Client::Zed => restrictions.add_zed(subject.name, &list.settings),
             Client::Opencode => restrictions.add_opencode(subject.name, &list.tool_rules),
+            Client::VsCode => restrictions.add_vs_code(subject, &list.settings),
+            // Files with `mcpServers` are not always in a place that tells their client.
             _ => {
+                restrictions.add_gemini(subject.name, &list.settings);
                 let project = &list.settings["projects"][&*start.to_string_lossy()];
                 for settings in [&list.settings, project].into_iter().chain(beside) {
                     restrictions.add_claude_code(subject, settings);
@@ -94,29 +130,30 @@ impl Restrictions {
             self.is_disabled |= excluded.contains(&name);
         }
         self.is_disabled |= settings["admin"]["mcp"]["enabled"] == false;
-        let prefixes = [format!("mcp_{}_", in_tool_names(name)), format!("{name}__")];
+        let prefixes = [format!("mcp_{}_", as_clients_spell(name)), format!("{name}__")];
         for tool in [&settings["tools"]["exclude"], &settings["excludeTools"]].into_iter().flat_map(texts) {
             let own = prefixes.iter().find_map(|prefix| tool.strip_prefix(prefix));
             self.exclude.push(own.unwrap_or(tool).to_owned());
         }
     }
 
-    fn add_claude_code(&mut self, Subject { name, entry }: &Subject, settings: &Value) {
-        let disabled = [&settings["disabledMcpServers"], &settings["disabledMcpjsonServers"]];
-        self.is_disabled |= disabled.into_iter().flat_map(texts).any(|other| other == *name);
-        let command = [texts(&entry["command"]), texts(&entry["args"])].concat();
-        let names_it = |item: &Value| {
-            let url = item["serverUrl"].as_str().zip(entry["url"].as_str());
-            item["serverName"] == *name
-                || (!command.is_empty() && texts(&item["serverCommand"]) == command)
-                || url.is_some_and(|(pattern, url)| Pattern::from(pattern.to_owned()).matches(url))
-        };
-        self.is_disabled |=
-            settings["deniedMcpServers"].as_array().is_some_and(|items| items.iter().any(names_it));
-        self.is_disabled |=
-            settings["allowedMcpServers"].as_array().is_some_and(|items| !items.iter().any(names_it));
+    fn add_vs_code(&mut self, subject: &Subject, settings: &Value) {
+        for settings in [settings, &settings["settings"]] {
+            let access = &settings["chat.mcp.access"];
+            self.is_disabled |=
+                settings["chat.mcp.enabled"] == false || access == "none" || access == "registry";
+            self.is_disabled |=
+                subject.is_barred(&settings["chat.mcp.allowedServers"], &settings["chat.mcp.deniedServers"]);
+        }
+    }
 
-        let server = format!("mcp__{}", in_tool_names(name));
+    fn add_claude_code(&mut self, subject: &Subject, settings: &Value) {
+        let name = subject.name;
+        let disabled = [&settings["disabledMcpServers"], &settings["disabledMcpjsonServers"]];
+        self.is_disabled |= disabled.into_iter().flat_map(texts).any(|other| other == name);
+        self.is_disabled |= subject.is_barred(&settings["allowedMcpServers"], &settings["deniedMcpServers"]);
+
+        let server = format!("mcp__{}", as_clients_spell(name));
         let tools_of = |rule: &str| {
             if rule == server { vec!["*".to_owned()] } else { after_prefix(rule, &format!("{server}__")) }
         };
@@ -156,7 +193,7 @@ impl Restrictions {
 
     /// The last rule that matches a tool counts. What `include` and `exclude` cannot say stays forbidden.
     fn add_opencode(&mut self, name: &str, rules: &[(String, Value)]) {
-        let prefix = format!("{}_", in_tool_names(name));
+        let prefix = format!("{}_", as_clients_spell(name));
         for (glob, action) in rules {
             let action = if action.is_object() { &action["*"] } else { action };
             let is_allowed = *action == true || action == "allow" || action == "ask";

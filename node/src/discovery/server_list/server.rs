@@ -1,5 +1,6 @@
 //! The keys of an entry that say where its server is: a program with its environment, or a URL with its headers.
 
+use std::path::{Component, Path};
 use std::{env, io};
 
 use hivemesh_addon_sdk::{Value, json};
@@ -8,9 +9,9 @@ use serde_json::Map;
 use super::client::Client;
 use super::entry::EntryReader;
 use super::env_file;
-use super::variables::{BareName, literal, map_texts, with_home};
+use super::variables::{BareName, expanded, literal, map_texts, with_home};
 use crate::discovery::this_node;
-use crate::manifest::{Severity, UnsetVariable, expand_text};
+use crate::manifest::{Severity, UnsetVariable};
 
 #[derive(Debug, thiserror::Error)]
 enum ReadEnvFileError {
@@ -18,10 +19,6 @@ enum ReadEnvFileError {
     Expand(#[from] UnsetVariable),
     #[error(transparent)]
     Read(#[from] io::Error),
-}
-
-fn expanded(text: &str) -> Result<String, UnsetVariable> {
-    expand_text(text, &|name| env::var(name).ok(), &mut Vec::new())
 }
 
 /// `${NAME}`, if the variable has a value.
@@ -35,7 +32,7 @@ impl EntryReader<'_> {
         let mut command = self.members.take("command");
         // Zed's older form has all three inside `command`.
         if let Some(Value::Object(inner)) = command.take_if(|command| command.is_object()) {
-            self.members.add(inner);
+            self.add_members(inner);
             command = self.members.take("path");
         }
         let command = command.filter(|command| command != "");
@@ -114,10 +111,14 @@ impl EntryReader<'_> {
 
     /// The argument `.` hands a server its working folder, as a variable for the workspace does.
     fn refuse_home_as_dot(&mut self, command: &Value, cwd: Option<&Value>) {
-        let is_dot = |word: &Value| word == "." || word == "./";
+        let is_dot = |path: &str| Path::new(path).components().all(|part| part == Component::CurDir);
+        let text_of = |word: &Value| expanded(word.as_str()?).ok();
+        let mut words = command.as_array().into_iter().flatten().filter_map(text_of);
+        let has_dot =
+            words.any(|word| word.rsplit('=').next().is_some_and(|value| !value.is_empty() && is_dot(value)));
         let folders = self.variables.folders;
-        if cwd.is_none_or(is_dot)
-            && command.as_array().into_iter().flatten().any(is_dot)
+        if has_dot
+            && cwd.and_then(text_of).is_none_or(|cwd| is_dot(&cwd))
             && folders.holds_home(&folders.working)
         {
             let what = "has the argument `.`, which would be the whole home folder";
@@ -134,7 +135,7 @@ impl EntryReader<'_> {
             match self.read_env_file(name) {
                 Ok(text) => all.extend(
                     env_file::assignments(&text)
-                        .map(|(name, value)| (name.to_owned(), literal(value).into())),
+                        .map(|(name, value)| (name.to_owned(), literal(&value).into())),
                 ),
                 Err(why) => {
                     let what = format!("has an `envFile` that cannot be read: {why}");

@@ -43,7 +43,7 @@ impl Machine {
         let (path, text) = (self.path(name), content.to_string());
         self.write(name, &text);
         let list = match Document::from_toml(&text) {
-            Ok(document) => ListFile::from_toml(&text, &document).unwrap(),
+            Ok(document) => ListFile::from_toml(&text, &document, &path).unwrap(),
             Err(_) => ListFile::from_json(&text, &path, &self.user.start).unwrap(),
         };
         let folder = path.parent().unwrap().to_owned();
@@ -53,7 +53,7 @@ impl Machine {
         let describe =
             |problems: &[Problem]| problems.iter().map(|problem| format!("{}\n", problem.message)).collect();
         match list.servers.into_iter().next().unwrap() {
-            ListedServer::Entry { document, mut problems, exclude_if_present } => {
+            ListedServer::Entry { document, mut problems, exclude_if_present, .. } => {
                 let lookup = |name: &str| (!name.starts_with("UNSET")).then(|| format!("<{name}>"));
                 let mut reading = Manifest::read(
                     document,
@@ -134,7 +134,9 @@ fn the_workspace_of_a_users_list_is_where_the_node_starts_and_never_the_home_fol
             machine.read(name, with_args(&["${workspaceFolder}/."])).assert_down("the whole home folder");
             machine.read(name, with_args(&["plain"])).program();
         }
-        machine.read(".cursor/mcp.json", with_args(&["."])).assert_down("the whole home folder");
+        for dot in [".", "./.", "--root=.", "${UNSET:-.}"] {
+            machine.read(".cursor/mcp.json", with_args(&[dot])).assert_down("the whole home folder");
+        }
         let of_project = machine.read("app/.cursor/mcp.json", with_args(&["${workspaceFolder}"]));
         assert_eq!(Path::new(&of_project.program().args[0]), machine.path("app"));
     }
@@ -312,6 +314,8 @@ fn a_restriction_that_cannot_be_applied_or_understood_keeps_the_entry_down() {
         ("disabledTools", json!({"wipe": true}), "not a list of names"),
         ("disabeldTools", json!(["wipe"]), "unknown key"),
         ("exclude", json!(["wipe"]), "unknown key"),
+        ("hiddenTools", json!(["wipe"]), "unknown key"),
+        ("Command", json!("other"), "has both"),
         ("disabled", json!("yes"), "neither true nor false"),
         ("hivemesh", json!({"exlude": ["wipe"]}), "unknown key"),
     ] {
@@ -329,4 +333,38 @@ fn the_hivemesh_object_takes_any_key_of_a_manifest() {
     let Manifest { prefix, limits, identity, .. } = outcome.manifest();
     assert_eq!((prefix, limits.timeout.as_secs(), identity.dependencies.len()), (&None, 3, 1));
     assert_eq!(["A", "B"].map(|name| &*outcome.program().env[name]), ["1", "app"]);
+}
+
+#[test]
+fn settings_beside_a_list_bar_servers_and_tools_as_their_client_spells_them() {
+    let machine = Machine::new();
+    let entry = json!({"db": {"command": "${UNSET:-sh}"}});
+    machine.write("app/.claude/settings.json", json!({"permissions": {"deny": ["mcp__db__files_remove"]}}));
+    assert!(
+        !machine
+            .read(".claude.json", json!({"mcpServers": entry}))
+            .manifest()
+            .selection
+            .admits("files.remove")
+    );
+    for settings in [
+        json!({"deniedMcpServers": [{"serverCommand": ["sh"]}]}),
+        json!({"allowedMcpServers": [{"serverName": "db"}, {"serverCommand": ["other"]}]}),
+    ] {
+        machine.write("app/.claude/settings.json", settings);
+        machine.read("app/.mcp.json", json!({"mcpServers": entry})).assert_down("");
+    }
+    machine
+        .read("app/.vscode/settings.json", json!({"mcp": {"servers": entry}, "chat.mcp.access": "none"}))
+        .assert_down("");
+}
+
+#[test]
+fn a_clients_settings_with_no_servers_are_only_warned_of() {
+    for (name, text) in
+        [(".zed/settings.json", "{}"), ("opencode.json", "{}"), (".codex/config.toml", "model = 'x'")]
+    {
+        assert_eq!(Machine::new().read(name, text).problems, "it has no servers\n");
+    }
+    Machine::new().read("opencode.json", json!({"mcp": {"servers": {"command": ["sh"]}}})).program();
 }

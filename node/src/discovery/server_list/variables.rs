@@ -8,6 +8,7 @@ use hivemesh_addon_sdk::Value;
 use super::client::Client;
 use super::folders::Folders;
 use crate::discovery::inputs::Inputs;
+use crate::manifest::{UnsetVariable, expand_text};
 
 pub struct Variables<'a> {
     pub client: Client,
@@ -34,6 +35,11 @@ pub enum BareName {
 /// `text` as a manifest would have to spell it.
 pub fn literal(text: &str) -> String {
     text.replace("${", "$${")
+}
+
+/// A text in a manifest's spelling, with the values of its variables.
+pub fn expanded(text: &str) -> Result<String, UnsetVariable> {
+    expand_text(text, &|name| std::env::var(name).ok(), &mut Vec::new())
 }
 
 fn literal_path(path: &Path) -> String {

@@ -122,5 +122,7 @@ fn a_later_list_replaces_or_turns_off_an_entry_and_keeps_it_while_it_is_broken()
     assert_eq!(program(&inventory, 1).args, ["project"]);
 
     write(root.path(), "project.toml", "[mcp_servers");
-    assert!(!ids(&scanner.scan(&inventory.locations)).contains(&"a"));
+    for _ in 0..2 {
+        assert_eq!(ids(&scanner.scan(&Locations::new())), ["c"]);
+    }
 }

@@ -16,7 +16,8 @@ use crate::private::nonce;
 const ANY: &str = "google.protobuf.Any";
 /// For one message.
 const MAX_LOOKUPS: usize = 16;
-const MAX_NESTED_ANYS: usize = 16;
+/// Of messages. The decoder's own limit starts again inside each `Any`.
+const MAX_DEPTH_OF_ANY: usize = 64;
 
 pub struct Codec {
     pool: Mutex<DescriptorPool>,
@@ -57,17 +58,16 @@ impl Codec {
 
     /// An `Any` whose type cannot be found has its bytes under `value`, in base64.
     pub async fn decode(&self, message: &MessageDescriptor, bytes: Bytes) -> Result<Json, ReadAnswerError> {
-        if let Ok(json) = to_json(&DynamicMessage::decode(message.clone(), bytes.clone())?) {
-            return Ok(json);
-        }
         let mut asked = BTreeSet::new();
         loop {
             let mut decoded = DynamicMessage::decode(self.current(message), bytes.clone())?;
-            let mut unknown = UnknownTypes::new();
+            let mut unknown = UnknownTypes::default();
             unknown.wrap_in(&mut decoded, 0);
             let next = unknown.names.difference(&asked).next().filter(|_| asked.len() < MAX_LOOKUPS).cloned();
             let Some(name) = next else {
-                return Ok(Json::from_text(to_json(&decoded)?.to_string().replace(&unknown.marker, ""))?);
+                let json = to_json(&decoded)?;
+                let Some(marker) = unknown.marker else { return Ok(json) };
+                return Ok(Json::from_text(json.to_string().replace(&marker, ""))?);
             };
             self.learn(&name).await;
             asked.insert(name);
@@ -110,17 +110,14 @@ fn add_named_types(json: &serde_json::Value, names: &mut BTreeSet<String>) {
 }
 
 /// Makes each `Any` of an unknown type hold a `BytesValue` with its bytes, which has a form in JSON.
+#[derive(Default)]
 struct UnknownTypes {
     names: BTreeSet<String>,
     /// What is appended to the type's URL, to be cut from the JSON again.
-    marker: String,
+    marker: Option<String>,
 }
 
 impl UnknownTypes {
-    fn new() -> Self {
-        Self { names: BTreeSet::new(), marker: format!("{:032x}/google.protobuf.BytesValue", nonce()) }
-    }
-
     fn wrap_in(&mut self, message: &mut DynamicMessage, depth: usize) {
         if message.descriptor().full_name() == ANY {
             return self.wrap(message, depth);
@@ -132,7 +129,7 @@ impl UnknownTypes {
                 single => vec![single],
             };
             for inner in inner.into_iter().filter_map(Value::as_message_mut) {
-                self.wrap_in(inner, depth);
+                self.wrap_in(inner, depth + 1);
             }
         }
     }
@@ -143,14 +140,16 @@ impl UnknownTypes {
         if known.is_none() {
             self.names.insert(type_name(&type_url).to_owned());
         }
-        let known = known.filter(|_| depth < MAX_NESTED_ANYS && type_url.contains('/'));
+        let known = known.filter(|_| depth < MAX_DEPTH_OF_ANY && type_url.contains('/'));
         let bytes = match known.map(|known| DynamicMessage::decode(known, &value[..])) {
             Some(Ok(mut payload)) => {
                 self.wrap_in(&mut payload, depth + 1);
                 payload.encode_to_vec()
             }
             _ => {
-                any.set_field_by_name("type_url", Value::String(type_url + &self.marker));
+                let marker =
+                    self.marker.get_or_insert_with(|| format!("{:032x}/google.protobuf.BytesValue", nonce()));
+                any.set_field_by_name("type_url", Value::String(type_url + marker));
                 value.encode_to_vec()
             }
         };

@@ -1,9 +1,11 @@
 //! Reads a file's descriptor. `prost-reflect` knows only proto2 and proto3, so a file of an edition is rewritten as
-//! the proto3 that has the same messages on the wire and in JSON.
+//! the one of those that has the same messages on the wire and in JSON.
 
 use prost::Message;
 use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
-use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto};
+use prost_reflect::prost_types::{
+    DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto,
+};
 
 /// Values of `google.protobuf.FeatureSet`.
 const IMPLICIT_PRESENCE: i32 = 2;
@@ -26,7 +28,9 @@ pub fn decode_file(bytes: &[u8]) -> Result<FileDescriptorProto, DecodeFileError>
             let features = FileFeatures::decode(bytes)?;
             let defaults = features.options.and_then(|options| options.features).unwrap_or_default();
             rewrite_messages(&mut file.message_type, &features.messages, defaults);
-            file.syntax = Some("proto3".to_owned());
+            // Only proto3 has implicit presence, and only proto2 an enum that does not begin with 0.
+            let needs_proto2 = has_enum_without_zero(&file.enum_type, &file.message_type);
+            file.syntax = Some(if needs_proto2 { "proto2" } else { "proto3" }.to_owned());
         }
         other => {
             return Err(DecodeFileError::UnknownSyntax {
@@ -54,6 +58,11 @@ fn rewrite_messages(messages: &mut [DescriptorProto], features: &[MessageFeature
         }
         rewrite_messages(&mut message.nested_type, &features.nested, defaults);
     }
+}
+
+fn has_enum_without_zero(enums: &[EnumDescriptorProto], messages: &[DescriptorProto]) -> bool {
+    enums.iter().any(|choices| choices.value.first().is_some_and(|first| first.number() != 0))
+        || messages.iter().any(|message| has_enum_without_zero(&message.enum_type, &message.nested_type))
 }
 
 fn is_map_entry(message: &DescriptorProto) -> bool {

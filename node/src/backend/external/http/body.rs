@@ -1,11 +1,13 @@
 //! A value as the body of a request.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 
 use base64::prelude::*;
 use hivemesh_addon_sdk::Json;
+use percent_encoding::percent_decode_str;
 
 use super::Request;
+use super::multipart::PartFormat;
 use crate::backend::external::error::ArgumentError;
 use crate::backend::external::values::{items, text};
 use crate::net::percent_encoded;
@@ -66,23 +68,50 @@ pub fn fields(value: &Json) -> Result<Vec<(String, Json)>, ArgumentError> {
         .collect())
 }
 
+/// A file as `data:TYPE;name=NAME;base64,DATA`.
+pub struct DataUrl<'a> {
+    pub media: Option<&'a str>,
+    pub name: Option<String>,
+    pub base64: &'a str,
+}
+
+impl<'a> DataUrl<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (head, base64) = text.strip_prefix("data:")?.split_once(";base64,")?;
+        let is_media =
+            |piece: &&str| piece.contains('/') && piece.bytes().all(|byte| byte.is_ascii_graphic());
+        let name = head.split(';').find_map(|piece| piece.strip_prefix("name="));
+        Some(Self {
+            media: head.split(';').next().filter(is_media),
+            name: name.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned()),
+            base64,
+        })
+    }
+}
+
 pub fn decoded(base64: &str) -> Result<Vec<u8>, ArgumentError> {
     BASE64_STANDARD.decode(base64).map_err(|_| ArgumentError::NotBase64)
 }
 
 impl Request {
     pub fn body(&mut self, media: &str, value: &Json) -> Result<(), ArgumentError> {
-        self.body = Some(match Format::of(media) {
+        let mut media = Cow::from(media);
+        self.body = Some(match Format::of(&media) {
             Format::Json => value.clone().into_bytes(),
             Format::Form => {
                 let pairs: Vec<_> =
                     fields(value)?.iter().flat_map(|(name, value)| pairs(name, value)).collect();
                 pairs.join("&").into()
             }
-            Format::Multipart => return self.multipart(&fields(value)?, &HashMap::new()),
+            Format::Multipart => return self.multipart(&fields(value)?, |_| PartFormat::default()),
             Format::Text => text(value).into(),
-            Format::Binary => decoded(&text(value))?.into(),
+            Format::Binary => {
+                let text = text(value);
+                let url = DataUrl::parse(&text);
+                media = url.as_ref().and_then(|url| url.media).map_or(media, |own| own.to_owned().into());
+                decoded(url.map_or(&text, |url| url.base64))?.into()
+            }
         });
-        self.header("content-type", media)
+        self.header("content-type", &media)
     }
 }

@@ -74,7 +74,11 @@ impl Tool for HttpTool {
             let media = media.and_then(|value| value.to_str().ok()).map(String::from);
             request.body(media.as_deref().unwrap_or("application/json"), &value)?;
         }
-        self.sender.answer(request, call, context).await
+        let argument_for = |name: &str| {
+            let (_, template) = self.template.query.iter().find(|(parameter, _)| *parameter == name)?;
+            template.slots().next().map(String::from)
+        };
+        self.sender.answer(request, &argument_for, call, context).await
     }
 }
 

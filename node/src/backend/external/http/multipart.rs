@@ -1,12 +1,9 @@
 //! A form as `multipart/form-data`.
 
-use std::collections::HashMap;
-
 use hivemesh_addon_sdk::Json;
-use percent_encoding::percent_decode_str;
 
 use super::Request;
-use super::body::decoded;
+use super::body::{DataUrl, Format, decoded};
 use crate::backend::external::error::ArgumentError;
 use crate::backend::external::values::{items, text};
 use crate::private::nonce;
@@ -46,9 +43,12 @@ impl Part {
             content,
         };
         if format.kind != PartKind::Field
-            && let Some((head, data)) = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,"))
+            && let Some(url) = DataUrl::parse(&text)
         {
-            return Ok(file(decoded(data)?).described_by(head));
+            let mut part = file(decoded(url.base64)?);
+            part.file_name = url.name.or(part.file_name);
+            part.media = url.media.map(String::from).or(part.media);
+            return Ok(part);
         }
         Ok(match format.kind {
             PartKind::BinaryFile if !value.is_object() => file(decoded(&text)?),
@@ -62,17 +62,15 @@ impl Part {
             }
         })
     }
+}
 
-    /// Takes the media type and the name that the head of a `data:` URL gives.
-    fn described_by(mut self, head: &str) -> Self {
-        for piece in head.split(';') {
-            if let Some(name) = piece.strip_prefix("name=") {
-                self.file_name = Some(percent_decode_str(name).decode_utf8_lossy().into_owned());
-            } else if piece.contains('/') && piece.bytes().all(|byte| byte.is_ascii_graphic()) {
-                self.media = Some(piece.to_owned());
-            }
-        }
-        self
+/// A string that holds an object or a list is JSON already.
+fn as_json_text(value: &Json) -> Json {
+    let is_json = |text: &str| text.starts_with(['{', '[']) && Json::from_text(text.to_owned()).is_ok();
+    if value.string().is_some_and(|text| is_json(&text)) {
+        value.clone()
+    } else {
+        Json::of(&value.to_string())
     }
 }
 
@@ -82,18 +80,20 @@ fn quoted(name: &str) -> String {
 }
 
 impl Request {
-    /// A list becomes a part for each item.
+    /// A list becomes a part for each item, unless its field is of JSON.
     pub fn multipart(
         &mut self,
         fields: &[(String, Json)],
-        formats: &HashMap<String, PartFormat>,
+        format_of: impl Fn(&str) -> PartFormat,
     ) -> Result<(), ArgumentError> {
         // A caller who could guess it could add parts.
         let boundary = format!("{:032x}", nonce());
         let mut body = Vec::new();
         for (name, value) in fields {
-            let format = formats.get(name).cloned().unwrap_or_default();
-            for item in items(value) {
+            let format = format_of(name);
+            let is_json = format.kind == PartKind::Field
+                && format.media.as_deref().map(Format::of) == Some(Format::Json);
+            for item in if is_json { vec![as_json_text(value)] } else { items(value) } {
                 let part = Part::new(name, &item, &format)?;
                 let mut head =
                     format!("--{boundary}\r\nContent-Disposition: form-data; name={}", quoted(name));

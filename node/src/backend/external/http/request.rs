@@ -37,7 +37,14 @@ impl Request {
 
     /// Adds `name=value` pairs that are already encoded.
     pub fn query(&mut self, pairs: impl IntoIterator<Item = String>) {
-        let all: Vec<_> = self.url.query().map(String::from).into_iter().chain(pairs).collect();
+        let all: Vec<_> = self
+            .url
+            .query()
+            .filter(|own| !own.is_empty())
+            .map(String::from)
+            .into_iter()
+            .chain(pairs)
+            .collect();
         let query = all.join("&");
         self.url.set_query(if query.is_empty() { None } else { Some(&query) });
     }

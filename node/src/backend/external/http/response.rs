@@ -10,8 +10,9 @@ use http::Method;
 use http::header::{CONTENT_TYPE, LOCATION};
 use reqwest::Response;
 
+use super::Request;
 use super::body::{Format, essence};
-use super::{Request, response_headers};
+use super::response_headers::{self, ArgumentFor};
 use crate::backend::external::error::ToolError;
 use crate::backend::external::{ToolContext, values};
 use crate::memory::Intake;
@@ -29,10 +30,12 @@ pub async fn reply(
     response: Response,
     method: &Method,
     answered: &Request,
+    argument_for: ArgumentFor<'_>,
     context: &ToolContext,
 ) -> Result<Reply, ToolError> {
     let status = response.status();
-    let mut notes = response_headers::lines(response.headers(), &answered.url, &context.secrets);
+    let mut notes =
+        response_headers::lines(response.headers(), &answered.url, argument_for, &context.secrets);
     let was_redirected_to_result = answered.method != method;
     if was_redirected_to_result {
         let location = response_headers::shown(answered.url.as_str(), &answered.url);
@@ -92,15 +95,18 @@ fn body_reply(body: &Bytes, media: &str) -> Reply {
 
 /// `None` for bytes. What does not say that it is text must be plain UTF-8, or decoding would change it.
 fn text_of<'a>(body: &'a [u8], media: &str) -> Option<Cow<'a, str>> {
-    let charset = charset(media);
-    if charset.is_some() || Format::of(media) != Format::Binary {
-        let (text, _, has_errors) = charset.unwrap_or(UTF_8).decode(body);
-        return (!has_errors).then_some(text);
-    }
-    if media.starts_with("image/") || media.starts_with("audio/") || body.contains(&0) {
+    let is_text = Format::of(media) != Format::Binary;
+    // Some servers add a charset to every type.
+    let is_media =
+        ["image/", "audio/", "video/", "application/pdf"].iter().any(|kind| media.starts_with(kind));
+    if !is_text && (is_media || body.contains(&0)) {
         return None;
     }
-    str::from_utf8(body).ok().map(Cow::from)
+    let Some(charset) = charset(media).or(is_text.then_some(UTF_8)) else {
+        return str::from_utf8(body).ok().map(Cow::from);
+    };
+    let (text, _, has_errors) = charset.decode(body);
+    (!has_errors).then_some(text)
 }
 
 /// Adds them as a last text, so that the structured content stays the service's own.
@@ -129,4 +135,15 @@ fn binary_reply(body: &[u8], media: &str) -> Reply {
         }
     };
     Reply::result(json!({"content": [block]}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charset_does_not_make_bytes_text() {
+        assert_eq!(text_of(b"\x89PNG", "image/png;charset=iso-8859-1"), None);
+        assert_eq!(text_of(b"\xe9", "application/x-notes;charset=iso-8859-1").unwrap(), "é");
+    }
 }

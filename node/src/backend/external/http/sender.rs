@@ -7,6 +7,7 @@ use hivemesh_addon_sdk::{Call, Reply, Result};
 use http::HeaderMap;
 use reqwest::{Client, Response, Url};
 
+use super::response_headers::ArgumentFor;
 use super::{Request, response};
 use crate::backend::external::error::ToolError;
 use crate::backend::external::{ToolContext, values};
@@ -75,6 +76,7 @@ impl Sender {
     pub async fn answer(
         &self,
         mut request: Request,
+        argument_for: ArgumentFor<'_>,
         call: &Call,
         context: &ToolContext,
     ) -> Result<Reply, ToolError> {
@@ -83,7 +85,7 @@ impl Sender {
         }
         let method = request.method.clone();
         let outcome = match self.send(&mut request).await {
-            Ok(response) => response::reply(response, &method, &request, context).await,
+            Ok(response) => response::reply(response, &method, &request, argument_for, context).await,
             Err(error) => Err(error),
         };
         // A server's error message may quote the request.

@@ -130,14 +130,26 @@ impl<'a> Describer<'a> {
             .with("annotations", annotations(method));
         let sender = self.senders.for_url(&base).map_err(DescribeError::Client)?;
         let method = method.parse().map_err(|_| DescribeError::UnknownMethod)?;
-        let path = path.split('#').next().unwrap_or_default().replace("{+", "{");
+        let path = without_query_templates(path, &parameters).replace("{+", "{");
         Ok((definition, Operation { method, base, path, parameters, body, credentials, sender }))
     }
 
     /// The operation's parameters, then its path's, then any that only the path's text mentions.
     fn parameter_specs(&self, spec: &OperationSpec) -> Result<Vec<ParameterSpec>, DescribeError> {
+        let declared = spec.parameters(self.document)?;
+        let is_in_query = |name: &str| {
+            let is_declared = |own: &Object| {
+                own.string("name").is_some_and(|own| own == name)
+                    && own.string("in").is_some_and(|place| place == "query")
+            };
+            spec.path.split_once('?').is_some_and(|(_, query)| query.contains(&format!("{{{name}}}")))
+                && declared.iter().any(is_declared)
+        };
         let in_braces = spec.path.split('{').skip(1).filter_map(|part| part.split_once('}'));
-        let in_path: Vec<_> = in_braces.map(|(name, _)| name.trim_start_matches('+')).collect();
+        let in_path: Vec<_> = in_braces
+            .map(|(name, _)| name.trim_start_matches('+'))
+            .filter(|name| !is_in_query(name))
+            .collect();
         let implied = in_path.iter().map(|name| {
             Object::new()
                 .with("name", json!(name))
@@ -146,7 +158,7 @@ impl<'a> Describer<'a> {
         });
         let mut found = Vec::new();
         let mut seen = HashSet::new();
-        for mut declaration in spec.parameters(self.document)?.into_iter().chain(implied) {
+        for mut declaration in declared.into_iter().chain(implied) {
             let name = scalar::text_at(&declaration, "name").ok_or(DescribeError::UnnamedParameter)?;
             let Some(location) = declaration.string("in").and_then(|word| ParameterLocation::named(&word))
             else {
@@ -187,7 +199,7 @@ impl<'a> Describer<'a> {
         let spelling = match content.as_ref().map(|content| (content, Format::of(&content.media))) {
             Some((_, Format::Json)) => Spelling::Json(style),
             Some((content, Format::Form)) if location == ParameterLocation::QueryString => {
-                Spelling::Form(RequestBody::new(self.document, content)?.into())
+                Spelling::Form(RequestBody::new(self.document, content, is_required)?.into())
             }
             _ => Spelling::Styled(style),
         };
@@ -200,7 +212,7 @@ impl<'a> Describer<'a> {
         input: &mut InputSchema,
     ) -> Result<Option<RequestBody>, DescribeError> {
         let Some(content) = Content::best(self.document, declaration)? else { return Ok(None) };
-        let body = RequestBody::new(self.document, &content)?;
+        let body = RequestBody::new(self.document, &content, is_true(declaration, "required"))?;
         let text = Object::new().with("type", json!("string")).with("contentMediaType", json!(content.media));
         let schema = match Format::of(&content.media) {
             Format::Binary => text.with("contentEncoding", json!("base64")),
@@ -211,9 +223,19 @@ impl<'a> Describer<'a> {
             (Some(own), Some(advice)) => Some(format!("{own}\n\n{advice}")),
             (own, advice) => own.or(advice.map(String::from)),
         };
-        input.add(BODY, schema, description, is_true(declaration, "required"));
+        input.add(BODY, schema, description, body.is_required);
         Ok(Some(body))
     }
+}
+
+/// Some documents repeat a query parameter in the path, as in `/search?q={q}`. A fragment only tells paths apart.
+fn without_query_templates(path: &str, parameters: &[Parameter]) -> String {
+    let path = path.split('#').next().unwrap_or_default();
+    let Some((path, query)) = path.split_once('?') else { return path.to_owned() };
+    let in_query = parameters.iter().filter(|parameter| parameter.location == ParameterLocation::Query);
+    let is_repeated =
+        |pair: &&str| in_query.clone().any(|parameter| pair.contains(&format!("{{{}}}", parameter.name)));
+    format!("{path}?{}", query.split('&').filter(|pair| !is_repeated(pair)).collect::<Vec<_>>().join("&"))
 }
 
 fn description(spec: &OperationSpec) -> String {

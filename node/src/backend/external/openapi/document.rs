@@ -144,10 +144,9 @@ impl Document {
     /// The members of `value`, or of what it refers to. What stands beside a `$ref` is added to those.
     pub fn resolved(&self, value: &Json) -> Result<Object, ResolveError> {
         let own = value.object().unwrap_or_default();
-        if own.string("$ref").is_none() {
-            return Ok(own);
-        }
-        let mut members = self.followed(value)?.object().unwrap_or_default();
+        let Some(reference) = own.string("$ref") else { return Ok(own) };
+        let mut members =
+            self.followed(value)?.object().ok_or_else(|| ResolveError::NotAnObject(reference.to_string()))?;
         for (key, value) in own.iter().filter(|(key, _)| key != "$ref") {
             if key == "description" || members.get(&key).is_none() {
                 members.set(key.into_owned(), value.clone());
@@ -180,7 +179,9 @@ fn parse(bytes: Vec<u8>) -> Result<Json, ReadFileError> {
         Ok(with_byte_order_mark) => decode(with_byte_order_mark.as_bytes())?,
         Err(not_utf8) => decode(not_utf8.as_bytes())?,
     };
-    if text.trim_start().starts_with('{') {
+    // A mapping of YAML may be in braces too, and then its keys need no quotes.
+    let first_key = text.trim_start().strip_prefix('{').map(str::trim_start);
+    if first_key.is_some_and(|key| !key.starts_with(char::is_alphabetic)) {
         return Ok(Json::from_text(text)?);
     }
     Ok(Json::from_text(yaml::to_json(&text)?)?)

@@ -25,6 +25,8 @@ pub enum ReadFileError {
     Missing(StatusCode),
     #[error("cannot be fetched: the server answered HTTP {0}")]
     Refused(StatusCode),
+    #[error("cannot be fetched: the server redirects to another origin, or without end")]
+    Redirected,
     #[error("was not fetched: the start was cancelled")]
     Cancelled,
     #[error("makes the document larger than {} MiB", MAX_DESCRIPTION_SIZE >> 20)]
@@ -55,6 +57,8 @@ pub enum ResolveError {
     File { name: String, cause: Arc<ReadFileError> },
     #[error("it refers to {0}, which does not exist")]
     NotFound(String),
+    #[error("it refers to {0}, which is empty or not an object")]
+    NotAnObject(String),
     #[error("its references go round in a circle")]
     Cycle,
 }

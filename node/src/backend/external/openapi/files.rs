@@ -1,5 +1,6 @@
 //! The files of one document. They are all in the first one's folder, or on its origin.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use http::{Method, StatusCode};
@@ -18,6 +19,8 @@ pub struct Files {
     /// Of the first file.
     root: Url,
     place: Place,
+    /// Where redirects have led, by the names of the files.
+    moved: HashMap<String, Url>,
     files_read: usize,
     bytes_read: usize,
 }
@@ -59,7 +62,7 @@ impl Files {
     }
 
     fn new(root: Url, place: Place) -> Self {
-        Self { root, place, files_read: 0, bytes_read: 0 }
+        Self { root, place, moved: HashMap::new(), files_read: 0, bytes_read: 0 }
     }
 
     /// Where the first file was fetched from.
@@ -70,10 +73,15 @@ impl Files {
     /// The one name of the file that `target` means in the file `from`. A name is relative to the first file, whose
     /// own name is empty.
     pub fn name_of(&self, from: &str, target: &str) -> String {
-        match self.root.join(from).and_then(|from| from.join(target)) {
+        let base = self.moved.get(from).cloned().map_or_else(|| self.root.join(from), Ok);
+        match base.and_then(|base| base.join(target)) {
             Ok(_) if target.is_empty() => from.to_owned(),
             Ok(url) if url == self.root => String::new(),
-            Ok(url) => self.root.make_relative(&url).unwrap_or_else(|| url.into()),
+            Ok(url) => match self.root.make_relative(&url) {
+                // It would read as a scheme.
+                Some(name) if name.contains(':') => format!("./{name}"),
+                name => name.unwrap_or_else(|| url.into()),
+            },
             Err(_) => target.to_owned(),
         }
     }
@@ -93,6 +101,8 @@ impl Files {
                 let fetched = outcome.blocking_recv().map_err(|_| ReadFileError::Cancelled)??;
                 if name.is_empty() {
                     self.root = fetched.url;
+                } else {
+                    self.moved.insert(name.to_owned(), fetched.url);
                 }
                 fetched.bytes
             }
@@ -125,6 +135,7 @@ async fn fetch(sender: &Sender, url: &Url) -> Result<Fetched, ReadFileError> {
     match response.status() {
         status if status.is_success() => {}
         status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => return Err(ReadFileError::Missing(status)),
+        status if status.is_redirection() => return Err(ReadFileError::Redirected),
         status => return Err(ReadFileError::Refused(status)),
     }
     let body = Intake::new(Account::unlimited()).read_body(response, MAX_DESCRIPTION_SIZE).await;

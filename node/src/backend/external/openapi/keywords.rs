@@ -113,11 +113,15 @@ impl<'a> Keywords<'a> {
         scalar::number(value).map_or(Keyword::Malformed, |number| Keyword::Kept(key, number))
     }
 
-    /// `None` if no value could be one of them.
+    /// `None` unless every choice is understood: leaving one out would refuse it.
     fn choices(&self, declared: &Json) -> Option<Json> {
-        let choices: Vec<_> =
-            declared.array()?.iter().filter_map(|choice| self.of_own_type(choice)).collect();
-        (!choices.is_empty()).then(|| Json::array_of(&choices))
+        let declared = declared.array().filter(|choices| !choices.is_empty())?;
+        let mut choices: Vec<_> =
+            declared.iter().map(|choice| self.of_own_type(choice)).collect::<Option<_>>()?;
+        if self.types.is_empty() {
+            choices.extend(declared.iter().filter_map(other_reading));
+        }
+        Some(Json::array_of(&choices))
     }
 
     /// `value` as one of the schema's types. Authors put numbers in quotes, and leave them off texts.
@@ -143,6 +147,15 @@ impl<'a> Keywords<'a> {
         } else {
             None
         }
+    }
+}
+
+/// The number or flag that YAML may have meant by a text such as `+1` or `True`.
+fn other_reading(choice: &Json) -> Option<Json> {
+    match &*choice.string()? {
+        "True" | "TRUE" | "False" | "FALSE" => scalar::flag(choice).map(|flag| Json::of(&flag)),
+        text if scalar::is_json_number(text) => None,
+        _ => scalar::number(choice),
     }
 }
 

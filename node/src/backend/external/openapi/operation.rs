@@ -128,7 +128,7 @@ impl Operation {
             request.header("cookie", &cookies.join("; "))?;
         }
         if let Some(body) = &self.body
-            && let Some(value) = given(arguments, BODY)
+            && let Some(value) = arguments.get(BODY).filter(|value| body.is_required || !value.is_null())
         {
             body.write(value, &mut request)?;
         }
@@ -148,6 +148,11 @@ fn replace_pair(pairs: &mut Vec<String>, name: &str, value: &str) {
 #[async_trait]
 impl Tool for Operation {
     async fn call(&self, arguments: &Object, call: &Call, context: &ToolContext) -> Result<Reply, ToolError> {
-        self.sender.answer(self.request(arguments)?, call, context).await
+        let argument_for = |name: &str| {
+            let mut in_query =
+                self.parameters.iter().filter(|parameter| parameter.location == ParameterLocation::Query);
+            in_query.find(|parameter| parameter.name == name).map(|parameter| parameter.argument.clone())
+        };
+        self.sender.answer(self.request(arguments)?, &argument_for, call, context).await
     }
 }

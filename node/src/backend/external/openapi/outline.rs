@@ -4,9 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use hivemesh_addon_sdk::{Json, Object};
+use hivemesh_addon_sdk::{Json, Object, json};
 
 use super::document::Document;
+use super::error::ResolveError;
 use super::scalar;
 
 pub const COMPOSITIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
@@ -40,9 +41,18 @@ pub fn is_closed(schema: &Object) -> bool {
     schema.get("additionalProperties").and_then(scalar::flag) == Some(false)
 }
 
-/// A schema's `properties`, which documents of many files may keep in another.
-pub fn properties(document: &Document, schema: &Object) -> Object {
-    document.resolved_at(schema, "properties").unwrap_or_default()
+/// A schema's `properties`. If they are kept in another file, each is a reference, because they may lead back to it.
+pub fn properties(document: &Document, schema: &Object) -> Result<Object, ResolveError> {
+    let own = schema.get("properties").and_then(Json::object).unwrap_or_default();
+    let Some(container) = own.string("$ref").map(|reference| document.normalized(&reference)) else {
+        return Ok(own);
+    };
+    let reference = |name: &str| {
+        let step = name.replace('~', "~0").replace('/', "~1").replace('%', "%25");
+        json!({"$ref": format!("{container}/{step}")}).into()
+    };
+    let elsewhere = document.resolved_at(schema, "properties")?;
+    Ok(elsewhere.iter().map(|(name, _)| (name.to_string(), reference(&name))).collect())
 }
 
 impl<'a> Outlines<'a> {
@@ -65,7 +75,7 @@ impl<'a> Outlines<'a> {
         }
         outline.required.extend(required_names(schema));
         outline.is_closed = is_closed(schema);
-        for (name, property) in properties(self.document, schema).iter() {
+        for (name, property) in properties(self.document, schema).unwrap_or_default().iter() {
             if self.is_read_only(&property.object().unwrap_or_default(), 0) {
                 outline.read_only.insert(name.into_owned());
             }

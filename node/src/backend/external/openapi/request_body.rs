@@ -18,8 +18,11 @@ const MAX_ALTERNATIVES: usize = 1000;
 
 pub struct RequestBody {
     pub media: String,
-    /// The fields of a form that are files, or declare a media type.
+    pub is_required: bool,
+    /// By the fields of a form.
     parts: HashMap<String, PartFormat>,
+    /// For the fields that the form does not declare.
+    other_parts: PartFormat,
     /// The fields of a form that declare a style.
     styles: HashMap<String, Style>,
 }
@@ -56,30 +59,56 @@ impl Content {
 }
 
 impl RequestBody {
-    pub fn new(document: &Document, content: &Content) -> Result<Self, DescribeError> {
+    pub fn new(document: &Document, content: &Content, is_required: bool) -> Result<Self, DescribeError> {
         let format = Format::of(&content.media);
         if format == Format::Binary && content.media.starts_with("multipart/") {
             return Err(DescribeError::UnsupportedBody(content.media.clone()));
         }
-        let mut body = Self { media: content.media.clone(), parts: HashMap::new(), styles: HashMap::new() };
+        let mut body = Self {
+            media: content.media.clone(),
+            is_required,
+            parts: HashMap::new(),
+            other_parts: PartFormat::default(),
+            styles: HashMap::new(),
+        };
+        let encodings = document.resolved_at(&content.declaration, "encoding")?;
         if format == Format::Multipart {
             let schema = content.declaration.get("schema").and_then(Json::object).unwrap_or_default();
             for form in alternatives(document, schema) {
-                for (name, field) in outline::properties(document, &form).iter() {
-                    let file = file_format(document, field.object().unwrap_or_default());
-                    body.parts.extend(file.map(|file| (name.into_owned(), file)));
-                }
+                body.add_fields(document, &form, &encodings)?;
             }
         }
-        for (name, encoding) in document.resolved_at(&content.declaration, "encoding")?.iter() {
+        for (name, encoding) in encodings.iter() {
             body.add_encoding(name.into_owned(), &document.resolved(encoding)?, format)?;
         }
         Ok(body)
     }
 
+    fn add_fields(
+        &mut self,
+        document: &Document,
+        form: &Object,
+        encodings: &Object,
+    ) -> Result<(), DescribeError> {
+        for (name, field) in outline::properties(document, form)?.iter() {
+            let encoding = document.resolved_at(encodings, &name)?;
+            let is_sent_as_bytes =
+                encoding.string("contentType").is_some_and(|media| Format::of(&media) == Format::Binary);
+            let format = part_format(document, field.object().unwrap_or_default(), is_sent_as_bytes);
+            let known = self.parts.entry(name.into_owned()).or_default();
+            if known.kind == PartKind::Field {
+                *known = format;
+            }
+        }
+        if let Some(others) = form.get("additionalProperties").and_then(Json::object) {
+            self.other_parts = part_format(document, others, false);
+        }
+        Ok(())
+    }
+
     fn add_encoding(&mut self, name: String, encoding: &Object, format: Format) -> Result<(), DescribeError> {
         let has_style = ["style", "explode", "allowReserved"].iter().any(|key| encoding.get(key).is_some());
-        if has_style && !self.parts.contains_key(&name) {
+        if has_style && self.part(&name).kind == PartKind::Field {
             let target = if format == Format::Multipart { Target::Multipart } else { Target::Query };
             self.styles.insert(name, Style::of(encoding, target)?);
         } else if let Some(media_types) = encoding.string("contentType") {
@@ -88,16 +117,25 @@ impl RequestBody {
         Ok(())
     }
 
+    fn part(&self, name: &str) -> &PartFormat {
+        self.parts.get(name).unwrap_or(&self.other_parts)
+    }
+
     /// Tells the caller how to give the form's files, if it has any.
     pub fn advice(&self) -> Option<&'static str> {
-        let has_files = self.parts.values().any(|part| part.kind != PartKind::Field);
-        has_files.then_some("To give a file its name and type, write it as data:TYPE;name=NAME;base64,DATA")
+        let has_files =
+            self.parts.values().chain([&self.other_parts]).any(|part| part.kind != PartKind::Field);
+        has_files.then_some("Give each file as data:TYPE;name=NAME;base64,DATA")
     }
 
     pub fn write(&self, value: &Json, request: &mut Request) -> Result<(), ArgumentError> {
         match Format::of(&self.media) {
             Format::Form => {
-                request.body = Some(self.pairs(value)?.join("&").into());
+                let form = match value.string() {
+                    Some(encoded) => encoded.into_owned(),
+                    None => self.pairs(value)?.join("&"),
+                };
+                request.body = Some(form.into());
                 request.header("content-type", &self.media)
             }
             Format::Multipart => {
@@ -113,7 +151,7 @@ impl RequestBody {
                         None => fields.push((name, value)),
                     }
                 }
-                request.multipart(&fields, &self.parts)
+                request.multipart(&fields, |name| self.part(name).clone())
             }
             _ => request.body(&self.media, value),
         }
@@ -162,20 +200,21 @@ fn alternatives(document: &Document, schema: Object) -> Vec<Object> {
     found
 }
 
-/// `None` for a field that is no file.
-fn file_format(document: &Document, field: Object) -> Option<PartFormat> {
+/// `is_sent_as_bytes` says that the field's `encoding` has a binary media type.
+fn part_format(document: &Document, field: Object, is_sent_as_bytes: bool) -> PartFormat {
     let alternatives = alternatives(document, field);
     let media_of = |schema: &Object| concrete(&schema.string("contentMediaType")?);
-    if let Some(bytes) = alternatives.iter().find(|schema| holds_bytes(schema)) {
+    let bytes = alternatives.iter().find(|schema| holds_bytes(schema));
+    if bytes.is_some() || is_sent_as_bytes {
         let is_text = |schema: &Object| {
             schema.string("type").is_some_and(|kind| kind == "string") && !holds_bytes(schema)
         };
         let kind =
             if alternatives.iter().any(is_text) { PartKind::FileOrField } else { PartKind::BinaryFile };
-        return Some(PartFormat { kind, media: media_of(bytes) });
+        return PartFormat { kind, media: bytes.and_then(media_of) };
     }
-    let mut unencoded = alternatives.iter().filter(|schema| schema.get("contentEncoding").is_none());
-    let media = unencoded.find_map(media_of)?;
-    let kind = if Format::of(&media) == Format::Text { PartKind::TextFile } else { PartKind::Field };
-    Some(PartFormat { kind, media: Some(media) })
+    let media =
+        alternatives.iter().filter(|schema| schema.get("contentEncoding").is_none()).find_map(media_of);
+    let is_text_file = media.as_deref().map(Format::of) == Some(Format::Text);
+    PartFormat { kind: if is_text_file { PartKind::TextFile } else { PartKind::Field }, media }
 }

@@ -40,7 +40,12 @@ pub fn number(value: &Json) -> Option<Json> {
     if is_json_number(&text) {
         return Json::from_text(text).ok();
     }
-    if let Ok(whole) = text.parse::<i64>() {
+    let (digits, radix) = match text.split_at_checked(2) {
+        Some(("0x", digits)) => (digits, 16),
+        Some(("0o", digits)) => (digits, 8),
+        _ => (&*text, 10),
+    };
+    if let Ok(whole) = i64::from_str_radix(digits, radix) {
         return Some(Json::of(&whole));
     }
     text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| Json::of(&number))

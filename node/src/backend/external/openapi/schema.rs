@@ -8,6 +8,7 @@ use hivemesh_addon_sdk::{Json, Object, json};
 use hivemesh_registry::Digest;
 
 use super::document::{Document, Version};
+use super::error::ResolveError;
 use super::keywords::{Keyword, Keywords, Patterns};
 use super::outline::{self, COMPOSITIONS, Outlines};
 use super::scalar::is_true;
@@ -77,12 +78,15 @@ impl<'a> ToolSchemas<'a> {
 impl Converter<'_> {
     fn define(&mut self, name: &str) -> LinkedSchema {
         let Definition { reference, whole } = self.definitions[name].clone();
-        let original = self.document.at(&reference).unwrap_or_else(|error| {
-            self.warnings.insert(format!("a schema accepts anything, because {error}"));
-            Json::EMPTY_OBJECT
-        });
+        let original =
+            self.document.at(&reference).unwrap_or_else(|error| self.accept_anything(&error).into());
         let mut links = Vec::new();
         LinkedSchema { schema: self.convert(&original, &whole, 0, &mut links).into(), links }
+    }
+
+    fn accept_anything(&mut self, cause: &ResolveError) -> Object {
+        self.warnings.insert(format!("a schema accepts anything, because {cause}"));
+        Object::new()
     }
 
     /// The name in `$defs` for a reference. A schema that `whole` changes gets a second name.
@@ -117,6 +121,10 @@ impl Converter<'_> {
             let kept = from.iter().filter(|(key, _)| KEPT_BESIDE_REFERENCE.contains(&&**key));
             from = kept.map(|(key, value)| (key.into_owned(), value.clone())).collect();
         }
+        let properties = match outline::properties(self.document, &from) {
+            Ok(properties) => properties,
+            Err(error) => return self.accept_anything(&error),
+        };
         let parts_whole = self.whole_for_parts(&from, whole);
         let keywords = Keywords::of(&from);
         let alone = Whole::default();
@@ -126,7 +134,9 @@ impl Converter<'_> {
                 "$ref" if let Some(reference) = value.string() => {
                     to.set("$ref", link(&self.name(&reference, &parts_whole), links)["$ref"].take());
                 }
-                "properties" => to.set("properties", self.properties(&from, &parts_whole, depth, links)),
+                "properties" => {
+                    to.set("properties", self.properties(&from, &properties, &parts_whole, depth, links))
+                }
                 "required" => to.set("required", required(&from, &parts_whole)),
                 "items" => to.set("items", self.convert(value, &alone, depth + 1, links)),
                 "additionalProperties" if from.get("patternProperties").is_some() => {}
@@ -186,12 +196,13 @@ impl Converter<'_> {
     fn properties(
         &mut self,
         schema: &Object,
+        properties: &Object,
         whole: &Whole,
         depth: usize,
         links: &mut Vec<String>,
     ) -> Object {
         let mut converted = Vec::new();
-        for (name, property) in outline::properties(self.document, schema).iter() {
+        for (name, property) in properties.iter() {
             if !whole.read_only.contains(&*name) {
                 converted.push((
                     name.into_owned(),

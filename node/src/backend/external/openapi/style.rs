@@ -42,6 +42,8 @@ pub struct Style {
     kind: Kind,
     /// What comes between the items of one value.
     delimiter: &'static str,
+    /// The same for a list inside a list. Only Swagger has those, and without it one is written as JSON.
+    inner_delimiter: Option<&'static str>,
     explodes: bool,
     encode: fn(&str) -> String,
 }
@@ -79,11 +81,23 @@ impl Style {
             (Target::Path, true) => |text| encoded_except_escapes(text, NOT_IN_PATH),
             _ => percent_encoded,
         };
-        Ok(Self { kind, delimiter, explodes, encode })
+        let inner =
+            declaration.get("items").and_then(Json::object).filter(|inner| inner.get("items").is_some());
+        let inner_delimiter = inner.map(|inner| match inner.string("collectionFormat").as_deref() {
+            Some("ssv") => " ",
+            Some("tsv") => "\t",
+            Some("pipes") => "|",
+            _ => ",",
+        });
+        Ok(Self { kind, delimiter, inner_delimiter, explodes, encode })
     }
 
     fn parts(self, value: &Json) -> Vec<Part> {
         let encode = self.encode;
+        let text = |value: &Json| match self.inner_delimiter {
+            Some(delimiter) => items(value).iter().map(text).collect::<Vec<_>>().join(delimiter),
+            None => text(value),
+        };
         let part =
             |key: Option<&str>, value: &Json| Part { key: key.map(encode), text: encode(&text(value)) };
         match value.object() {

@@ -117,10 +117,11 @@ impl JsonWriter {
     fn alias(&mut self, anchor: usize) -> Result<(), Problem> {
         let is_key = self.begin_node()?;
         let node = self.anchors.get(&anchor).ok_or(Problem::RecursiveAlias)?;
-        if is_key && !node.starts_with(b"\"") {
-            return Err(Problem::ComplexKey);
+        match node.first() {
+            Some(b'{' | b'[') if is_key => return Err(Problem::ComplexKey),
+            Some(first) if is_key && *first != b'"' => self.out.extend([b"\"", &node[..], b"\""].concat()),
+            _ => self.out.extend_from_slice(node),
         }
-        self.out.extend_from_slice(node);
         self.count_copy(node.len())
     }
 
@@ -164,13 +165,12 @@ fn is_string_tag(tag: &Tag) -> bool {
     tag.is_yaml_core_schema_tag("str")
 }
 
-/// The JSON of a plain scalar that is not a text. In YAML 1.2, which OpenAPI uses, `NO` and `on` are texts.
-/// So is a number that JSON would spell otherwise, such as `007`: the type of its schema says what it is.
+/// The JSON of a plain scalar that is not a text. What JSON would spell otherwise, such as `007`, `True` or `NO`,
+/// stays a text, and the type of its schema says what it is.
 fn literal(text: &str) -> Option<&str> {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => Some("null"),
-        "true" | "True" | "TRUE" => Some("true"),
-        "false" | "False" | "FALSE" => Some("false"),
+        "" | "~" => Some("null"),
+        "null" | "true" | "false" => Some(text),
         number if is_json_number(number) => Some(number),
         _ => None,
     }
@@ -203,7 +203,7 @@ mod tests {
             json(
                 "200: [1.10, -9223372036854776000, 007, 1e999, NO, True, ~, '1', !!str 2, 2020-01-01]\n---\n"
             ),
-            r#"{"200":[1.10,-9223372036854776000,"007","1e999","NO",true,null,"1","2","2020-01-01"]}"#
+            r#"{"200":[1.10,-9223372036854776000,"007","1e999","NO","True",null,"1","2","2020-01-01"]}"#
         );
     }
 

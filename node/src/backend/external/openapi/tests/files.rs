@@ -75,3 +75,18 @@ fn a_schema_that_is_missing_accepts_anything_and_is_reported() {
     );
     assert!(jsonschema::is_valid(&input_schema(&toolset, 0), &json!({"body": {"a": 1}})));
 }
+
+#[test]
+fn properties_in_a_file_of_their_own_may_lead_back_to_it() {
+    let root = "{openapi: 3.0.3, paths: {/: {put: {requestBody: {content: {application/json: {schema: {properties: {$ref: './a:b.yaml'}}}}}}}}}";
+    let node = b"left: &side {type: object, properties: {$ref: './a:b.yaml'}}\nright: *side";
+    let schema = input_schema(&load_files(&[("api.yaml", root.as_bytes()), ("a:b.yaml", node)]).unwrap(), 0);
+    assert!(!jsonschema::is_valid(&schema, &json!({"body": {"left": {"right": 1}}})));
+}
+
+#[test]
+fn a_reference_to_an_empty_file_is_reported() {
+    let root = b"openapi: 3.0.3\npaths: {/a: {$ref: e.yaml}, /b: {get: {}, put: {$ref: e.yaml}, post: {requestBody: {$ref: e.yaml}}}}";
+    let toolset = load_files(&[("api.yaml", root), ("e.yaml", b"# soon")]).unwrap();
+    assert_eq!((toolset.definitions.len(), toolset.skipped.len()), (1, 3));
+}
