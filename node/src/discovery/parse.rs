@@ -78,10 +78,15 @@ impl Origin {
 }
 
 /// Without `archives`, an archive is unpacked into a temporary folder that lasts as long as its manifests.
-pub fn parse(file: &ManifestFile, archives: Option<&ArchiveFolder>, unset: Unset) -> ParsedFile {
+pub fn parse(
+    file: &ManifestFile,
+    paths: &[PathBuf],
+    archives: Option<&ArchiveFolder>,
+    unset: Unset,
+) -> ParsedFile {
     let format = Format::of(&file.path).unwrap_or(Format::Toml);
     let origin = Origin { path: file.path.clone(), in_archive: None };
-    let mut parser = FileParser { file, unset, origin, unpacked: None, parsed: ParsedFile::default() };
+    let mut parser = FileParser { file, paths, unset, origin, unpacked: None, parsed: ParsedFile::default() };
     let outcome = match format {
         Format::Toml | Format::Edn => parser.single_manifest(),
         Format::ServerList => parser.server_list(),
@@ -126,6 +131,8 @@ struct EntryExtras {
 
 struct FileParser<'a> {
     file: &'a ManifestFile,
+    /// All the node's PATHs.
+    paths: &'a [PathBuf],
     unset: Unset,
     /// Of the manifest that is being parsed.
     origin: Origin,
@@ -138,7 +145,7 @@ impl FileParser<'_> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
         match parse_document(&self.file.path, &text) {
             Ok(document) => match ListFile::from_toml(&text, &document, &self.file.whole_path()) {
-                Some(list) => self.add_list(Ok(list), &User::of_this_process()),
+                Some(list) => self.add_list(Ok(list), &User::of_this_process(self.paths)),
                 None => self.add_manifest(document, &self.file.folder, EntryExtras::default()),
             },
             Err(problem) => {
@@ -151,7 +158,7 @@ impl FileParser<'_> {
 
     fn server_list(&mut self) -> Result<()> {
         let text = self.parsed.inputs.read_text(&self.file.path)?;
-        let user = User::of_this_process();
+        let user = User::of_this_process(self.paths);
         self.add_list(ListFile::from_json(&text, &self.file.whole_path(), &user.start), &user);
         Ok(())
     }

@@ -109,7 +109,7 @@ impl Scanner {
 
     /// `earlier_names` are the entries that the file had as a server list.
     fn read(&self, file: ManifestFile, earlier_names: &[String]) -> CheckedFile {
-        let parsed = parse(&file, self.archives.as_ref(), self.unset);
+        let parsed = parse(&file, &self.paths, self.archives.as_ref(), self.unset);
         let mut checked = CheckedFile::new(file, parsed, self.backend_check);
         if checked.is_unreadable && checked.entry_names.is_empty() {
             checked.entry_names = earlier_names.to_vec();
@@ -143,7 +143,9 @@ impl Scanned {
             let path = &self.files[index].file.path;
             // A broken link counts as a file, but other links may lead through it.
             let was_link = self.layout.links.contains(real_path);
-            if was_link || !path.is_file() || path.canonicalize().ok()? != *real_path {
+            // One list can restrict the servers of another.
+            let is_list = Format::of(path) == Some(Format::ServerList);
+            if was_link || is_list || !path.is_file() || path.canonicalize().ok()? != *real_path {
                 return None;
             }
             changed.saved.push(index);

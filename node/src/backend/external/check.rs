@@ -62,8 +62,7 @@ pub fn inspect(settings: &External, secrets: &Secrets) -> Inspection {
     match loaded {
         Ok(Toolset { definitions, skipped, warnings, .. }) => {
             let skipped = skipped.iter().map(|reason| Flaw::warning(key, reason, "it is not a tool"));
-            let loose =
-                warnings.iter().map(|what| Flaw::warning(key, what, "the service checks that itself"));
+            let loose = warnings.iter().map(|what| Flaw::warning(key, what, HINT));
             Inspection { flaws: skipped.chain(loose).collect(), tools: Some(definitions) }
         }
         Err(error) => {

@@ -33,7 +33,7 @@ pub struct Toolset {
     pub definitions: Vec<Json>,
     /// A sentence for each operation that cannot be a tool.
     pub skipped: Vec<String>,
-    /// A sentence for each part of a schema that is left for the service to check.
+    /// A sentence for each thing that is not taken as it is written.
     pub warnings: Vec<String>,
     tools: HashMap<String, ToolEntry>,
 }
@@ -53,6 +53,11 @@ impl Toolset {
     /// Adds a tool whose `definition` has no name yet. A name that is too long or taken is tagged by `origin`.
     pub fn generate(&mut self, wanted: &str, origin: &str, definition: Object, tool: impl Tool) {
         let mut name = plain_name(wanted);
+        if name.is_empty() {
+            self.warnings.push(format!(
+                "{origin} gets a hash for a name, because clients refuse {wanted:?}: use `rewrite`"
+            ));
+        }
         if name.is_empty() || name.len() > tool_name::MAX_LENGTH || self.tools.contains_key(&name) {
             name = tool_name::tagged(&name, origin, tool_name::MAX_LENGTH);
         }

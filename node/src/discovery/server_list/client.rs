@@ -56,6 +56,7 @@ impl Client {
             "gemini-extension.json" => Self::Gemini,
             "opencode.json" | "opencode.jsonc" => Self::Opencode,
             "cline_mcp_settings.json" | "mcp_settings.json" => Self::Cline,
+            "settings.json" if path.ends_with("zed/settings.json") => Self::Zed,
             _ => settings_folder(path.parent().unwrap_or(path)).map_or(Self::Unknown, |(_, client)| client),
         }
     }

@@ -15,6 +15,8 @@ pub struct User {
     pub start: PathBuf,
     /// Where programs keep the user's settings, beside the hidden folders in `home`.
     pub config: Vec<PathBuf>,
+    /// All the PATHs that the node was given.
+    pub paths: Vec<PathBuf>,
 }
 
 pub struct Folders {
@@ -28,13 +30,14 @@ pub struct Folders {
 }
 
 impl User {
-    pub fn of_this_process() -> Self {
+    pub fn of_this_process(paths: &[PathBuf]) -> Self {
         let home = env::home_dir().map(|home| real(&home)).unwrap_or_else(|| "/".into());
         let config = env::var_os("XDG_CONFIG_HOME").map(|folder| real(folder.as_ref()));
         Self {
             start: env::current_dir().unwrap_or_else(|_| "/".into()),
             config: config.into_iter().chain([home.join("Library")]).collect(),
             home,
+            paths: paths.to_vec(),
         }
     }
 

@@ -142,6 +142,9 @@ impl ListFile {
                 return Err(no_list());
             }
         }
+        if file.client == Client::Opencode {
+            file.add_tool_rules(&top);
+        }
         for property in lists.iter().flat_map(|list| &list.properties) {
             let name = property.name.as_str();
             if !(file.is_bare && name == "$schema") {
@@ -153,25 +156,24 @@ impl ListFile {
         Ok(file)
     }
 
+    fn add_tool_rules(&mut self, top: &ast::Object) {
+        for property in ["tools", "permission"].into_iter().filter_map(|key| member(top, key)) {
+            let Some(rules) = property.value.as_object() else {
+                self.tool_rules.push(("*".to_owned(), property.value.clone().into()));
+                continue;
+            };
+            for rule in &rules.properties {
+                self.tool_rules.push((rule.name.as_str().to_owned(), rule.value.clone().into()));
+            }
+        }
+    }
+
     /// opencode's list, or the top itself.
     fn unwrapped_list<'a, 'b>(&mut self, top: &'a ast::Object<'b>) -> Option<&'a ast::Object<'b>> {
         if let Some(list) = object_at(top, &["mcp"])
             && matches!(self.client, Client::Opencode | Client::Unknown)
-            && list.properties.iter().all(|property| property.value.as_object().is_some())
         {
             self.client = Client::Opencode;
-            for key in ["tools", "permission"] {
-                match member(top, key).map(|property| &property.value) {
-                    Some(ast::Value::Object(rules)) => {
-                        let rules = rules.properties.iter();
-                        self.tool_rules.extend(
-                            rules.map(|rule| (rule.name.as_str().to_owned(), rule.value.clone().into())),
-                        );
-                    }
-                    Some(for_all) => self.tool_rules.push(("*".to_owned(), for_all.clone().into())),
-                    None => {}
-                }
-            }
             return Some(list);
         }
         let is_entry = |property: &ast::ObjectProp| {

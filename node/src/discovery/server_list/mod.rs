@@ -1,7 +1,8 @@
 //! The server lists of MCP clients. Each entry becomes a bridge's manifest.
 //!
 //! ```text
-//! list_file (client) -> folders, restrictions -> entry (server, variables) -> Document
+//! list_file (client) -> folders, surroundings -> restrictions -> entry -> Document
+//! entry uses: server (variables, env_file), timeouts, tool_lists, other_keys
 //! ```
 
 mod client;
@@ -9,31 +10,32 @@ mod entry;
 mod env_file;
 mod folders;
 mod list_file;
+mod other_keys;
 mod restrictions;
 mod server;
+mod surroundings;
 #[cfg(test)]
 mod tests;
+mod timeouts;
+mod tool_lists;
 mod variables;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use hivemesh_addon_sdk::{AddonId, Value};
+use hivemesh_addon_sdk::AddonId;
 use hivemesh_registry::Digest;
 
-use self::client::Client;
 use self::entry::{EntryReader, Members};
 use self::folders::Folders;
 pub use self::folders::User;
 pub use self::list_file::ListFile;
 use self::restrictions::{Restrictions, Subject};
+use self::surroundings::Surroundings;
 use self::variables::Variables;
 use super::inputs::Inputs;
 use super::locate::ManifestFile;
 use crate::manifest::{Document, Problem, Severity, Unset};
-
-/// Claude Code's settings in a project or in the home folder. They can forbid what its list has.
-const CLAUDE_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
 pub struct ServerList {
     /// Where its servers run.
@@ -61,8 +63,7 @@ pub fn read(
     inputs: &mut Inputs,
 ) -> Result<ServerList, Problem> {
     let folders = Folders::new(file, list, user);
-    let beside =
-        if list.client == Client::ClaudeCode { claude_settings(&folders, inputs)? } else { Vec::new() };
+    let surroundings = Surroundings::read(list, file, &folders, user, inputs)?;
     let mut slug_counts = HashMap::new();
     for name in list.entries.keys() {
         *slug_counts.entry(slug(name)).or_default() += 1;
@@ -91,7 +92,7 @@ pub fn read(
             problems: Vec::new(),
         };
         let restrictions =
-            Restrictions::of(&Subject { name, entry: &entry.value }, list, &beside, &user.start);
+            Restrictions::of(&Subject { name, entry: &entry.value }, &surroundings, &user.start);
         servers.push(reader.read(addon_id(name, &slug_counts), entry.value.clone(), restrictions));
     }
     if list.entries.is_empty() {
@@ -104,29 +105,6 @@ pub fn read(
         servers.push(ListedServer::Skipped(vec![Problem { severity: Severity::Warning, ..problem }]));
     }
     Ok(ServerList { folder: folders.working, servers })
-}
-
-fn claude_settings(folders: &Folders, inputs: &mut Inputs) -> Result<Vec<Value>, Problem> {
-    let mut all = Vec::new();
-    let projects = BTreeSet::from([&folders.root, &folders.workspace]);
-    for (project, name) in projects.iter().flat_map(|project| CLAUDE_SETTINGS.map(|name| (project, name))) {
-        let path = project.join(name);
-        if !inputs.is_file(path.clone()) {
-            continue;
-        }
-        let unreadable = |why| {
-            Problem::error(
-                1,
-                format!("{name}, which may restrict its servers, cannot be read: {why}"),
-                "mend that file",
-            )
-        };
-        let text = inputs.read_text(&path).map_err(|error| unreadable(error.to_string()))?;
-        let settings = list_file::parse_json(&text)
-            .map_err(|problem| unreadable(format!("line {}: {}", problem.line, problem.message)))?;
-        all.extend(settings.map(Value::from));
-    }
-    Ok(all)
 }
 
 /// The name's slug. A digest of the name is added if the slug is empty or another name has it too.

@@ -6,7 +6,7 @@ use std::path::Path;
 use hivemesh_addon_sdk::Value;
 
 use super::client::Client;
-use super::list_file::ListFile;
+use super::surroundings::Surroundings;
 use super::variables::expanded;
 use crate::manifest::as_clients_spell;
 use crate::pattern::Pattern;
@@ -103,19 +103,20 @@ fn after_prefix(glob: &str, prefix: &str) -> Vec<String> {
 }
 
 impl Restrictions {
-    /// `beside` are Claude Code's files of settings that go with the list, and `start` is the project that is in use.
-    pub fn of(subject: &Subject, list: &ListFile, beside: &[Value], start: &Path) -> Self {
+    /// `start` is the project that is in use.
+    pub fn of(subject: &Subject, surroundings: &Surroundings, start: &Path) -> Self {
         let mut restrictions = Self::default();
-        match list.client {
-            Client::Zed => restrictions.add_zed(subject.name, &list.settings),
-            Client::Opencode => restrictions.add_opencode(subject.name, &list.tool_rules),
-            Client::VsCode => restrictions.add_vs_code(subject, &list.settings),
-            // Files with `mcpServers` are not always in a place that tells their client.
-            _ => {
-                restrictions.add_gemini(subject.name, &list.settings);
-                let project = &list.settings["projects"][&*start.to_string_lossy()];
-                for settings in [&list.settings, project].into_iter().chain(beside) {
+        restrictions.add_opencode(subject.name, &surroundings.tool_rules);
+        for settings in &surroundings.settings {
+            match surroundings.client {
+                Client::Zed => restrictions.add_zed(subject.name, settings),
+                Client::VsCode => restrictions.add_vs_code(subject, settings),
+                Client::Opencode | Client::Codex => {}
+                // Files with `mcpServers` are not always in a place that tells their client.
+                _ => {
+                    restrictions.add_gemini(subject.name, settings);
                     restrictions.add_claude_code(subject, settings);
+                    restrictions.add_claude_code(subject, &settings["projects"][&*start.to_string_lossy()]);
                 }
             }
         }
@@ -172,7 +173,7 @@ impl Restrictions {
             tools.into_iter().flatten().filter(move |(_, state)| **state == on).map(|(tool, _)| tool.clone())
         };
         if !profile["enable_all_context_servers"].as_bool().unwrap_or(profile_name == "write") {
-            self.include = Some(switched(true).collect());
+            self.include = intersection(self.include.take(), Some(switched(true).collect()));
         }
         self.exclude.extend(switched(false));
 

@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use hivemesh_addon_sdk::json;
+use hivemesh_addon_sdk::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
@@ -27,7 +27,15 @@ impl Machine {
         let root = tempfile::tempdir().unwrap();
         let home = root.path().canonicalize().unwrap();
         fs::create_dir(home.join("app")).unwrap();
-        Self { user: User { start: home.join("app"), config: vec![home.join("Library")], home }, _root: root }
+        Self {
+            user: User {
+                start: home.join("app"),
+                config: vec![home.join("Library")],
+                home,
+                paths: Vec::new(),
+            },
+            _root: root,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {

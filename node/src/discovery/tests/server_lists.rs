@@ -126,3 +126,19 @@ fn a_later_list_replaces_or_turns_off_an_entry_and_keeps_it_while_it_is_broken()
         assert_eq!(ids(&scanner.scan(&Locations::new())), ["c"]);
     }
 }
+
+#[test]
+fn a_projects_settings_restrict_the_servers_of_the_users_list_even_while_they_are_broken() {
+    let root = tempfile::tempdir().unwrap();
+    let names = ["user/opencode.json", "app/opencode.json"];
+    write(root.path(), names[0], r#"{"mcp": {"db": {"command": ["sh"]}}, "tools": {"db_*": true}}"#);
+    write(root.path(), names[1], r#"{"tools": {"db_wipe": false}}"#);
+    let mut scanner = Scanner::new(names.map(|name| root.path().join(name)).into(), None, |_| None);
+    let inventory = scanner.scan(&Locations::new());
+    let selection = &inventory.offerings[0].manifest.as_ref().unwrap().selection;
+    assert!(selection.admits("read") && !selection.admits("wipe"));
+
+    write(root.path(), names[1], "{");
+    let inventory = scanner.scan(&Locations::new());
+    assert!(inventory.offerings.is_empty() && inventory.unreadable.files.contains("opencode.json"));
+}
