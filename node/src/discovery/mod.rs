@@ -37,7 +37,7 @@ pub use saves::counting_saves;
 pub use this_node::ThisNode;
 pub use watch::watch;
 
-use crate::manifest::{Flaw, Manifest, Severity, Unset};
+use crate::manifest::{Flaw, Manifest, Selection, Severity, Unset};
 
 /// The static checks of a manifest that need a backend. The caller supplies them.
 pub type BackendCheck = fn(&Manifest) -> Option<Flaw>;
@@ -50,8 +50,26 @@ pub struct Offering {
     pub file: Option<String>,
     /// The manifest, or why it cannot run here. Either way the addon keeps its load order and reserved names.
     pub manifest: Result<Arc<Manifest>, String>,
-    /// Its error is a restriction that cannot be applied, so an earlier manifest must not serve on.
-    pub is_forbidden: bool,
+    /// `None` for an addon that joined by itself.
+    pub path: Option<PathBuf>,
+    pub restriction: Restriction,
+}
+
+/// What a manifest withholds, even if it has errors. An earlier one that offers more must not serve on in its place.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Restriction {
+    Tools(Selection),
+    /// It asks for a restriction that cannot be applied.
+    All,
+}
+
+impl Restriction {
+    pub fn forbids(&self, earlier: &Manifest) -> bool {
+        match self {
+            Self::Tools(selection) => selection.may_withhold_more_than(&earlier.selection),
+            Self::All => true,
+        }
+    }
 }
 
 /// What the paths hold. Inventories share what has not changed, so cloning and comparing them follow few pointers.
@@ -62,6 +80,8 @@ pub struct Inventory {
     pub unreadable: Unreadable,
     pub problems: Vec<Arc<Problem>>,
     locations: Arc<Locations>,
+    /// The server lists that could be read. Another PATH with the same file name may be among the unreadable.
+    whole_lists: Vec<PathBuf>,
 }
 
 type Locations = BTreeMap<AddonId, Arc<ManifestLocation>>;

@@ -11,8 +11,8 @@ use super::archive_folder::ArchiveFolder;
 use super::inputs::Inputs;
 use super::locate::{Format, ManifestFile};
 use super::redact::PrivateText;
-use super::server_list::{self, ListFile, ListedServer, User};
-use super::{ManifestLocation, Problem, edn};
+use super::server_list::{self, EntryExtras, ListFile, ListedEntry, ListedServer, User};
+use super::{ManifestLocation, Problem, Restriction, edn};
 use crate::manifest::{self, Document, Environment, Manifest, Reading, Severity, UnpackedFolder, Unset};
 use crate::text_file::decode;
 
@@ -45,7 +45,7 @@ pub struct ParsedAddon {
     pub problems: Vec<manifest::Problem>,
     /// Its name in a server list.
     pub entry_name: Option<String>,
-    pub is_forbidden: bool,
+    pub restriction: Restriction,
     pub origin: Origin,
     pub location: ManifestLocation,
     pub private_text: PrivateText,
@@ -121,14 +121,6 @@ fn names_files(document: &Document) -> bool {
     document.iter().any(|(key, _, _)| KEYS_NAMING_FILES.contains(&key))
 }
 
-/// What an entry of a server list has beside its document.
-#[derive(Default)]
-struct EntryExtras {
-    name: Option<String>,
-    problems: Vec<manifest::Problem>,
-    exclude_if_present: Vec<String>,
-}
-
 struct FileParser<'a> {
     file: &'a ManifestFile,
     /// All the node's PATHs.
@@ -165,19 +157,15 @@ impl FileParser<'_> {
 
     fn add_list(&mut self, list: Result<ListFile, manifest::Problem>, user: &User) {
         let inputs = &mut self.parsed.inputs;
-        let list = match list.and_then(|list| server_list::read(&list, self.file, user, self.unset, inputs)) {
-            Ok(list) => list,
+        let list = match list {
+            Ok(list) => server_list::read(&list, self.file, user, self.unset, inputs),
             Err(problem) => return self.add_unreadable(vec![problem]),
         };
         for server in list.servers {
             match server {
-                ListedServer::Entry { name, document, problems, exclude_if_present } => {
-                    self.parsed.entry_names.push(name.clone());
-                    self.add_manifest(
-                        document,
-                        &list.folder,
-                        EntryExtras { name: Some(name), problems, exclude_if_present },
-                    );
+                ListedServer::Entry(ListedEntry { document, extras }) => {
+                    self.parsed.entry_names.extend(extras.name.clone());
+                    self.add_manifest(document, &list.folder, extras);
                 }
                 ListedServer::Disabled(name) => self.parsed.entry_names.push(name),
                 ListedServer::Skipped(problems) => {
@@ -224,13 +212,12 @@ impl FileParser<'_> {
     }
 
     fn add_manifest(&mut self, document: Document, folder: &Path, extras: EntryExtras) {
-        let EntryExtras { name: entry_name, mut problems, exclude_if_present } = extras;
-        let is_forbidden = problems.iter().any(|problem| problem.severity == Severity::Error);
+        let EntryExtras { name: entry_name, mut problems, exclude_if_present, is_forbidden } = extras;
         let lines = document.iter().map(|(key, line, _)| (key.to_owned(), line)).collect();
         let private_text = PrivateText::of(&document);
         let id = document.id();
 
-        let Reading { identity, manifest, problems: more_problems } =
+        let Reading { identity, manifest, mut selection, problems: more_problems } =
             Manifest::read(document, folder, Environment::of_this_process(self.unset));
         problems.extend(more_problems);
         let Some(identity) = identity else {
@@ -238,10 +225,11 @@ impl FileParser<'_> {
             self.add_unreadable(problems);
             return;
         };
+        selection.exclude_if_present = exclude_if_present.into_iter().map(Into::into).collect();
         let manifest = manifest.map(|mut manifest| {
             manifest.is_from_list = entry_name.is_some();
             manifest.unpacked.clone_from(&self.unpacked);
-            manifest.selection.exclude_if_present = exclude_if_present.into_iter().map(Into::into).collect();
+            manifest.selection.clone_from(&selection);
             Arc::new(manifest)
         });
         self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
@@ -249,7 +237,7 @@ impl FileParser<'_> {
             manifest,
             problems,
             entry_name,
-            is_forbidden,
+            restriction: if is_forbidden { Restriction::All } else { Restriction::Tools(selection) },
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },
             private_text,

@@ -176,6 +176,8 @@ impl Scanned {
             if checked.is_unreadable {
                 inventory.unreadable.files.insert(checked.file.name.clone());
                 inventory.unreadable.addons.extend(checked.unreadable_ids.iter().cloned());
+            } else if Format::of(&checked.file.path) == Some(Format::ServerList) {
+                inventory.whole_lists.push(checked.file.path.clone());
             }
         }
         // Whatever such a file held before its id was edited has not been deleted.

@@ -146,8 +146,9 @@ impl InventoryWatcher {
         let mut unreadable = Vec::new();
         let mut missing = Vec::new();
         for offering in absent {
+            let is_list_whole = offering.path.as_ref().is_some_and(|path| found.whole_lists.contains(path));
             match &offering.file {
-                Some(file) if found.unreadable.holds(&offering.identity.id, file) => {
+                Some(file) if !is_list_whole && found.unreadable.holds(&offering.identity.id, file) => {
                     let manifest = Err(first_error_in(file, &errors));
                     unreadable.push(Arc::new(Offering { manifest, ..Arc::unwrap_or_clone(offering) }));
                 }

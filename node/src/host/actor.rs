@@ -146,7 +146,7 @@ impl InstanceActor {
         self.transition("its earlier runs have ended", Self::after_runs_ended);
         self.transition("the plan or its manifest has changed", |actor, state| {
             match actor.assignment.permission {
-                _ if actor.assignment.offering.is_forbidden && state.versions().is_some() => {
+                _ if state.is_forbidden_by(&actor.assignment.offering) => {
                     actor.stop(state, AfterStop::Wait, context)
                 }
                 Permission::Hold => state,

@@ -40,8 +40,8 @@ use tokio::time::Instant;
 use self::instance::Instance;
 pub use self::roster::Roster;
 use crate::backend::{Backend, Output};
-use crate::discovery::Offering;
-use crate::manifest::Manifest;
+use crate::discovery::{Offering, Restriction};
+use crate::manifest::{Manifest, Selection};
 use crate::memory::Budget;
 use crate::workers::Workers;
 
@@ -140,7 +140,8 @@ impl Host {
                 identity,
                 file: None,
                 manifest: Ok(Arc::new(manifest)),
-                is_forbidden: false,
+                path: None,
+                restriction: Restriction::Tools(Selection::default()),
             }));
             true
         });

@@ -73,6 +73,14 @@ impl State {
         }
     }
 
+    /// Whether it has an earlier version that offers more than `offering` does, which cannot take its place.
+    pub fn is_forbidden_by(&self, offering: &Offering) -> bool {
+        self.versions().is_some_and(|versions| {
+            let is_edit_unusable = offering.manifest.is_err() || edit_failure(versions).is_some();
+            is_edit_unusable && offering.restriction.forbids(&versions.current.manifest)
+        })
+    }
+
     /// `offering` is what is on disk now.
     pub fn for_registry(&self, offering: &Offering) -> InstanceState {
         match self {

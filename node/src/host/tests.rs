@@ -13,7 +13,8 @@ use tokio::time::sleep;
 use super::actor::InstanceActor;
 use super::messages::{Assign, Permission, Report, Status, Stop};
 use super::*;
-use crate::manifest::Source;
+use crate::discovery::Restriction;
+use crate::manifest::{Selection, Source};
 
 const START_TIME: Duration = Duration::from_secs(1);
 const CALL_TIME: Duration = Duration::from_secs(20);
@@ -120,7 +121,8 @@ fn offering(version: &str) -> Offering {
         identity: Arc::new(identity),
         file: None,
         manifest: Ok(Arc::new(manifest)),
-        is_forbidden: false,
+        path: None,
+        restriction: Restriction::Tools(Selection::default()),
     }
 }
 
@@ -237,7 +239,11 @@ fn an_edit_that_forbids_an_instance_stops_it() {
     on_paused_time(async |mut test| {
         test.permit(Permission::Start);
         test.goes_through(&["starting", "running"]).await;
-        test.edit(Offering { manifest: Err("no sandbox".to_owned()), is_forbidden: true, ..offering("v1") });
+        test.edit(Offering {
+            manifest: Err("no sandbox".to_owned()),
+            restriction: Restriction::All,
+            ..offering("v1")
+        });
         assert_eq!(test.state().await, "waiting");
         assert_eq!(*test.reported(), InstanceState::Invalid("no sandbox".to_owned()));
         assert!(test.call("t").await.is_err());

@@ -21,6 +21,8 @@ pub struct Reading {
     pub identity: Option<Identity>,
     /// Present if there are no errors.
     pub manifest: Option<Manifest>,
+    /// As much of it as can be read, even if there are errors.
+    pub selection: Selection,
     /// Errors and warnings, by line.
     pub problems: Vec<Problem>,
 }
@@ -33,13 +35,15 @@ impl Manifest {
             Some(identity) if fields.problems.is_empty() => Some(identity),
             _ => None,
         };
-        let mut manifest = identity.clone().and_then(|identity| manifest(identity, folder, &mut fields));
+        let selection = Selection::read(&mut fields);
+        let mut manifest =
+            identity.clone().and_then(|identity| manifest(identity, selection.clone(), folder, &mut fields));
         if fields.problems.iter().any(|problem| problem.severity == Severity::Error) {
             manifest = None;
         }
         fields.warn_of_unused_keys(manifest.is_some());
         fields.problems.sort_by_key(|problem| problem.line);
-        Reading { identity, manifest, problems: fields.problems }
+        Reading { identity, manifest, selection, problems: fields.problems }
     }
 }
 
@@ -71,7 +75,12 @@ fn identity(fields: &mut Fields) -> Option<Identity> {
     })
 }
 
-fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Manifest> {
+fn manifest(
+    identity: Identity,
+    selection: Selection,
+    folder: &Path,
+    fields: &mut Fields,
+) -> Option<Manifest> {
     let defaults = Limits::default();
     let source = source(identity.kind, folder, fields);
     Some(Manifest {
@@ -86,7 +95,7 @@ fn manifest(identity: Identity, folder: &Path, fields: &mut Fields) -> Option<Ma
             queue: fields.take("queue", count).unwrap_or(defaults.queue),
         },
         config: fields.take("config", table).map_or(Json::EMPTY_OBJECT, |config| Json::of(&config)),
-        selection: Selection::read(fields),
+        selection,
         expanded: std::mem::take(&mut fields.expanded),
         assumed: std::mem::take(&mut fields.assumed),
         source: source?,

@@ -37,6 +37,24 @@ impl Selection {
             && !self.exclude_if_present.iter().any(|pattern| pattern.matches(&as_clients_spell(tool)))
     }
 
+    /// It compares the patterns as texts, so it errs towards `true`.
+    pub fn may_withhold_more_than(&self, earlier: &Self) -> bool {
+        let has_new =
+            |now: &[Pattern], before: &[Pattern]| now.iter().any(|pattern| !before.contains(pattern));
+        let includes_less = match (&self.include, &earlier.include) {
+            (Some(now), Some(before)) => has_new(before, now),
+            (now, _) => now.is_some(),
+        };
+        let fixes_more = self.rewrites.iter().any(|(tool, Rewrite { arguments, .. })| {
+            !arguments.is_empty()
+                && earlier.rewrites.get(tool).is_none_or(|before| before.arguments != *arguments)
+        });
+        includes_less
+            || fixes_more
+            || has_new(&self.exclude, &earlier.exclude)
+            || has_new(&self.exclude_if_present, &earlier.exclude_if_present)
+    }
+
     pub(super) fn read(fields: &mut Fields) -> Self {
         let include = fields.take("include", patterns);
         let exclude = fields.take("exclude", patterns).unwrap_or_default();

@@ -22,9 +22,14 @@ fn read(text: &str) -> Reading {
         Ok(document) => Manifest::read(
             document,
             Path::new("/addons"),
-            crate::manifest::Environment { lookup: &lookup, unset: crate::manifest::Unset::IsError },
+            Environment { lookup: &lookup, unset: Unset::IsError },
         ),
-        Err(problem) => Reading { identity: None, manifest: None, problems: vec![problem] },
+        Err(problem) => Reading {
+            identity: None,
+            manifest: None,
+            selection: Selection::default(),
+            problems: vec![problem],
+        },
     }
 }
 

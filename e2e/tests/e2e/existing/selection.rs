@@ -120,3 +120,23 @@ async fn entries_with_one_resource_uri_can_each_be_read_unless_an_addon_override
     assert_eq!(read("db://schema").await.unwrap(), "guard db://schema");
     assert!(read(alias).await.is_err());
 }
+
+#[tokio::test]
+async fn an_edit_that_withholds_more_holds_even_if_it_cannot_start_or_a_namesake_of_its_file_is_broken() {
+    let world = World::default();
+    let save = |servers: Value| world.write("mcp.json", json!({"mcpServers": servers}).to_string());
+    world.write("other/mcp.json", "{");
+    let servers = json!({"typo": entry("a"), "unset": entry("b"), "gone": entry("c"), "kept": entry("d")});
+    let node = serving_list(&world, servers, &["other/mcp.json"]);
+    for id in ["typo", "unset", "gone", "kept"] {
+        node.sees(id, "ready").await;
+    }
+    let narrowed = |program: &str| json!({"command": program, "disabledTools": ["environment"]});
+    save(json!({"typo": narrowed("pyhton3"), "unset": narrowed("${UNSET}"), "kept": {"command": "pyhton3"}}));
+    for id in ["typo", "unset", "gone"] {
+        node.sees(id, "down").await;
+        assert!(node.mcp().call(&format!("{id}__environment"), json!({})).await.is_err(), "{id}");
+    }
+    node.sees("kept", "degraded").await;
+    assert_eq!(node.mcp().call("kept__environment", json!({})).await.unwrap()["USER"], "pat");
+}

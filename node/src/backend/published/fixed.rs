@@ -19,6 +19,10 @@ pub struct FixedArguments {
     declared: BTreeMap<String, Json>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} must be an object")]
+pub struct NotAnObject(String);
+
 /// A tool's whole input schema, which references lead into.
 struct Root {
     schema: Object,
@@ -154,19 +158,30 @@ impl FixedArguments {
     }
 
     /// Some servers read names whatever their letter case and separators, so a lookalike of a fixed one is dropped too.
-    pub fn added_to(&self, arguments: Option<&Json>) -> Json {
-        let given = arguments.and_then(Json::object).unwrap_or_default();
+    pub fn added_to(&self, arguments: Option<&Json>) -> Result<Json, NotAnObject> {
+        let given = match arguments.filter(|arguments| !arguments.is_null()) {
+            Some(arguments) => as_object(arguments).ok_or(NotAnObject("the arguments".to_owned()))?,
+            None => Object::new(),
+        };
         let mut set = self.values.clone();
         for (name, inner) in &self.inner {
-            set.set(name.clone(), inner.added_to(given.get(name)));
+            set.set(
+                name.clone(),
+                inner.added_to(given.get(name)).map_err(|_| NotAnObject(format!("`{name}`")))?,
+            );
         }
         let is_replaced = |name: &str| {
             let is_lookalike = || set.iter().any(|(fixed, _)| folded(&fixed).eq(folded(name)));
             set.get(name).is_some() || (!self.declared.contains_key(name) && is_lookalike())
         };
         let members = given.iter().filter(|(name, _)| !is_replaced(name)).chain(set.iter());
-        members.map(|(name, value)| (name.into_owned(), value.clone())).collect::<Object>().into()
+        Ok(members.map(|(name, value)| (name.into_owned(), value.clone())).collect::<Object>().into())
     }
+}
+
+/// Models often put an object's JSON in a string.
+fn as_object(value: &Json) -> Option<Object> {
+    value.object().or_else(|| Object::from_text(&value.string()?.into_owned().into()).ok())
 }
 
 fn folded(name: &str) -> impl Iterator<Item = char> {
@@ -232,7 +247,10 @@ mod tests {
             "{text}"
         );
         let given = json!({"limit": 9, "body": {"title": "t", "Owner": "you"}, "BODY": {}}).into();
-        let sent: Value = fixed.added_to(Some(&given)).parse().unwrap();
+        let sent: Value = fixed.added_to(Some(&given)).unwrap().parse().unwrap();
         assert_eq!(sent, json!({"limit": 5, "body": {"title": "t", "owner": "me"}}));
+        let with_body = |body: Value| fixed.added_to(Some(&json!({"body": body}).into()));
+        assert_eq!(with_body(json!(r#"{"title": "t"}"#)).unwrap().parse::<Value>().unwrap(), sent);
+        assert_eq!(with_body(json!([1])).unwrap_err().to_string(), "`body` must be an object");
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use hivemesh_addon_sdk::{
-    Addon, Call, Definitions, Event, Gateway, Health, Host, Identity, Json, Mesh, Method, Object, Reach,
-    Reply, Result,
+    Addon, Call, Definitions, Error, Event, Gateway, Health, Host, Identity, Json, Mesh, Method, Object,
+    Reach, Reply, Result,
 };
 
 use self::publication::Originals;
@@ -34,7 +34,11 @@ impl Published {
         let tool = originals.tools.get(&call.name).ok_or_else(|| call.unknown())?;
         call.name.clone_from(&tool.name);
         if let Some(fixed) = &tool.fixed {
-            call.arguments = Some(fixed.added_to(call.arguments.as_ref()));
+            call.arguments = Some(
+                fixed
+                    .added_to(call.arguments.as_ref())
+                    .map_err(|error| Error::invalid_params(error.to_string()))?,
+            );
         }
         Ok(())
     }

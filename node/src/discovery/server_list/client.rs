@@ -57,6 +57,7 @@ impl Client {
             "opencode.json" | "opencode.jsonc" => Self::Opencode,
             "cline_mcp_settings.json" | "mcp_settings.json" => Self::Cline,
             "settings.json" if path.ends_with("zed/settings.json") => Self::Zed,
+            "settings.json" | "mcp.json" if path.with_file_name("").ends_with("User") => Self::VsCode,
             _ => settings_folder(path.parent().unwrap_or(path)).map_or(Self::Unknown, |(_, client)| client),
         }
     }

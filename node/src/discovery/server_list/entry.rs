@@ -6,10 +6,10 @@ use std::path::Path;
 
 use hivemesh_addon_sdk::{Value, json};
 
-use super::ListedServer;
 use super::list_file::{ListFile, plain_key};
 use super::restrictions::{Restrictions, intersection};
 use super::variables::{Variables, literal, map_texts};
+use super::{EntryExtras, ListedEntry, ListedServer};
 use crate::manifest::{Document, Problem, Severity, Unset};
 
 pub struct EntryReader<'a> {
@@ -75,12 +75,13 @@ impl EntryReader<'_> {
         self.add_own_keys(restrictions);
         self.report_variables();
         self.report_other_keys();
-        ListedServer::Entry {
-            name: self.name.to_owned(),
-            document: self.document,
+        let extras = EntryExtras {
+            name: Some(self.name.to_owned()),
+            is_forbidden: self.problems.iter().any(|problem| problem.severity == Severity::Error),
             problems: self.problems,
             exclude_if_present,
-        }
+        };
+        ListedServer::Entry(ListedEntry { document: self.document, extras })
     }
 
     pub fn add_members(&mut self, members: serde_json::Map<String, Value>) {

@@ -44,15 +44,25 @@ pub struct ServerList {
 }
 
 pub enum ListedServer {
-    Entry {
-        name: String,
-        document: Document,
-        problems: Vec<Problem>,
-        exclude_if_present: Vec<String>,
-    },
+    Entry(ListedEntry),
     /// With its name. It also turns off an earlier list's entry of that name.
     Disabled(String),
     Skipped(Vec<Problem>),
+}
+
+pub struct ListedEntry {
+    pub document: Document,
+    pub extras: EntryExtras,
+}
+
+/// What an entry has beside its manifest's keys. The default is for a manifest that is no entry.
+#[derive(Default)]
+pub struct EntryExtras {
+    pub name: Option<String>,
+    pub problems: Vec<Problem>,
+    pub exclude_if_present: Vec<String>,
+    /// One of its own keys is wrong, which may be a restriction.
+    pub is_forbidden: bool,
 }
 
 pub fn read(
@@ -61,9 +71,9 @@ pub fn read(
     user: &User,
     unset: Unset,
     inputs: &mut Inputs,
-) -> Result<ServerList, Problem> {
+) -> ServerList {
     let folders = Folders::new(file, list, user);
-    let surroundings = Surroundings::read(list, file, &folders, user, inputs)?;
+    let surroundings = Surroundings::read(list, file, &folders, user, inputs);
     let mut slug_counts = HashMap::new();
     for name in list.entries.keys() {
         *slug_counts.entry(slug(name)).or_default() += 1;
@@ -93,7 +103,11 @@ pub fn read(
         };
         let restrictions =
             Restrictions::of(&Subject { name, entry: &entry.value }, &surroundings, &user.start);
-        servers.push(reader.read(addon_id(name, &slug_counts), entry.value.clone(), restrictions));
+        let mut server = reader.read(addon_id(name, &slug_counts), entry.value.clone(), restrictions);
+        if let (ListedServer::Entry(read), Some(why)) = (&mut server, &surroundings.unreadable) {
+            read.extras.problems.push(Problem::error(entry.line, why, "mend that file"));
+        }
+        servers.push(server);
     }
     if list.entries.is_empty() {
         let problem = Problem::error(1, "it has no servers", "see Server lists in docs/existing-files.md");
@@ -104,7 +118,7 @@ pub fn read(
         let problem = Problem::error(1, message, "those of the folder that hivemesh is started in count");
         servers.push(ListedServer::Skipped(vec![Problem { severity: Severity::Warning, ..problem }]));
     }
-    Ok(ServerList { folder: folders.working, servers })
+    ServerList { folder: folders.working, servers }
 }
 
 /// The name's slug. A digest of the name is added if the slug is empty or another name has it too.

@@ -10,7 +10,6 @@ use super::folders::{Folders, User};
 use super::list_file::{ListFile, parse_json};
 use crate::discovery::inputs::Inputs;
 use crate::discovery::locate::ManifestFile;
-use crate::manifest::Problem;
 
 /// Claude Code's settings in a project or in the home folder.
 const CLAUDE_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
@@ -21,40 +20,44 @@ pub struct Surroundings {
     pub settings: Vec<Value>,
     /// opencode's, in PATH order.
     pub tool_rules: Vec<(String, Value)>,
+    /// Why one of the files cannot be read. No server may start without its restrictions.
+    pub unreadable: Option<String>,
 }
 
 impl Surroundings {
-    /// Fails if one of the files cannot be read, because its restrictions would be lifted.
     pub fn read(
         list: &ListFile,
         file: &ManifestFile,
         folders: &Folders,
         user: &User,
         inputs: &mut Inputs,
-    ) -> Result<Self, Problem> {
-        let mut surroundings = Self { client: list.client, settings: Vec::new(), tool_rules: Vec::new() };
-        let (earlier, later) = user.paths.split_at(file.path_index.min(user.paths.len()));
-        for path in earlier {
-            surroundings.add_other_list(path, user, inputs)?;
+    ) -> Self {
+        let mut surroundings =
+            Self { client: list.client, settings: Vec::new(), tool_rules: Vec::new(), unreadable: None };
+        for path in user.paths.iter().take(file.path_index) {
+            surroundings.add_other_path(path, user, inputs);
         }
         surroundings.add_list(list);
-        for path in later.iter().skip(1) {
-            surroundings.add_other_list(path, user, inputs)?;
+        for path in user.paths.iter().skip(file.path_index + 1) {
+            surroundings.add_other_path(path, user, inputs);
         }
-        if list.client == Client::ClaudeCode {
-            for project in BTreeSet::from([&folders.root, &folders.workspace]) {
-                for name in CLAUDE_SETTINGS {
-                    let settings =
-                        read_with(
-                            &project.join(name),
-                            inputs,
-                            |text| Ok(parse_json(text)?.map(Value::from)),
-                        )?;
-                    surroundings.settings.extend(settings.flatten());
+        match list.client {
+            Client::ClaudeCode => {
+                for folder in BTreeSet::from([&user.home, &folders.root, &folders.workspace]) {
+                    CLAUDE_SETTINGS
+                        .iter()
+                        .for_each(|name| surroundings.add_file(&folder.join(name), user, inputs));
                 }
             }
+            Client::VsCode
+                if file.path.ends_with("mcp.json")
+                    && Client::of_path(&file.whole_path()) == Client::VsCode =>
+            {
+                surroundings.add_file(&file.folder.join("settings.json"), user, inputs);
+            }
+            _ => {}
         }
-        Ok(surroundings)
+        surroundings
     }
 
     fn add_list(&mut self, list: &ListFile) {
@@ -63,42 +66,35 @@ impl Surroundings {
     }
 
     /// These clients merge the user's file with the project's.
-    fn add_other_list(&mut self, path: &Path, user: &User, inputs: &mut Inputs) -> Result<(), Problem> {
+    fn add_other_path(&mut self, path: &Path, user: &User, inputs: &mut Inputs) {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let is_of_client = Client::of_path(&path) == self.client;
         let restricts_others = match self.client {
-            Client::Gemini | Client::Opencode | Client::Zed => Client::of_path(&path) == self.client,
+            Client::Gemini | Client::Opencode | Client::Zed => is_of_client,
+            Client::VsCode => is_of_client && path.ends_with("settings.json"),
             Client::ClaudeCode => path.ends_with(".claude.json"),
             _ => false,
         };
-        if restricts_others
-            && let Some(other) =
-                read_with(&path, inputs, |text| ListFile::from_json(text, &path, &user.start))?
-        {
-            self.add_list(&other);
+        if restricts_others {
+            self.add_file(&path, user, inputs);
         }
-        Ok(())
     }
-}
 
-/// `None` if there is no such file.
-fn read_with<T>(
-    path: &Path,
-    inputs: &mut Inputs,
-    parse: impl FnOnce(&str) -> Result<T, Problem>,
-) -> Result<Option<T>, Problem> {
-    if !inputs.is_file(path.to_owned()) {
-        return Ok(None);
+    /// One that is missing, or has only comments, restricts nothing.
+    fn add_file(&mut self, path: &Path, user: &User, inputs: &mut Inputs) {
+        if !inputs.is_file(path.to_owned()) {
+            return;
+        }
+        let parse = |text: String| {
+            parse_json(&text)?.map(|_| ListFile::from_json(&text, path, &user.start)).transpose()
+        };
+        let why = match inputs.read_text(path).map(parse) {
+            Ok(Ok(other)) => return other.iter().for_each(|other| self.add_list(other)),
+            Ok(Err(problem)) => format!("line {}: {}", problem.line, problem.message),
+            Err(error) => error.to_string(),
+        };
+        // The message may be stored in the registry, so it has no more of the path than this.
+        let name = path.strip_prefix(path.ancestors().nth(2).unwrap_or(path)).unwrap_or(path).display();
+        self.unreadable.get_or_insert(format!("{name}, which may restrict it, cannot be read: {why}"));
     }
-    let why = match inputs.read_text(path).map(|text| parse(&text)) {
-        Ok(Ok(parsed)) => return Ok(Some(parsed)),
-        Ok(Err(problem)) => format!("line {}: {}", problem.line, problem.message),
-        Err(error) => error.to_string(),
-    };
-    // The message may be stored in the registry, so it has no more of the path than this.
-    let name = path.strip_prefix(path.ancestors().nth(2).unwrap_or(path)).unwrap_or(path).display();
-    Err(Problem::error(
-        1,
-        format!("{name}, which may restrict its servers, cannot be read: {why}"),
-        "mend that file",
-    ))
 }

@@ -57,11 +57,14 @@ impl Machine {
         let folder = path.parent().unwrap().to_owned();
         let file =
             ManifestFile { path_index: 0, real_path: path.clone(), path, name: name.to_owned(), folder };
-        let list = read(&list, &file, &self.user, Unset::IsError, &mut Inputs::default()).unwrap();
+        let list = read(&list, &file, &self.user, Unset::IsError, &mut Inputs::default());
         let describe =
             |problems: &[Problem]| problems.iter().map(|problem| format!("{}\n", problem.message)).collect();
         match list.servers.into_iter().next().unwrap() {
-            ListedServer::Entry { document, mut problems, exclude_if_present, .. } => {
+            ListedServer::Entry(ListedEntry {
+                document,
+                extras: EntryExtras { mut problems, exclude_if_present, .. },
+            }) => {
                 let lookup = |name: &str| (!name.starts_with("UNSET")).then(|| format!("<{name}>"));
                 let mut reading = Manifest::read(
                     document,
@@ -375,4 +378,15 @@ fn a_clients_settings_with_no_servers_are_only_warned_of() {
         assert_eq!(Machine::new().read(name, text).problems, "it has no servers\n");
     }
     Machine::new().read("opencode.json", json!({"mcp": {"servers": {"command": ["sh"]}}})).program();
+}
+
+#[test]
+fn the_users_settings_restrict_a_projects_list_and_empty_ones_do_not() {
+    let machine = Machine::new();
+    machine.write(".claude/settings.json", json!({"permissions": {"deny": ["mcp__db__w*"]}}));
+    assert_eq!(machine.read("app/.mcp.json", with_args(&[])).admitted(), ["read"]);
+    machine.write("app/.vscode/settings.json", "// none");
+    machine.read("app/.vscode/mcp.json", with_args(&[])).program();
+    machine.write("app/.vscode/settings.json", json!({"chat.mcp.access": "none"}));
+    machine.read("app/.vscode/mcp.json", with_args(&[])).assert_down("");
 }

@@ -140,5 +140,5 @@ fn a_projects_settings_restrict_the_servers_of_the_users_list_even_while_they_ar
 
     write(root.path(), names[1], "{");
     let inventory = scanner.scan(&Locations::new());
-    assert!(inventory.offerings.is_empty() && inventory.unreadable.files.contains("opencode.json"));
+    assert!(inventory.offerings[0].manifest.as_ref().unwrap_err().contains("which may restrict it"));
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::manifest::{Document, Manifest, Reading, Source};
+use crate::manifest::{Document, Environment, Manifest, Reading, Source, Unset};
 
 fn read(tool: &str) -> Reading {
     let text = format!(
@@ -12,7 +12,7 @@ fn read(tool: &str) -> Reading {
     Manifest::read(
         Document::from_toml(&text).unwrap(),
         Path::new("/addons"),
-        crate::manifest::Environment { lookup: &lookup, unset: crate::manifest::Unset::IsError },
+        Environment { lookup: &lookup, unset: Unset::IsError },
     )
 }
 

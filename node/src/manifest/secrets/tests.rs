@@ -5,19 +5,15 @@ use base64::prelude::*;
 use hivemesh_addon_sdk::json;
 
 use super::*;
-use crate::manifest::Document;
+use crate::manifest::{Document, Environment, Unset};
 
 fn secrets(keys: &str) -> Secrets {
     let document = Document::from_toml(&format!("id = 'a'\ntype = 'mcp-bridge'\n{keys}")).unwrap();
     let variable = |name: &str| Some(if name == "HOST" { "localhost" } else { "swordfish" }.to_owned());
     Secrets::of(
-        &Manifest::read(
-            document,
-            Path::new("/"),
-            crate::manifest::Environment { lookup: &variable, unset: crate::manifest::Unset::IsError },
-        )
-        .manifest
-        .unwrap(),
+        &Manifest::read(document, Path::new("/"), Environment { lookup: &variable, unset: Unset::IsError })
+            .manifest
+            .unwrap(),
     )
 }
 

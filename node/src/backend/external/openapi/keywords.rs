@@ -116,8 +116,18 @@ impl<'a> Keywords<'a> {
     /// `None` unless every choice is understood: leaving one out would refuse it.
     fn choices(&self, declared: &Json) -> Option<Json> {
         let declared = declared.array().filter(|choices| !choices.is_empty())?;
-        let mut choices: Vec<_> =
-            declared.iter().map(|choice| self.of_own_type(choice)).collect::<Option<_>>()?;
+        let takes_null = self.types.contains(&"null") || scalar::is_true(self.schema, "nullable");
+        let takes_texts = self.types.is_empty() || self.types.contains(&"string");
+        let mut choices = Vec::new();
+        for choice in &declared {
+            let may_be_null = choice.string().is_some_and(|text| text == "Null" || text == "NULL");
+            if takes_texts || !may_be_null {
+                choices.push(self.of_own_type(choice)?);
+            }
+            if may_be_null && (takes_null || self.types != ["string"]) {
+                choices.push(Json::of(&()));
+            }
+        }
         if self.types.is_empty() {
             choices.extend(declared.iter().filter_map(other_reading));
         }

@@ -61,6 +61,8 @@ struct Collection {
     /// In a mapping, keys and values both count.
     children: usize,
     has_merge_key: bool,
+    /// It is the list of a schema's `enum`.
+    is_enum: bool,
 }
 
 impl JsonWriter {
@@ -93,7 +95,8 @@ impl JsonWriter {
     }
 
     fn scalar(&mut self, text: &str, is_plain: bool, anchor: usize) -> Result<(), Problem> {
-        let literal = if is_plain { literal(text) } else { None };
+        let is_choice = self.open.last().is_some_and(|parent| parent.is_enum);
+        let literal = if is_plain { literal(text, is_choice) } else { None };
         let is_empty_document = self.open.is_empty() && literal == Some("null");
         if is_empty_document {
             return Ok(());
@@ -130,7 +133,8 @@ impl JsonWriter {
             return Err(Problem::ComplexKey);
         }
         let start = self.out.len();
-        self.open.push(Collection { is_mapping, start, anchor, children: 0, has_merge_key: false });
+        let is_enum = !is_mapping && self.out.ends_with(br#""enum":"#);
+        self.open.push(Collection { is_mapping, start, anchor, children: 0, has_merge_key: false, is_enum });
         self.out.push(if is_mapping { b'{' } else { b'[' });
         Ok(())
     }
@@ -165,12 +169,15 @@ fn is_string_tag(tag: &Tag) -> bool {
     tag.is_yaml_core_schema_tag("str")
 }
 
-/// The JSON of a plain scalar that is not a text. What JSON would spell otherwise, such as `007`, `True` or `NO`,
-/// stays a text, and the type of its schema says what it is.
-fn literal(text: &str) -> Option<&str> {
+/// The JSON of a plain scalar that is not a text. A number that JSON would spell otherwise, such as `007`, stays a
+/// text, and the type of its schema says what it is. So do `True` and `NULL` among the choices of an `enum`.
+fn literal(text: &str, is_choice: bool) -> Option<&str> {
     match text {
         "" | "~" => Some("null"),
         "null" | "true" | "false" => Some(text),
+        "Null" | "NULL" if !is_choice => Some("null"),
+        "True" | "TRUE" if !is_choice => Some("true"),
+        "False" | "FALSE" if !is_choice => Some("false"),
         number if is_json_number(number) => Some(number),
         _ => None,
     }
@@ -203,7 +210,7 @@ mod tests {
             json(
                 "200: [1.10, -9223372036854776000, 007, 1e999, NO, True, ~, '1', !!str 2, 2020-01-01]\n---\n"
             ),
-            r#"{"200":[1.10,-9223372036854776000,"007","1e999","NO","True",null,"1","2","2020-01-01"]}"#
+            r#"{"200":[1.10,-9223372036854776000,"007","1e999","NO",true,null,"1","2","2020-01-01"]}"#
         );
     }
 

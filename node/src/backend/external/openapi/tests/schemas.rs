@@ -30,6 +30,11 @@ fn a_keyword_means_the_same_with_or_without_quotes() {
         ),
         ("{type: integer, enum: ['1', 02]}", json!({"type": "integer", "enum": [1, 2]})),
         ("{type: string, enum: [True, NULL]}", json!({"type": "string", "enum": ["True", "NULL"]})),
+        (
+            "{type: [string, 'null'], enum: [Null]}",
+            json!({"type": ["string", "null"], "enum": ["Null", null]}),
+        ),
+        ("{const: True, default: {a: Null}}", json!({"const": true, "default": {"a": null}})),
         ("{type: integer, enum: [0x10, 0o17]}", json!({"type": "integer", "enum": [16, 15]})),
         ("{enum: [+1, True, '2']}", json!({"enum": ["+1", "True", "2", 1, true]})),
         ("{type: [array, null]}", json!({"type": ["array", "null"], "items": {}})),
