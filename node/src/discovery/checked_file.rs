@@ -47,7 +47,7 @@ impl CheckedFile {
         for item in parsed.items {
             checked.is_unreadable |= matches!(item, ParsedItem::Unreadable(_));
             match item {
-                ParsedItem::Addon(addon) => checked.add(addon, backend_check),
+                ParsedItem::Addon(addon) => checked.add(*addon, backend_check),
                 ParsedItem::Unreadable(problems) | ParsedItem::Skipped(problems) => {
                     checked.problems.extend(problems.into_iter().map(Arc::new));
                 }

@@ -31,7 +31,7 @@ pub struct ParsedFile {
 
 /// One manifest of a file, or one entry of a server list.
 pub enum ParsedItem {
-    Addon(ParsedAddon),
+    Addon(Box<ParsedAddon>),
     /// Its public part cannot be read.
     Unreadable(Vec<Problem>),
     /// An entry of a server list that is left out.
@@ -232,7 +232,7 @@ impl FileParser<'_> {
             manifest.selection.clone_from(&selection);
             Arc::new(manifest)
         });
-        self.parsed.items.push(ParsedItem::Addon(ParsedAddon {
+        self.parsed.items.push(ParsedItem::Addon(Box::new(ParsedAddon {
             identity: Arc::new(identity),
             manifest,
             problems,
@@ -241,6 +241,6 @@ impl FileParser<'_> {
             origin: self.origin.clone(),
             location: ManifestLocation { path: self.file.path.clone(), lines },
             private_text,
-        }));
+        })));
     }
 }

@@ -13,8 +13,8 @@ const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "ob
 const BOUNDS: [(&str, &str); 2] = [("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")];
 
 /// What becomes of a keyword.
-pub enum Keyword {
-    Kept(&'static str, Json),
+pub enum Keyword<'a> {
+    Kept(&'a str, Json),
     /// It does not help to make a value.
     Dropped,
     /// It would be kept, but its value cannot be understood.
@@ -59,46 +59,37 @@ impl<'a> Keywords<'a> {
         Self { schema, types, holds_bytes: holds_bytes(schema) }
     }
 
-    pub fn convert(&self, key: &str, value: &Json, patterns: &mut Patterns) -> Keyword {
-        let among = |keys: &[&'static str]| keys.iter().copied().find(|known| *known == key);
-        let (key, value) = if let Some(key) = among(&["const", "default"]) {
-            match self.of_own_type(value) {
-                None if key == "default" => return Keyword::Dropped,
-                value => (key, value),
+    pub fn convert<'k>(&self, key: &'k str, value: &Json, patterns: &mut Patterns) -> Keyword<'k> {
+        let converted = match key {
+            "const" => self.of_own_type(value),
+            "default" if let Some(value) = self.of_own_type(value) => Some(value),
+            _ if value.is_null() => return Keyword::Dropped,
+            "format" if self.holds_bytes => return Keyword::Dropped,
+            "description" | "title" | "format" | "contentEncoding" | "contentMediaType"
+                if let Some(text) = scalar::text(value) =>
+            {
+                Some(Json::of(&text))
             }
-        } else if value.is_null() {
-            return Keyword::Dropped;
-        } else if let Some(key) =
-            among(&["description", "title", "format", "contentEncoding", "contentMediaType"])
-        {
-            match scalar::text(value) {
-                Some(text) if key != "format" || text != "binary" => (key, Some(Json::of(&text))),
-                _ => return Keyword::Dropped,
-            }
-        } else if let Some(key) =
-            among(&["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"])
-        {
             // Base64 is longer than its bytes.
-            if self.holds_bytes {
-                return Keyword::Dropped;
+            "minLength" | "maxLength" if self.holds_bytes => return Keyword::Dropped,
+            "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => {
+                count(value)
             }
-            (key, count(value))
-        } else if let Some(key) = among(&["uniqueItems", "deprecated"]) {
-            (key, scalar::flag(value).map(|flag| Json::of(&flag)))
-        } else {
-            match key {
-                "type" if self.types.len() == 1 => ("type", Some(Json::of(self.types[0]))),
-                "type" => ("type", (!self.types.is_empty()).then(|| Json::of(&self.types))),
-                "enum" => ("enum", self.choices(value)),
-                "pattern" => ("pattern", patterns.checked(value)),
-                _ => return self.bound(key, value),
-            }
+            "uniqueItems" | "deprecated" => scalar::flag(value).map(|flag| Json::of(&flag)),
+            "type" => match &self.types[..] {
+                [] => None,
+                [only] => Some(Json::of(only)),
+                several => Some(Json::of(several)),
+            },
+            "enum" => self.choices(value),
+            "pattern" => patterns.checked(value),
+            _ => return self.bound(key, value),
         };
-        value.map_or(Keyword::Malformed, |value| Keyword::Kept(key, value))
+        converted.map_or(Keyword::Malformed, |value| Keyword::Kept(key, value))
     }
 
     /// Before 3.1, `exclusiveMinimum` is a flag on `minimum`.
-    fn bound(&self, key: &str, value: &Json) -> Keyword {
+    fn bound(&self, key: &str, value: &Json) -> Keyword<'static> {
         let key = match BOUNDS
             .into_iter()
             .find(|(inclusive, exclusive)| key == *inclusive || key == *exclusive)

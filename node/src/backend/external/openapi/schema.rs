@@ -157,7 +157,7 @@ impl Converter<'_> {
                     }
                 }
                 _ => match keywords.convert(&key, value, &mut self.patterns) {
-                    Keyword::Kept(key, value) => to.set(key, value),
+                    Keyword::Kept(key, value) => to.set(key.to_owned(), value),
                     Keyword::Dropped => {}
                     Keyword::Malformed => {
                         let value = value.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
