@@ -26,8 +26,6 @@ pub struct ViewBuilder {
     publishers: HashMap<AddonId, Arc<Publisher>>,
     /// The same, by place in load order.
     publishers_in_order: Vec<Option<Arc<Publisher>>>,
-    /// Nodes whose leases have run out, but which still answer.
-    lapsed: BTreeSet<NodeName>,
     /// Set on an embedded registry.
     foreign: Option<ForeignAddons>,
     /// Addons that name definitions which are not in the registry yet.
@@ -48,7 +46,6 @@ impl ViewBuilder {
             versions: VersionCache::default(),
             publishers: HashMap::new(),
             publishers_in_order: Vec::new(),
-            lapsed: BTreeSet::new(),
             foreign: None,
             awaiting_definitions: HashSet::new(),
             down: HashSet::new(),
@@ -69,7 +66,12 @@ impl ViewBuilder {
 
     /// `before` is the last view that this builder has made, or the empty one.
     pub fn next_view(&mut self, before: &View, registry: Arc<Snapshot>) -> View {
-        let (mut snapshot, delta) = self.with_lapsed_nodes(before, registry);
+        let (mut snapshot, lapsed) = lapsed::keep(&before.snapshot, registry, |name| self.answers(name));
+        let delta = if before.serial == 0 || lapsed != before.lapsed {
+            Delta::Everything
+        } else {
+            snapshot.delta_since(&before.snapshot)
+        };
         if let Some(foreign) = &mut self.foreign {
             snapshot = foreign.hide(snapshot, &delta, &self.peers.own_name);
         }
@@ -91,7 +93,7 @@ impl ViewBuilder {
                 self.awaiting_definitions.remove(id);
                 continue;
             }
-            let mut route = Route::new(id, &snapshot, &self.peers, &self.lapsed, before.routes.get(id));
+            let mut route = Route::new(id, &snapshot, &self.peers, &lapsed, before.routes.get(id));
             catalog_has_changed |= self.update_publisher(id, &snapshot, route.is_departing);
             let mut versions = self.publishers.get(id).into_iter().flat_map(|publisher| &publisher.versions);
             route.is_stateful = versions.any(|version| version.rest.stateful);
@@ -100,29 +102,11 @@ impl ViewBuilder {
         self.order_publishers(&before.plan.order, &changed);
         let catalog =
             if catalog_has_changed { self.next_catalog(&before.catalog) } else { before.catalog.clone() };
-        View {
-            serial: before.serial + 1,
-            snapshot,
-            lapsed: self.lapsed.clone(),
-            plan,
-            catalog,
-            peers: self.peers.all(),
-            routes,
-        }
+        View { serial: before.serial + 1, snapshot, lapsed, plan, catalog, peers: self.peers.all(), routes }
     }
 
-    fn with_lapsed_nodes(&mut self, before: &View, registry: Arc<Snapshot>) -> (Arc<Snapshot>, Delta) {
-        let answers = |name: &NodeName| {
-            *name == self.peers.own_name || self.peers.get(name).is_some_and(|peer| peer.answers())
-        };
-        let (snapshot, lapsed) = lapsed::keep(&before.snapshot, registry, answers);
-        let delta = if before.serial == 0 || lapsed != self.lapsed {
-            Delta::Everything
-        } else {
-            snapshot.delta_since(&before.snapshot)
-        };
-        self.lapsed = lapsed;
-        (snapshot, delta)
+    fn answers(&self, node: &NodeName) -> bool {
+        *node == self.peers.own_name || self.peers.get(node).is_some_and(|peer| peer.answers())
     }
 
     /// Adds the addons that are unlisted now, or listed again, to `changed`.
