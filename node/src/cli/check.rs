@@ -32,7 +32,7 @@ pub struct Check {
     #[arg(long)]
     url: Option<String>,
 
-    /// Take an unset variable for set, as where secrets are not at hand
+    /// Accept variables that are not set, as in CI without the secrets
     #[arg(long)]
     allow_unset: bool,
 

@@ -14,9 +14,9 @@ use super::reflection::Reflection;
 use crate::private::nonce;
 
 const ANY: &str = "google.protobuf.Any";
-/// For one message.
+/// The limit applies to each message by itself.
 const MAX_LOOKUPS: usize = 16;
-/// Of messages. The decoder's own limit starts again inside each `Any`.
+/// How deeply messages may nest. The decoder's own limit starts again inside each `Any`.
 const MAX_DEPTH_OF_ANY: usize = 64;
 
 pub struct Codec {

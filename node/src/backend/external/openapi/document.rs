@@ -155,7 +155,7 @@ impl Document {
         Ok(members)
     }
 
-    /// The members of `object`'s `key`, or of what that refers to. None if it is absent.
+    /// The members of `object`'s `key`, or of what that refers to. Empty if the key is absent.
     pub fn resolved_at(&self, object: &Object, key: &str) -> Result<Object, ResolveError> {
         object.get(key).map_or(Ok(Object::new()), |value| self.resolved(value))
     }
